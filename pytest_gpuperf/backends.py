@@ -1,6 +1,5 @@
 """What a backend provides. Measuring sits behind this interface, which knows nothing of pytest."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.records.benchmark import Launch, Method, Unheld
 from pytest_gpuperf.records.device import Conditions, Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
@@ -131,9 +131,9 @@ class Backend(ABC):
         """The timeline of a few launches on the clock of `time.time_ns`, and a sentence on what it lacks."""
         found = []
         for _ in range(launches):
-            start_ns = time.time_ns()
+            start_ns = clock.epoch_ns()
             self.run(call)
-            found.append(Activity(kind="range", name="launch", start_ns=start_ns, end_ns=time.time_ns()))
+            found.append(Activity(kind="range", name="launch", start_ns=start_ns, end_ns=clock.epoch_ns()))
         return found, None
 
     def architecture(self) -> str | None:

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuperf import hookspecs
+from pytest_gpuperf import (
+    clock,  # noqa: F401 (binds the real clocks before a conftest.py can freeze them)
+    hookspecs,
+)
 from pytest_gpuperf.bench import flags
 
 if TYPE_CHECKING:

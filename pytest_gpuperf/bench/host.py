@@ -1,9 +1,9 @@
 """The `host` backend: wall-clock time of callables, for machines with no GPU."""
 
-import time
 from contextlib import AbstractContextManager, nullcontext
 from statistics import median, median_low
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import host
 from pytest_gpuperf.kernels import frameworks
@@ -48,9 +48,9 @@ class _HostTimer(Timer):
         self._waiting: list[float] = []
 
     def sample(self, most: int) -> list[int]:
-        began = time.perf_counter_ns()
+        began = clock.now_ns()
         durations = [self._launch_less_wait()]
-        while len(durations) < most and time.perf_counter_ns() - began < _BATCH_NS:
+        while len(durations) < most and clock.now_ns() - began < _BATCH_NS:
             self._prepare()
             durations.append(self._launch())
         self._references_ns.append(host.reference_ns())
@@ -66,12 +66,12 @@ class _HostTimer(Timer):
         self._call.result = None
 
     def _launch(self) -> int:
-        call, clock = self._call, time.perf_counter_ns
-        start = clock()
+        call, now = self._call, clock.now_ns
+        start = now()
         call()
         if self._has_futures:
             frameworks.await_futures(call.result)
-        return clock() - start
+        return now() - start
 
     def _launch_less_wait(self) -> int:
         """On a busy machine every long launch waits for a processor, and no statistic would see past that.

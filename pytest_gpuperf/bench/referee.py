@@ -1,7 +1,6 @@
 """Takes a benchmark from its first run to its final verdict, within its test."""
 
 import platform
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuperf import __version__
+from pytest_gpuperf import __version__, clock
 from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.children.passes import Passes
@@ -75,7 +74,7 @@ class Referee:
         device = backend.device()
         return replace(
             self._shared_environment,
-            measured_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            measured_at=datetime.fromtimestamp(clock.epoch_s(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             card=device.card,
             peak_bytes_per_s=device.peak_bytes_per_s,
             versions=self._shared_environment.versions | device.versions,
@@ -136,7 +135,7 @@ class Referee:
         if (cause := result.set_aside.get(len(result.benchmark.runs) - 1)) and self._pauses_left:
             self._pauses_left -= 1
             self.progress.show(f"gpuperf: pausing for {cause}")
-            time.sleep(PAUSE_S)
+            clock.sleep(PAUSE_S)
 
     @cached_property
     def _shared_environment(self) -> Environment:

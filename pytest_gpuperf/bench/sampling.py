@@ -1,14 +1,13 @@
 """The sampling loop: warm up until steady, then sample until the estimate is tight, under a cap on time."""
 
 import gc
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_gpuperf import stats
+from pytest_gpuperf import clock, stats
 from pytest_gpuperf.backends import Timer
 from pytest_gpuperf.records.benchmark import Run
 from pytest_gpuperf.records.errors import GpuperfError
@@ -34,7 +33,7 @@ class Sampler:
     threshold: float
     annotate: Callable[[str], AbstractContextManager[object]]
     on_batch: Callable[[str, list[float]], None] = lambda phase, durations_ns: None
-    clock: Callable[[], float] = time.perf_counter
+    clock: Callable[[], float] = clock.now_s
 
     def run(self) -> Run:
         warmup_ns, steady = self.warm_up()

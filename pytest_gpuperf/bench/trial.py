@@ -1,7 +1,6 @@
 """The measurements of one test."""
 
 import dataclasses
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from statistics import median
@@ -10,6 +9,7 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
 from pytest_gpuperf.bench import identity
 from pytest_gpuperf.bench.compiling import DEFAULT_ARCHITECTURE, Checked, CompileBackend
@@ -135,9 +135,9 @@ class Trial:
 
     def _trace(self, call: Call, backend: Backend, benchmark: Benchmark) -> Iterator[Note]:
         name = benchmark.launch.kernel if benchmark.launch else getattr(call.function, "__name__", "call")
-        start_ns = time.time_ns()
+        start_ns = clock.epoch_ns()
         timeline, lack = backend.trace(call, PROFILED_LAUNCHES, name)
-        whole = Activity(kind="range", name=benchmark.id, start_ns=start_ns, end_ns=time.time_ns())
+        whole = Activity(kind="range", name=benchmark.id, start_ns=start_ns, end_ns=clock.epoch_ns())
         self.timelines.append((whole, *timeline))
         if lack:
             yield Note("trace", lack)

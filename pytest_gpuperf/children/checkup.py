@@ -6,12 +6,12 @@ The two share a journal of findings. The check in progress is the first that is 
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.finding import Checkup, Finding, Status
@@ -50,12 +50,12 @@ _CHILD = (
 
 
 def examine(device: int, limit_s: float = LIMIT_S) -> Checkup:
-    deadline = time.monotonic() + limit_s
+    deadline = clock.now_s() + limit_s
     with tempfile.TemporaryDirectory(prefix="gpuperf-", ignore_cleanup_errors=True) as folder:
         journal = Path(folder, "findings")
         journal.touch()
         while name := next_check(journal):
-            if time.monotonic() < deadline:
+            if clock.now_s() < deadline:
                 _run_child(journal, device, deadline, limit_s)
             else:
                 note(journal, Finding(name, Status.FAILED, "No time was left for it.", "Raise --timeout."))
@@ -118,14 +118,14 @@ def _run_child(journal: Path, device: int, deadline: float, limit_s: float) -> N
 
 def _watch(child: "subprocess.Popen[bytes]", journal: Path, deadline: float, limit_s: float) -> float | None:
     """How long the check in progress had run when patience ran out; None if the child ended by itself."""
-    names, since = list(CHECKS), time.monotonic()
+    names, since = list(CHECKS), clock.now_s()
     first = done = len(_findings(journal))
     while child.poll() is None:
-        now = time.monotonic()
+        now = clock.now_s()
         if (count := len(_findings(journal))) > done:
             done, since = count, now
         starting = done == first or done == len(names) or names[done] in _STARTING
         if now > min(deadline, since + limit_s * (STARTING_SHARE if starting else PROBING_SHARE)):
             return now - since
-        time.sleep(_POLL_S)
+        clock.sleep(_POLL_S)
     return None

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.children import REQUEST_VARIABLE
 from pytest_gpuperf.children.protocol import LOG, OUTCOMES, REQUEST, Reply, Request
 from pytest_gpuperf.records import units
@@ -78,15 +78,15 @@ class Launcher:
         return [*python, "-m", "pytest", "-p", _PLUGIN, *self.args[:split], *own, *self.args[split:]]
 
     def _wait(self, child: "subprocess.Popen[bytes]", outcomes: Path, tick: Callable[[int], None]) -> bool:
-        done, deadline = 0, time.monotonic() + self.timeout_s
+        done, deadline = 0, clock.now_s() + self.timeout_s
         with outcomes.open("rb") as written:
-            while time.monotonic() < deadline:
+            while clock.now_s() < deadline:
                 tick(done)
                 try:
                     child.wait(_POLL_S)
                 except subprocess.TimeoutExpired:
                     if finished := written.read().count(b"\n"):
-                        done, deadline = done + finished, time.monotonic() + self.timeout_s
+                        done, deadline = done + finished, clock.now_s() + self.timeout_s
                 else:
                     return True
         return False

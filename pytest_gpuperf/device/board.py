@@ -9,7 +9,6 @@ import os
 import stat
 import sys
 import tempfile
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.records.snapshot import Kernel, Transfer
 
 if sys.platform != "win32":
@@ -56,12 +56,12 @@ class Notice:
     @property
     def due(self) -> bool:
         with suppress(Exception):
-            return self._file is not None and time.monotonic() - self._posted_at_s >= INTERVAL_S
+            return self._file is not None and clock.now_s() - self._posted_at_s >= INTERVAL_S
         return False
 
     def post(self, entry: Entry) -> None:
         with suppress(Exception):
-            self._posted_at_s = time.monotonic()
+            self._posted_at_s = clock.now_s()
             self._write(entry)
 
     def close(self) -> None:
@@ -113,7 +113,7 @@ def read() -> list[Entry]:
 def _entry(path: Path) -> Entry | None:
     with suppress(OSError, msgspec.DecodeError), path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
-        if not status.st_size and time.time() - status.st_mtime < _ABANDONED_S:
+        if not status.st_size and clock.epoch_s() - status.st_mtime < _ABANDONED_S:
             return None
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

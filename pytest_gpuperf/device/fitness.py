@@ -2,7 +2,6 @@
 
 import platform
 import sys
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from statistics import median_low
 import msgspec
 import pynvml
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import Card, ask
 from pytest_gpuperf.records.device import DeviceState
@@ -65,7 +65,7 @@ def neighbours(card: Card, own_processes: int) -> Finding:
     """Due before this process launches anything. A container may hide processes, but not their load."""
     state = card.state(own_processes)
     if (state.utilization_pct or 0) >= IDLE_PCT:
-        time.sleep(UTILIZATION_WINDOW_S)
+        clock.sleep(UTILIZATION_WINDOW_S)
         state = card.state(own_processes)
     others, busy_pct = state.other_processes, state.utilization_pct
     if others is None and busy_pct is None:

@@ -2,10 +2,11 @@
 
 import platform
 import re
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from pytest_gpuperf import clock
 
 _LARGEST_KEPT_BYTES = 31 << 20  # glibc adapts to blocks of up to 32 MiB
 
@@ -33,17 +34,17 @@ def usage() -> Usage | None:
         waited_ns = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
     except OSError:
         return None
-    own_ns = time.thread_time_ns()
-    return Usage(waited_ns, own_ns, time.process_time_ns() - own_ns)
+    own_ns = clock.thread_cpu_ns()
+    return Usage(waited_ns, own_ns, clock.process_cpu_ns() - own_ns)
 
 
 def reference_ns() -> int:
     """The time of a fixed piece of work, which grows when the processor slows or shares its core."""
-    start = time.perf_counter_ns()
+    start = clock.now_ns()
     total = 0
     for number in range(1000):
         total += number * number
-    return time.perf_counter_ns() - start
+    return clock.now_ns() - start
 
 
 def settle_allocator() -> None:

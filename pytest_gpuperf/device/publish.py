@@ -1,7 +1,6 @@
 """What a run puts on the notice board: its measurements and its transfers."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
@@ -9,6 +8,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.device import board
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
@@ -17,8 +17,6 @@ from pytest_gpuperf.records.snapshot import Direction, Kernel, Transfer
 
 _RECENT_LAUNCHES = 101  # the estimate's cost must not grow with the samples
 _LONGEST_NAME = 1000
-# Bound now, so that a test which scripts the clock is not asked for readings that it did not plan.
-_now_s = time.time
 
 
 @contextmanager
@@ -28,7 +26,9 @@ def measurement(
     """Yields a function to call between batches, with the phase and its durations so far in nanoseconds."""
     if device.card:
         board.claim(device.card)
-    entry = Kernel(name=_text(name), device=device.model, card=device.card, pid=os.getpid(), started_at_s=_now_s())
+    entry = Kernel(
+        name=_text(name), device=device.model, card=device.card, pid=os.getpid(), started_at_s=clock.epoch_s()
+    )
     if launch:
         entry = replace(entry, kernel=_text(launch.kernel), grid=launch.grid, block=launch.block)
     first_batch_s = None
@@ -36,8 +36,8 @@ def measurement(
     def update(phase: str, durations_ns: Sequence[float]) -> None:
         nonlocal first_batch_s
         if notice.due and durations_ns:
-            first_batch_s = first_batch_s or _now_s()  # compiling does not count against the cap
-            progress = _share(_now_s() - first_batch_s, cap_s)
+            first_batch_s = first_batch_s or clock.epoch_s()  # compiling does not count against the cap
+            progress = _share(clock.epoch_s() - first_batch_s, cap_s)
             estimate_s = float(median(durations_ns[-_RECENT_LAUNCHES:])) * 1e-9
             launches = len(durations_ns)
             notice.post(replace(entry, phase=phase, launches=launches, progress=progress, estimate_s=estimate_s))
@@ -55,7 +55,9 @@ def transfer(label: str, direction: Direction, total_bytes: int | None = None) -
     if direction not in get_args(Direction):
         raise GpuperfError(f"{direction!r} is not a direction; give one of {', '.join(get_args(Direction))}")
     total = None if total_bytes is None else int(total_bytes)
-    entry = Transfer(label=_text(label), direction=direction, total_bytes=total, pid=os.getpid(), started_at_s=_now_s())
+    entry = Transfer(
+        label=_text(label), direction=direction, total_bytes=total, pid=os.getpid(), started_at_s=clock.epoch_s()
+    )
     done_bytes = 0
 
     def moved(count_bytes: int) -> None:

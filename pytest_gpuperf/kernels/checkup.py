@@ -1,12 +1,12 @@
 """Tries the hold, the event timer and the flush on a card. `fitness` judges what these probes read."""
 
-import time
 from statistics import median
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels.calibration import Calibration, calibrate
 from pytest_gpuperf.kernels.events import HOLD_TIMEOUTS_S, EventTimer
@@ -48,20 +48,20 @@ def try_hold(rig: Rig) -> HoldReading:
             rig.spin(0)
             behind.record(rig.stream)
             runtime.eventQuery(behind.ptr)  # Windows keeps launches back until something asks about them
-            time.sleep(_HELD_S)
+            clock.sleep(_HELD_S)
             holds = runtime.eventQuery(behind.ptr) == _PENDING
         finally:
             hold.release()
         rig.stream.synchronize()
         if releases := not hold.timed_out:
             break
-    started = time.perf_counter()
+    started = clock.now_s()
     try:
         hold.engage(_TIMEOUT_S)
         behind.record(rig.stream)
-        while time.perf_counter() < started + _TIMEOUT_PATIENCE_S and runtime.eventQuery(behind.ptr) == _PENDING:
-            time.sleep(0.001)
-        waited_s = time.perf_counter() - started
+        while clock.now_s() < started + _TIMEOUT_PATIENCE_S and runtime.eventQuery(behind.ptr) == _PENDING:
+            clock.sleep(0.001)
+        waited_s = clock.now_s() - started
     finally:
         hold.release()
     rig.stream.synchronize()
@@ -117,8 +117,8 @@ def keep_busy(rig: Rig) -> None:
 
 
 def leave_idle_clocks(rig: Rig) -> None:
-    deadline = time.perf_counter() + _RAMP_S
-    while time.perf_counter() < deadline:
+    deadline = clock.now_s() + _RAMP_S
+    while clock.now_s() < deadline:
         keep_busy(rig)
     rig.stream.synchronize()
 

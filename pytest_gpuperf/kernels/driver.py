@@ -1,7 +1,6 @@
 """The few driver calls that CuPy lacks or gets wrong."""
 
 import ctypes
-import sys
 import uuid
 from functools import cache
 
@@ -9,35 +8,35 @@ _SUCCESS, _INVALID_VALUE = 0, 1
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    library.cuInit(0)
-    return library
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL("libcuda.so.1")
+    loaded.cuInit(0)
+    return loaded
 
 
 def _handle(ordinal: int) -> ctypes.c_int:
     device = ctypes.c_int()
-    _library().cuDeviceGet(ctypes.byref(device), ordinal)
+    library().cuDeviceGet(ctypes.byref(device), ordinal)
     return device
 
 
 def device_uuid(ordinal: int) -> str | None:
     """Under MIG, the instance's. CuPy's own copy of a UUID stops at its first zero byte."""
     raw = ctypes.create_string_buffer(16)
-    if _library().cuDeviceGetUuid_v2(raw, _handle(ordinal)) != _SUCCESS:
+    if library().cuDeviceGetUuid_v2(raw, _handle(ordinal)) != _SUCCESS:
         return None
     return str(uuid.UUID(bytes=raw.raw))
 
 
 def has_context(ordinal: int) -> bool:
     flags, active = ctypes.c_uint(), ctypes.c_int()
-    _library().cuDevicePrimaryCtxGetState(_handle(ordinal), ctypes.byref(flags), ctypes.byref(active))
+    library().cuDevicePrimaryCtxGetState(_handle(ordinal), ctypes.byref(flags), ctypes.byref(active))
     return bool(active.value)
 
 
 def parameter_sizes(function: int) -> list[int] | None:
     """The size in bytes of each of a kernel's parameters; None on drivers before CUDA 12.4."""
-    query = getattr(_library(), "cuFuncGetParamInfo", None)
+    query = getattr(library(), "cuFuncGetParamInfo", None)
     if query is None:
         return None
     sizes: list[int] = []
@@ -51,4 +50,4 @@ def parameter_sizes(function: int) -> list[int] | None:
 
 def reset_persisting_l2() -> None:
     """Cards before Ampere, and MIG instances, have no such lines and refuse; that is no error here."""
-    _library().cuCtxResetPersistingL2Cache()
+    library().cuCtxResetPersistingL2Cache()

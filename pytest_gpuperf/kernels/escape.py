@@ -1,11 +1,11 @@
 """Detects work that events on our stream do not see: on a side stream, or on another GPU."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from cupy.cuda import runtime
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import devices, frameworks
 from pytest_gpuperf.kernels.rig import Rig
@@ -52,8 +52,8 @@ def refuse_escapes(rig: Rig, call: Call, typical_ns: float) -> None:
     others = devices.other_devices()
     probes: list[_Probe] = []
     controls: list[_Probe] = []
-    deadline = time.perf_counter() + TRIES_S
-    while len(probes) < FEWEST_TRIES or (len(probes) < MOST_TRIES and time.perf_counter() < deadline):
+    deadline = clock.now_s() + TRIES_S
+    while len(probes) < FEWEST_TRIES or (len(probes) < MOST_TRIES and clock.now_s() < deadline):
         controls += [_probe(rig, lambda: rig.spin(0), others) for _ in range(2)]
         call.result = None
         if call.setup:
@@ -91,7 +91,7 @@ def refuse_head_start(rig: Rig, call: Call, flush: Callable[[], None] | None, ty
             start.record(rig.stream)
             call()
             stop.record(rig.stream)
-            time.sleep(2e-9 * typical_ns)
+            clock.sleep(2e-9 * typical_ns)
         finally:
             rig.hold.release()
         runtime.deviceSynchronize()
@@ -105,16 +105,16 @@ def _escaped(finding: str) -> EscapeError:
 
 
 def _probe(rig: Rig, launch: Callable[[], None], others: list[int]) -> _Probe:
-    (start, stop), clock = rig.events[0], time.perf_counter_ns
+    (start, stop), now = rig.events[0], clock.now_ns
     devices.synchronize(others)
-    began = clock()
+    began = now()
     start.record(rig.stream)
     launch()
     stop.record(rig.stream)
-    queued = clock()
+    queued = now()
     rig.stream.synchronize()
-    stream_done = clock()
+    stream_done = now()
     devices.synchronize(others)
-    devices_done = clock()
+    devices_done = now()
     on_stream = 1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr)
     return _Probe(queued - began, on_stream, stream_done - began, devices_done - began)

@@ -1,12 +1,12 @@
 """The event timer: one duration for each launch, queued in batches behind the hold."""
 
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from statistics import median
 
 from cupy.cuda import runtime
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import devices, escape, nvtx
 from pytest_gpuperf.kernels.rig import BATCH, Rig
@@ -92,9 +92,9 @@ class EventTimer(Timer):
         try:
             hold.engage(timeout_s)
             serialised = hold.timed_out
-            started = time.perf_counter()
+            started = clock.now_s()
             self._queue(count)
-            queueing_s = time.perf_counter() - started
+            queueing_s = clock.now_s() - started
         finally:
             hold.release()
         devices.synchronize(self._others)  # not just our stream, or work that escapes it would pile up
@@ -111,16 +111,16 @@ class EventTimer(Timer):
         return True
 
     def _queue(self, count: int) -> None:
-        call, flush, stream, clock = self._call, self._flush, self._rig.stream.ptr, time.perf_counter_ns
+        call, flush, stream, now = self._call, self._flush, self._rig.stream.ptr, clock.now_ns
         for start, stop in self._rig.events[:count]:
             call.result = None  # its memory is free for this launch, which then allocates nothing new
             if flush:
                 flush()
             with self._launch_range():
                 runtime.eventRecord(start.ptr, stream)
-                began = clock()
+                began = now()
                 call()
-                ended = clock()
+                ended = now()
                 runtime.eventRecord(stop.ptr, stream)
             self._host_ns.append(ended - began)
 

@@ -1,13 +1,13 @@
 """NVTX ranges and names. Without the NVTX packages, or without a profiler, they do nothing."""
 
 import ctypes
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Activity
 
@@ -56,12 +56,12 @@ def keeping_ranges() -> Iterator[list[Activity]]:
 def _range(domain: Any, message: str, payload: int | float | None) -> Iterator[None]:
     if domain:
         domain.push_range(domain.get_event_attributes(message, _COLOR, None, payload))
-    start_ns = time.time_ns()
+    start_ns = clock.epoch_ns()
     try:
         yield
     finally:
         if _keepers:
-            _keepers[-1].append(Activity(kind="range", name=message, start_ns=start_ns, end_ns=time.time_ns()))
+            _keepers[-1].append(Activity(kind="range", name=message, start_ns=start_ns, end_ns=clock.epoch_ns()))
         if domain:
             domain.pop_range()
 

@@ -1,10 +1,10 @@
 """A few unheld launches under their NVTX ranges: for a profiler to watch, or for our own trace."""
 
-import time
 from collections.abc import Callable
 
 from cupy.cuda import runtime
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import activity, devices, frameworks, nvtx
 from pytest_gpuperf.kernels.rig import Rig
@@ -13,7 +13,7 @@ from pytest_gpuperf.records.footprint import Activity
 _CLOCK_READINGS = 10
 
 
-def launch_unheld(call: Call, launches: int, clock: Callable[[], int] = time.time_ns) -> list[tuple[int, int]]:
+def launch_unheld(call: Call, launches: int, now: Callable[[], int] = clock.epoch_ns) -> list[tuple[int, int]]:
     """The stretch of the host's time in which each launch was submitted."""
     others, windows = devices.other_devices(), []
     for index in range(launches):
@@ -22,10 +22,10 @@ def launch_unheld(call: Call, launches: int, clock: Callable[[], int] = time.tim
             call.prepare()
         devices.synchronize(others)
         with nvtx.nvtx_range("launch", index):
-            start = clock()
+            start = now()
             call()
             frameworks.await_futures(call.result)
-            windows.append((start, clock()))
+            windows.append((start, now()))
     devices.synchronize(others)
     return windows
 
@@ -46,9 +46,9 @@ def recorded(call: Call, launches: int) -> list[Activity]:
     return [each.shifted(offset) for each in found]
 
 
-def _offset(clock: Callable[[], int]) -> int:
-    """From `clock` to `time.time_ns`, by the reading that was interrupted least."""
-    readings = [(time.time_ns(), clock(), time.time_ns()) for _ in range(_CLOCK_READINGS)]
+def _offset(now: Callable[[], int]) -> int:
+    """From `now` to `time.time_ns`, by the reading that was interrupted least."""
+    readings = [(clock.epoch_ns(), now(), clock.epoch_ns()) for _ in range(_CLOCK_READINGS)]
     before, theirs, after = min(readings, key=lambda reading: reading[2] - reading[0])
     return (before + after) // 2 - theirs
 
@@ -58,7 +58,7 @@ def bracketed(rig: Rig, call: Call, launches: int, name: str) -> list[Activity]:
     (origin, _), (start, stop) = rig.events[:2]
     origin.record(rig.stream)
     origin.synchronize()
-    origin_ns, found = time.time_ns(), []
+    origin_ns, found = clock.epoch_ns(), []
 
     def between_events() -> None:
         start.record(rig.stream)

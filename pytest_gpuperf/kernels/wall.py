@@ -1,8 +1,8 @@
 """The wall timer: the host's clock around a whole step, from idle GPUs to idle GPUs."""
 
-import time
 from collections.abc import Callable
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import devices, frameworks, nvtx
 from pytest_gpuperf.kernels.rig import Rig
@@ -27,7 +27,7 @@ class WallTimer(Timer):
         return self._host_ns
 
     def sample(self, most: int) -> list[int]:
-        call, clock = self._call, time.perf_counter_ns
+        call, now = self._call, clock.now_ns
         call.result = None
         if call.setup:
             call.prepare()
@@ -37,12 +37,12 @@ class WallTimer(Timer):
             self._flush()
         devices.synchronize(self._others)
         with nvtx.nvtx_range("launch", len(self._host_ns)):
-            start = clock()
+            start = now()
             call()
-            returned = clock()
+            returned = now()
             if self._has_futures:
                 frameworks.await_futures(call.result)
             devices.synchronize(self._others)
-            end = clock()
+            end = now()
         self._host_ns.append(returned - start)
         return [end - start]

@@ -1,8 +1,8 @@
 """A line of live progress at the cursor, on a terminal only."""
 
 import os
-import time
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.report.text import printable
 
 _INTERVAL_S = 0.1
@@ -19,11 +19,11 @@ class Progress:
 
     @property
     def due(self) -> bool:
-        return self._descriptor is not None and time.monotonic() - self._shown_at >= _INTERVAL_S
+        return self._descriptor is not None and clock.now_s() - self._shown_at >= _INTERVAL_S
 
     def show(self, text: str) -> None:
         if self._descriptor is not None:
-            self._shown_at = time.monotonic()
+            self._shown_at = clock.now_s()
             os.write(self._descriptor, _FRAME.format(printable(text)).encode())
 
     def clear(self) -> None:

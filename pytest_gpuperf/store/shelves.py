@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files, format
 
@@ -117,10 +117,10 @@ class Remote:
                     system.rm_file(lock)
 
     def _acquire(self, lock: str, token: bytes, key: str) -> None:
-        started = since = time.monotonic()
+        started = since = clock.now_s()
         last, refusals = None, 0
         while (holder := self._holder(lock)) != token:
-            now = time.monotonic()
+            now = clock.now_s()
             if holder is None:
                 try:
                     self._put(lock, token, mode="create")
@@ -128,16 +128,16 @@ class Remote:
                     refusals += 1
                     if refusals > _MOST_REFUSALS:
                         raise
-                    time.sleep(_RETRY_S)
+                    clock.sleep(_RETRY_S)
             elif now - started > LOCK_TIMEOUT_S:
                 raise _still_locked(self.where(key))
             elif holder != last:
                 last, since, refusals = holder, now, 0
             elif now - since > ABANDONED_S:  # by our own clock, which need not agree with the server's
                 self._put(lock, token)
-                time.sleep(5 * _RETRY_S)  # of several who take it over at once, the last keeps it
+                clock.sleep(5 * _RETRY_S)  # of several who take it over at once, the last keeps it
             else:
-                time.sleep(_RETRY_S)
+                clock.sleep(_RETRY_S)
 
     def _holder(self, lock: str) -> bytes | None:
         try:

@@ -95,13 +95,14 @@ def test_a_callable_made_twice_as_slow_fails_its_own_test_on_the_host(project):
     project.write(
         "conftest.py",
         """
-        import time, pytest
+        import pytest
+        from pytest_gpuperf import clock
         from pytest_gpuperf.device import host
 
         @pytest.fixture
         def spend(monkeypatch):
             now_ns = [0]
-            monkeypatch.setattr(time, "perf_counter_ns", lambda: now_ns[0])
+            monkeypatch.setattr(clock, "now_ns", lambda: now_ns[0])
             monkeypatch.setattr(host, "usage", lambda: None)
 
             def spend(ns):

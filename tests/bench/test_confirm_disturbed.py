@@ -21,8 +21,9 @@ KERNELS = """
         if "CHILD" in os.environ:
             assert os.path.exists("paused")
             return measure(gpu_bench)
-        sleep = time.sleep
-        monkeypatch.setattr(time, "sleep", lambda s: open("paused", "w").close() if s >= 1 else sleep(s))
+        from pytest_gpuperf import clock
+        sleep = clock.sleep
+        monkeypatch.setattr(clock, "sleep", lambda s: open("paused", "w").close() if s >= 1 else sleep(s))
         measure(gpu_bench, **HOT)
 
     def test_lasting(gpu_bench):

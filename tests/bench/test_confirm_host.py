@@ -1,10 +1,10 @@
 """The host backend, whose readings of the machine decide which runs count."""
 
 import platform
-import time
 
 import pytest
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.bench.host import HostBackend
 from pytest_gpuperf.device import host
@@ -40,7 +40,7 @@ def test_a_launch_of_8_ms_on_a_busy_machine(monkeypatch, waited_ms, own_ms, othe
     def usage():
         return own_ms and host.Usage(*(ms * 10**6 * len(launches) for ms in (waited_ms, own_ms, others_ms)))
 
-    monkeypatch.setattr(time, "perf_counter_ns", lambda: sum(launches))
+    monkeypatch.setattr(clock, "now_ns", lambda: sum(launches))
     monkeypatch.setattr(host, "usage", usage)
     monkeypatch.setattr(host, "reference_ns", iter([90, 70, 500]).__next__)
     with HostBackend().timer(Call(launches.append, (8 * 10**6,)), TimerOptions()) as timer:

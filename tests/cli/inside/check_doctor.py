@@ -140,7 +140,7 @@ def test_processes(others, busy_pct, status, words):
 
 def test_the_load_of_a_process_that_has_just_ended_does_not_count(monkeypatch):
     gpu.configure(devices=[{"utilization": 100}])
-    monkeypatch.setattr(fitness.time, "sleep", lambda seconds: gpu.configure(devices=[{"utilization": 0}]))
+    monkeypatch.setattr(fitness.clock, "sleep", lambda seconds: gpu.configure(devices=[{"utilization": 0}]))
     expect("processes", "ok")
 
 
