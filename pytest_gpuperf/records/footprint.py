@@ -23,6 +23,10 @@ class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     block: tuple[int, ...] | None = None
     registers: int | None = None
     bytes: int | None = None
+    shared_bytes: int | None = None
+    """For each block: static and dynamic together."""
+    local_bytes: int | None = None
+    """For each thread."""
 
     def shifted(self, by_ns: int) -> "Activity":
         return replace(self, start_ns=self.start_ns + by_ns, end_ns=self.end_ns + by_ns)
