@@ -7,7 +7,7 @@ from cupy.cuda import runtime
 
 from standin import gpu
 
-RECORD_EXTERNAL = 1
+RECORD_EXTERNAL = SET = 1
 
 
 def test_captured_work_runs_only_on_replay(rig, driver):
@@ -70,6 +70,24 @@ def test_only_external_event_records_are_timed(rig, driver):
     assert rig.between(start, stop) == 32_000
     with pytest.raises(runtime.CUDARuntimeError):
         rig.between(start, plain)
+
+
+def test_an_empty_node_takes_no_time_and_keeps_kernels_apart(rig, driver):
+    stream, graph, node, dependencies = ctypes.c_void_p(rig.stream.ptr), *(ctypes.c_void_p() for _ in range(3))
+    status, count = ctypes.c_int(), ctypes.c_size_t()
+    gpu.configure(kernels={"work": {"ns": 32_000, "overlap_ns": 3200}})
+    rig.stream.begin_capture()
+    for expected in (0, 1):
+        outputs = map(ctypes.byref, (graph, dependencies, count))
+        assert driver.cuStreamGetCaptureInfo_v2(stream, ctypes.byref(status), None, *outputs) == 0
+        assert (status.value, count.value) == (1, expected)
+        assert driver.cuGraphAddEmptyNode(ctypes.byref(node), graph, dependencies, count) == 0
+        assert driver.cuStreamUpdateCaptureDependencies(stream, ctypes.byref(node), ctypes.c_size_t(1), SET) == 0
+        rig.launch()
+    rig.launch()
+    captured = rig.stream.end_capture()
+    assert rig.time(captured.launch) == 3 * 32_000 - 3200
+    assert (driver.cuGraphGetNodes(graph, None, ctypes.byref(count)), count.value) == (0, 5)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import time
 
 import cupy as cp
 import numpy as np
+import pynvml
 import pytest
 from cupy.cuda.runtime import CUDARuntimeError
 
@@ -117,6 +118,50 @@ def test_persisting_l2_survives_a_flush_until_it_is_reset(rig, driver):
     assert driver.cuCtxResetPersistingL2Cache() == 0
     rig.flush()
     assert rig.time() == 32_000
+
+
+def test_a_kernel_can_make_its_lines_persist_at_each_launch(rig, driver):
+    gpu.configure(kernels={"work": {"ns": 32_000, "warm_ns": 16_000, "persists": True}})
+    assert rig.time() == 32_000
+    assert driver.cuCtxResetPersistingL2Cache() == 0
+    for expected in (32_000, 16_000):
+        rig.flush()
+        assert rig.time() == expected
+
+
+def test_a_kernel_overlaps_only_a_kernel_directly_before_it(rig):
+    gpu.configure(kernels={"work": {"ns": 32_000, "overlap_ns": 3200}})
+    assert rig.time(lambda: (rig.launch(), rig.record(), rig.launch())) == 64_000
+    with rig.held():
+        rig.launch()
+        rig.launch()
+    hold, first, second = gpu.launches()[-3:]
+    assert (first.start_ns - hold.end_ns, second.start_ns - first.end_ns) == (0, -3200)
+    assert second.end_ns - second.start_ns == 32_000
+
+
+def test_dirty_lines_slow_the_next_flush_only(rig):
+    gpu.configure(kernels={"work": {"write_back_ns": 6400}})
+    rig.launch()
+    assert rig.time(rig.flush) - rig.time(rig.flush) == 6400
+
+
+def test_the_power_cap_slows_a_long_burst_and_nvml_lags(rig):
+    def reading():
+        clock = pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM)
+        return clock, pynvml.nvmlDeviceGetCurrentClocksEventReasons(card)
+
+    pynvml.nvmlInit()
+    card = pynvml.nvmlDeviceGetHandleByIndex(0)
+    cap = {"power_cap_after_ns": 80_000, "power_cap_clock_mhz": 990}
+    gpu.configure(kernels={"work": {"ns": 32_000, "power_hungry": True}}, devices=[cap])
+    assert (rig.time(), reading()) == (32_000, (1980, 0))
+    time.sleep(0.001)
+    assert rig.time(lambda: [rig.launch() for _ in range(5)]) == 3 * 32_000 + 2 * 64_000
+    time.sleep(0.001)
+    assert (rig.time(), reading()) == (32_000, (990, pynvml.nvmlClocksEventReasonSwPowerCap))
+    time.sleep(0.5)
+    assert reading() == (1980, 0)
 
 
 def test_warm_up(rig):

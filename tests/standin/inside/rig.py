@@ -83,7 +83,7 @@ class Rig:
 def rig():
     gpu.configure(
         kernels={"work": 32_000},
-        devices=[{"speed": 1, "sm_clock_mhz": 1980}],
+        devices=[{"speed": 1, "sm_clock_mhz": 1980, "power_cap_after_ns": 0}],
         launch_delay_ns=0,
         event_floor_ns=0,
         timer_step_ns=32,

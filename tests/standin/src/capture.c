@@ -4,6 +4,7 @@
 
 #include "standin.h"
 
+static const cudaGraphEdgeData PLAIN_EDGE;
 static Graph *capturing;
 static uint64_t last_id;
 static __thread enum cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
@@ -67,7 +68,7 @@ Status capture_work(Stream *stream, Work work, int after) {
     if (graph->invalidated)
         return cudaErrorStreamCaptureInvalidated;
     graph->nodes = realloc(graph->nodes, (graph->node_count + 1) * sizeof(Node));
-    graph->nodes[graph->node_count++] = (Node){work, stream->lane, after};
+    graph->nodes[graph->node_count++] = (Node){work, stream->lane, after, false};
     return cudaSuccess;
 }
 
@@ -137,6 +138,15 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t *out) {
     return RUNTIME_CALL(cudaStreamEndCapture_v10000, end_capture(handle, out));
 }
 
+/* What the stream's next node will follow, or NULL at the start of a capture. */
+static Node *last_node(const Stream *stream) {
+    for (int i = stream->capture ? stream->capture->node_count - 1 : NO_NODE; i >= 0; i--) {
+        if (stream->capture->nodes[i].lane == stream->lane)
+            return &stream->capture->nodes[i];
+    }
+    return NULL;
+}
+
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, enum cudaStreamCaptureStatus *status, unsigned long long *id,
                                      cudaGraph_t *out, const cudaGraphNode_t **dependencies,
                                      const cudaGraphEdgeData **edges, size_t *dependency_count) {
@@ -151,9 +161,45 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, enum cudaStreamCapture
         *id = graph ? graph->id : 0;
     if (out)
         *out = graph;
+    stream->dependency = last_node(stream);
+    if (dependencies)
+        *dependencies = &stream->dependency;
+    if (edges)
+        *edges = &PLAIN_EDGE;
     if (dependency_count)
-        *dependency_count = 0;
+        *dependency_count = stream->dependency != NULL;
     return cudaSuccess;
+}
+
+/* A lane is a chain, so the only node that can be added is one that follows the end of a lane. It joins the graph
+ * when that lane's stream is made to depend on it. */
+CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count) {
+    LOCK_MODEL();
+    if (!node || !graph || (count && !dependencies))
+        return CUDA_ERROR_INVALID_VALUE;
+    if (count > 1)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    graph->loose_node = (Node){.after = count ? dependencies[0] - graph->nodes : NO_NODE, .added = true};
+    *node = &graph->loose_node;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamUpdateCaptureDependencies_v2(CUstream handle, CUgraphNode *dependencies, const CUgraphEdgeData *edges,
+                                              size_t count, unsigned flags) {
+    LOCK_MODEL();
+    Stream *stream;
+    TRY(find_stream(handle, &stream));
+    Graph *graph = stream->capture;
+    if (!graph)
+        return CUDA_ERROR_ILLEGAL_STATE;
+    Node *last = last_node(stream), *loose = &graph->loose_node;
+    bool extends_lane = loose->added && loose->after == (last ? last - graph->nodes : NO_NODE);
+    if (flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES || count != 1 || dependencies[0] != loose || !extends_lane)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    TRY(capture_work(stream, (Work){.type = cudaGraphNodeTypeEmpty}, NO_NODE));
+    last_node(stream)->added = true;
+    loose->added = false;
+    return CUDA_SUCCESS;
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, enum cudaStreamCaptureStatus *status) {

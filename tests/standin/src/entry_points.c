@@ -6,12 +6,15 @@
 
 static Status not_supported(void) { return cudaErrorNotSupported; }
 
-/* The stand-in has one version of each function, which is the newest. */
+/* Gives the newest version of a function, whichever is asked for. */
 void *entry_point(const char *name) {
     void *standin = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    char versioned[NAME_SIZE];
-    snprintf(versioned, sizeof versioned, "%s_v2", name);
-    void *function = dlsym(standin, versioned);
+    void *function = NULL;
+    for (int version = 3; version >= 2 && !function; version--) {
+        char versioned[NAME_SIZE];
+        snprintf(versioned, sizeof versioned, "%s_v%d", name, version);
+        function = dlsym(standin, versioned);
+    }
     if (!function)
         function = dlsym(standin, name);
     return function ? function : not_supported;

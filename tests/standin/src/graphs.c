@@ -24,7 +24,7 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t 
         return cudaErrorInvalidValue;
     size_t found = 0;
     for (int i = 0; i < graph->node_count && (!nodes || found < *count); i++) {
-        if (graph->nodes[i].work.type == cudaGraphNodeTypeEmpty)
+        if (graph->nodes[i].work.type == cudaGraphNodeTypeEmpty && !graph->nodes[i].added)
             continue;
         if (nodes)
             nodes[found] = &graph->nodes[i];

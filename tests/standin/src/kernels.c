@@ -40,6 +40,15 @@ static void finish(Work *work) {
         sticky_error = work->kernel.fault;
 }
 
+/* Programmatic dependent launch. A kernel starts no sooner than the one before it, and ends no sooner either. */
+static Time head_start(const Work *work, Time duration) {
+    const Stream *stream = work->stream;
+    if (stream->overlap_until != work->start)
+        return 0;
+    Time earliest = stream->overlap_from > work->queued ? stream->overlap_from : work->queued;
+    return fmin(work->kernel.profile->overlap_ns, fmin(duration, work->start - earliest));
+}
+
 static void start_ordinary(Work *work) {
     Profile *profile = work->kernel.profile;
     Device *device = work->stream->device;
@@ -49,8 +58,16 @@ static void start_ordinary(Work *work) {
     profile->l2_generation[device->index] = device->l2_generation;
     if (profile->runs++ < profile->warmup_launches)
         ns *= profile->warmup_factor;
-    ns *= device->max_sm_clock_mhz / device->sm_clock_mhz / device->speed;
-    begin(work, llround(ns * noise_factor(profile->noise)));
+    ns *= device->max_sm_clock_mhz / clock_at(device, work->start) / device->speed;
+    Time duration = llround(ns * noise_factor(profile->noise));
+    work->start -= head_start(work, duration);
+    begin(work, duration);
+    if (profile->persists)
+        device->persisting_l2 = true;
+    if (profile->write_back_ns > device->write_back_ns)
+        device->write_back_ns = profile->write_back_ns;
+    if (profile->power_hungry)
+        spend_power(device, work->start, work->end);
 }
 
 /* A known kernel that is given memory it cannot reach faults at once. */
@@ -93,8 +110,10 @@ static void start_flush(Work *work) {
     size_t bytes = work->kernel.arguments[1] * 16;
     if (bytes && faults_on(work, work->kernel.arguments[0], bytes))
         return;
-    stream_through_l2(work->stream->device, bytes);
-    begin(work, memory_time(work->stream->device, bytes));
+    Device *device = work->stream->device;
+    stream_through_l2(device, bytes);
+    begin(work, memory_time(device, bytes) + device->write_back_ns);
+    device->write_back_ns = 0;
 }
 
 /* spin*(ns, ...) and gpuperf_spin(ns, elapsed_ns) */
@@ -119,7 +138,9 @@ static int choose_behaviour(Work *work, const char *name) {
     work->on_submit = submit_kernel;
     work->on_start = start_ordinary;
     work->on_finish = finish;
+    work->can_be_overlapped = true;
     if (strcmp(name, "gpuperf_hold") == 0) {
+        work->can_be_overlapped = false;
         work->on_start = start_hold;
         work->on_poll = poll_hold;
         work->on_finish = finish_hold;

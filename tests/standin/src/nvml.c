@@ -6,7 +6,7 @@
 #include "json.h"
 #include "nvml_calls.h"
 
-enum { NVML_CLOCK_MEMORY = 2, MAX_THREADS = 1024, MAX_INSTANCES = 7, PROCESS_BYTES = 512 << 20 };
+enum { NVML_CLOCK_MEMORY = 2, SW_POWER_CAP = 4, MAX_THREADS = 1024, MAX_INSTANCES = 7, PROCESS_BYTES = 512 << 20 };
 
 typedef struct {
     unsigned pid;
@@ -241,7 +241,7 @@ Status nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Handle *handle, Handle **car
 Status nvmlDeviceGetClockInfo(Handle *handle, int clock, unsigned *mhz) {
     METRIC(check_card(handle));
     Device *device = handle->device;
-    return give_number(clock == NVML_CLOCK_MEMORY ? device->memory_clock_mhz : device->sm_clock_mhz, mhz);
+    return give_number(clock == NVML_CLOCK_MEMORY ? device->memory_clock_mhz : reported_clock(device), mhz);
 }
 
 Status nvmlDeviceGetMaxClockInfo(Handle *handle, int clock, unsigned *mhz) {
@@ -276,15 +276,19 @@ Status nvmlDeviceGetPowerManagementLimit(Handle *handle, unsigned *milliwatts) {
     return give_number(handle->device->power_limit_w * 1000, milliwatts);
 }
 
+static unsigned long long clock_reasons(const Device *device) {
+    return (unsigned long long)device->throttle | (reports_power_cap(device) ? SW_POWER_CAP : 0);
+}
+
 Status nvmlDeviceGetCurrentClocksEventReasons(Handle *handle, unsigned long long *reasons) {
     METRIC(check_card(handle));
-    *reasons = handle->device->throttle;
+    *reasons = clock_reasons(handle->device);
     return NVML_SUCCESS;
 }
 
 Status nvmlDeviceGetCurrentClocksThrottleReasons(Handle *handle, unsigned long long *reasons) {
     METRIC(check_card(handle));
-    *reasons = handle->device->throttle;
+    *reasons = clock_reasons(handle->device);
     return NVML_SUCCESS;
 }
 

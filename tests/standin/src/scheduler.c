@@ -51,6 +51,8 @@ static void retire_head(Stream *stream) {
     Work *work = stream->head;
     stream->head = work->next;
     stream->finished++;
+    stream->overlap_from = work->start;
+    stream->overlap_until = work->can_be_overlapped ? work->end : 0;
     stream->slots_taken -= work->takes_slot;
     watched_work -= work->on_poll != NULL;
     free(work);
@@ -135,6 +137,7 @@ void enqueue(Stream *stream, Work description) {
     Work *work = malloc(sizeof *work);
     *work = description;
     work->stream = stream;
+    work->queued = model_time;
     work->correlation = current_correlation;
     if (stream->head) {
         stream->tail->next = work;

@@ -50,6 +50,10 @@ static void read_kernel(Json key) {
     READ_NUMBER(kernel, profile, first_launch_syncs);
     READ_NUMBER(kernel, profile, unrecorded);
     READ_NUMBER(kernel, profile, untimed);
+    READ_NUMBER(kernel, profile, persists);
+    READ_NUMBER(kernel, profile, overlap_ns);
+    READ_NUMBER(kernel, profile, write_back_ns);
+    READ_NUMBER(kernel, profile, power_hungry);
 }
 
 static void derive_mig_uuid(Device *device) {
@@ -133,6 +137,10 @@ static void read_device(Json object, Device *device) {
     READ_NUMBER(object, device, pcie_tx_kb_per_s);
     READ_NUMBER(object, device, pcie_width);
     READ_NUMBER(object, device, slowdown_c);
+    READ_NUMBER(object, device, power_cap_clock_mhz);
+    if (json_get(object, "power_cap_after_ns"))
+        memset(&device->power, 0, sizeof device->power);
+    READ_NUMBER(object, device, power_cap_after_ns);
 }
 
 /* Changes only what the object names. */

@@ -59,6 +59,7 @@ typedef struct Profile {
     char *name;
     double ns, warm_ns; /* negative when not set */
     double noise, fault, warmup_launches, warmup_factor, first_launch_syncs, unrecorded, untimed;
+    double persists, overlap_ns, write_back_ns, power_hungry;
     uint64_t runs;
     uint64_t l2_generation[MAX_DEVICES]; /* each device's generation when this kernel last ran there */
 } Profile;
@@ -76,11 +77,17 @@ struct CUctx_st {
     double throttle, temperature_c, power_w, power_limit_w, utilization, other_processes, exclusive;
     double lost, mig_siblings, nvml_delay_ns, slowdown_c;
     double pcie_generation, pcie_rx_kb_per_s, pcie_tx_kb_per_s, pcie_width;
+    double power_cap_after_ns, power_cap_clock_mhz;
 
     bool has_context, persisting_l2;
     Stream *null_stream;
     size_t allocated_bytes;
     uint64_t l2_generation; /* goes up whenever L2 is cooled */
+    Time write_back_ns; /* what the dirty lines will cost the next flush */
+    struct {
+        double budget_ns; /* as of `spent_until` */
+        Time spent_until, reported_from, reported_until;
+    } power;
 };
 
 extern Device devices[MAX_DEVICES];
@@ -99,6 +106,14 @@ int pci_bus(const Device *device);
 Device *device_at_pci_address(const char *address);
 Time memory_time(const Device *device, size_t bytes);
 void stream_through_l2(Device *device, size_t bytes);
+
+/* ---- power.c ---- */
+
+double clock_at(const Device *device, Time time);
+void spend_power(Device *device, Time start, Time end);
+/* What NVML says, which lags. */
+bool reports_power_cap(const Device *device);
+double reported_clock(const Device *device);
 
 /* ---- processes.c ---- */
 
@@ -134,7 +149,8 @@ struct Work {
     enum cudaGraphNodeType type;
     Mark after;
     bool running, takes_slot;
-    Time start, end, duration;
+    bool can_be_overlapped; /* by the next work in its stream */
+    Time queued, start, end, duration;
     uint32_t correlation; /* zero unless CUPTI saw the call that queued it */
 
     /* All are optional, and are called with the lock held. */
@@ -172,8 +188,10 @@ struct CUstream_st {
     bool destroyed;
     Work *head, *tail;
     uint64_t submitted, finished, slots_taken;
+    Time overlap_from, overlap_until; /* of the work that finished last, if it can be overlapped */
     Graph *capture;
     int lane; /* within the capture */
+    cudaGraphNode_t dependency; /* what cudaStreamGetCaptureInfo last pointed to */
 };
 
 /* Takes the lock until the end of the block, and brings the model up to the present. */
@@ -205,11 +223,12 @@ enum { MAX_LANES = 64, NO_NODE = -1 };
 typedef struct CUgraphNode_st {
     Work work; /* of type cudaGraphNodeTypeEmpty if it only orders the lanes */
     int lane, after; /* `after` is the index of a node to wait for */
+    bool added; /* an empty node that the program asked for, and so can list */
 } Node;
 
 struct CUgraph_st {
     Graph *next_capturing;
-    Node *nodes;
+    Node *nodes, loose_node;
     int node_count, lane_count;
     Stream *lanes[MAX_LANES];
     enum cudaStreamCaptureMode mode;
