@@ -66,6 +66,7 @@ class TimerOptions:
     """None asks for the backend's default."""
     cache: str = "cold"
     sync: bool = False
+    load: str = "rested"
 
 
 class Timer(ABC):

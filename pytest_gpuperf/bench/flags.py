@@ -22,6 +22,7 @@ VALUES = {
     "device": ("N", "the CUDA device to measure on, counted among the visible ones"),
     "timer": ("NAME", "events (default), graph, cupti, cupti-sum or wall"),
     "cache": ("MODE", "cold (default) flushes L2 before each launch; warm does not"),
+    "load": ("MODE", "rested (default) measures in short bursts; sustained keeps the GPU busy for max_time first"),
     "max_time": ("DURATION", "the cap on sampling one benchmark in one process (default: 1s)"),
     "child_timeout": ("DURATION", "how long another process may spend in one test (default: 10min)"),
     "storage": ("DIR", "the folder or fsspec URL of the baselines (default: .gpuperf at the project's root)"),

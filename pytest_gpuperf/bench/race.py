@@ -4,6 +4,7 @@ import numpy as np
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.bench.sampling import Sampler
+from pytest_gpuperf.records.benchmark import is_held
 from pytest_gpuperf.records.statistics import Speedup
 
 RACE_ROUNDS = 24  # enough for an interval that a few disturbed rounds do not widen
@@ -16,7 +17,8 @@ def interleave(reference: Sampler, candidate: Sampler) -> Speedup:
     for side in sides:
         side.warm_up()
     # If one side cannot be held then neither is, or launch time would count against only one of them.
-    reference.timer.unheld = candidate.timer.unheld = reference.timer.unheld or candidate.timer.unheld
+    if reasons := [side.timer.unheld for side in sides if not is_held(side.timer.unheld)]:
+        reference.timer.unheld = candidate.timer.unheld = reasons[0]
     rounds: tuple[list[np.ndarray], list[np.ndarray]] = ([], [])
     deadline = reference.clock() + reference.max_time_s
     turn_s = max(RACE_TURN_S, reference.max_time_s / (8 * RACE_ROUNDS))

@@ -1,6 +1,7 @@
-"""The sampling loop: warm up until steady, then sample until the estimate is tight, under a cap on time."""
+"""The sampling loop: warm up until steady, then sample until more launches cannot help, under a cap on time."""
 
 import gc
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -14,16 +15,40 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import RunSummary
 from pytest_gpuperf.stats._variance import is_bimodal
 
-WARMUP_S = 0.025  # clocks leave their idle state within this; a shorter warm-up can read 30% high
-WARMUP_LAUNCHES = 16  # fewer cannot show a trend
 WARMUP_SHARE = 0.3  # of the time cap, on top of it
-SAMPLING_S = 0.05  # a shorter stretch can sit wholly inside one disturbance and still look tight
-TIGHT_LAUNCHES = 20  # fewer say too little about their own error
 FEWEST_LAUNCHES = 3  # taken whatever the cap, so that one stray launch is not the result
 MOST_LAUNCHES = 20_000  # bounds memory and result files for the very shortest calls
-ERROR_SHARE = 0.05  # of the threshold: sampling error then adds next to nothing to the noise between processes
+TAIL_LAUNCHES = 200  # where the 99th percentile is gated, so that it rests on more than the slowest launch
+STEP_SHARE = 1 / 8  # of the timer's step: the rule allows more than this for the step, however many launches there are
 BATCH_S = 0.01  # how far a batch may run past a deadline
 _CHECK_GROWTH = 1.25  # statistics are redone only as the samples grow by this factor, so their cost stays linear
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The least that each phase takes, and the standard error of the median at which sampling stops."""
+
+    warmup_s: float
+    warmup_launches: int
+    sampling_s: float
+    sampling_launches: int
+    error_share: float
+    """Of the threshold."""
+    error_floor_s: float = 0.0
+
+
+SCHEDULES = {
+    # On a host, a shorter stretch can sit wholly inside one disturbance and still look tight.
+    None: Schedule(warmup_s=0.025, warmup_launches=16, sampling_s=0.05, sampling_launches=20, error_share=0.05),
+    # The timer has brought the clocks up. Processes on an H200 differ by about 120 ns, so half of that is the floor.
+    "rested": Schedule(
+        warmup_s=0.004, warmup_launches=8, sampling_s=0.012, sampling_launches=16, error_share=0.1, error_floor_s=60e-9
+    ),
+    # Clocks swing under a power cap, so each phase takes all the time that it may.
+    "sustained": Schedule(
+        warmup_s=math.inf, warmup_launches=16, sampling_s=math.inf, sampling_launches=20, error_share=0.1
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -34,11 +59,13 @@ class Sampler:
     annotate: Callable[[str], AbstractContextManager[object]]
     on_batch: Callable[[str, list[float]], None] = lambda phase, durations_ns: None
     clock: Callable[[], float] = clock.now_s
+    for_tail: bool = False
 
     def run(self) -> Run:
         warmup_ns, steady = self.warm_up()
         with self.annotate("sampling"):
-            samples_ns, precise = self._collect("sampling", SAMPLING_S, self.max_time_s, FEWEST_LAUNCHES, self._tight)
+            least_s = self._schedule.sampling_s
+            samples_ns, precise = self._collect("sampling", least_s, self.max_time_s, FEWEST_LAUNCHES, self._precise)
         rounded = np.rint(samples_ns).astype(np.int64)
         samples_s = rounded * 1e-9
         outliers = stats.outliers(samples_s)
@@ -53,7 +80,7 @@ class Sampler:
             unheld=self.timer.unheld,
             discarded=self.timer.discarded,
             steady=steady,
-            precise=precise or bool(np.ptp(samples_s) <= ERROR_SHARE * self.threshold * summary.median_s),
+            precise=precise or bool(np.ptp(samples_s) <= self._wanted_error_s(summary)),
             bimodal=is_bimodal(samples_s),
             outliers=outliers.count,
             outlier_cluster=outliers.where if outliers.clustered else None,
@@ -65,9 +92,11 @@ class Sampler:
 
     def warm_up(self) -> tuple[list[float], bool]:
         """The warm-up launches, and False if they were seen to be still moving at the end."""
+        schedule = self._schedule
+        most_s = self.max_time_s * (1 if schedule.warmup_s == math.inf else WARMUP_SHARE)
         with self.annotate("warm-up"):
-            warmup_ns, steady = self._collect("warm-up", WARMUP_S, WARMUP_SHARE * self.max_time_s, 1, _steady)
-        return warmup_ns, steady or len(warmup_ns) < WARMUP_LAUNCHES
+            warmup_ns, steady = self._collect("warm-up", schedule.warmup_s, most_s, 1, self._steady)
+        return warmup_ns, steady or len(warmup_ns) < schedule.warmup_launches
 
     def verify(self, summary: RunSummary | None = None) -> bool:
         """Whether the call does any work on the device; an error if some of it goes untimed."""
@@ -78,10 +107,27 @@ class Sampler:
         """Launches for about this long."""
         return self._collect("sampling", duration_s, duration_s, 1, lambda durations_ns: True)[0]
 
-    def _tight(self, durations_ns: list[float]) -> bool:
-        if len(durations_ns) < TIGHT_LAUNCHES:
+    @property
+    def _schedule(self) -> Schedule:
+        return SCHEDULES.get(self.timer.method.load, SCHEDULES[None])
+
+    def _steady(self, durations_ns: list[float]) -> bool:
+        if len(durations_ns) < self._schedule.warmup_launches:
             return False
-        return stats.summarize(np.array(durations_ns) * 1e-9).error <= ERROR_SHARE * self.threshold
+        found = stats.warmup(np.array(durations_ns) * 1e-9)
+        return found.steady and found.launches <= len(durations_ns) / 2
+
+    def _precise(self, durations_ns: list[float]) -> bool:
+        if len(durations_ns) < (TAIL_LAUNCHES if self.for_tail else self._schedule.sampling_launches):
+            return False
+        summary = stats.summarize(np.array(durations_ns) * 1e-9)
+        return summary.error * summary.median_s <= self._wanted_error_s(summary)
+
+    def _wanted_error_s(self, summary: RunSummary) -> float:
+        schedule, step_s = self._schedule, (self.timer.step_ns or 0) * 1e-9
+        return max(
+            schedule.error_share * self.threshold * summary.median_s, schedule.error_floor_s, STEP_SHARE * step_s
+        )
 
     def _collect(
         self, phase: str, least_s: float, most_s: float, fewest: int, enough: Callable[[list[float]], bool]
@@ -122,10 +168,3 @@ class Sampler:
             what = "a duration that is NaN, infinite or negative" if fresh else "no samples"
             raise GpuperfError(f"the {self.timer.method.timer} timer gave {what}")
         return fresh
-
-
-def _steady(durations_ns: list[float]) -> bool:
-    if len(durations_ns) < WARMUP_LAUNCHES:
-        return False
-    found = stats.warmup(np.array(durations_ns) * 1e-9)
-    return found.steady and found.launches <= len(durations_ns) / 2

@@ -27,6 +27,7 @@ class Settings:
     backend: str = "cuda"
     timer: str | None = None
     cache: str = "cold"
+    load: str = "rested"
     sync: bool = False
     max_time: float = 1.0
     threshold: float = DEFAULT_THRESHOLD
@@ -118,10 +119,13 @@ def _occupancy(value: object) -> float:
     return share
 
 
-def _cache(value: object) -> object:
-    if value not in ("cold", "warm"):
-        raise GpuperfError(f"expected 'cold' or 'warm', got {value!r}")
-    return value
+def _either(first: str, second: str) -> Callable[[object], object]:
+    def parse(value: object) -> object:
+        if value not in (first, second):
+            raise GpuperfError(f"expected {first!r} or {second!r}, got {value!r}")
+        return value
+
+    return parse
 
 
 def _tokens(value: object) -> tuple[str, ...]:
@@ -141,7 +145,8 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "flops": _amount,
     "backend": text,
     "timer": text,
-    "cache": _cache,
+    "cache": _either("cold", "warm"),
+    "load": _either("rested", "sustained"),
     "sync": _switch,
     "max_time": parse_duration,
     "threshold": parse_percent,

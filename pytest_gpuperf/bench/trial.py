@@ -207,7 +207,8 @@ class Trial:
                 estimate = units.duration(median(durations_ns[-101:]) * 1e-9)
                 progress.show(f"{label.partition('::')[2] or label}: {phase}, {len(durations_ns)} launches, {estimate}")
 
-        options = TimerOptions(timer=settings.timer, cache=settings.cache, sync=settings.sync)
+        options = TimerOptions(timer=settings.timer, cache=settings.cache, sync=settings.sync, load=settings.load)
         notice = publish.measurement(label, backend.device(), launch, (1 + WARMUP_SHARE) * settings.max_time)
         with notice as post, backend.annotate(label), backend.timer(call, options) as timer:
-            yield Sampler(timer, settings.max_time, settings.threshold, backend.annotate, on_batch)
+            tail = settings.tail_threshold is not None
+            yield Sampler(timer, settings.max_time, settings.threshold, backend.annotate, on_batch, for_tail=tail)

@@ -48,7 +48,11 @@ class Gate:
         return replace(
             result,
             judgements=judgements,
-            notes=(*measurement_notes(new), *result.notes, *(each for each in limits if isinstance(each, Note))),
+            notes=(
+                *measurement_notes(new, result.comparison),
+                *result.notes,
+                *(each for each in limits if isinstance(each, Note)),
+            ),
             causes=explain(old, new) if old and (changed or result.fails) else (),
             benchmark=new,
         )
@@ -104,7 +108,9 @@ class Gate:
         comparison, aside = timing.compare()
         judgements = [self._judgement("time", new, comparison)]
         notes = list(comparison_notes(old, new, comparison))
-        if new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
+        if new.policy.tail_threshold and comparison.tail is None:
+            notes.append(Note("no tail", "a side has too few launches for tail_threshold; save again with it set"))
+        elif new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
             judgements.append(self._judgement("tail", new, tail))
         if host := compare_host(old, new, self._host_noise[new.target], self._paired):
             if new.policy.host_threshold:
@@ -112,7 +118,12 @@ class Gate:
             else:
                 notes += host_note(host)
         elif new.policy.host_threshold:
-            notes.append(Note("no host time", "host_threshold needs held launches under the events or wall timer"))
+            notes.append(
+                Note(
+                    "no host time",
+                    "host_threshold needs held launches on both sides, timed alike by the events or wall timer",
+                )
+            )
         if new.policy.accept:
             judgements[0], note = _accept(old, new, judgements[0], comparison)
             notes.append(note)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pytest_gpuperf.gate import revisions
 from pytest_gpuperf.records.benchmark import Benchmark
 
 _UNHELD = {
@@ -10,15 +11,13 @@ _UNHELD = {
     "synchronises": "unheld (it synchronises)",
     "serialised": "unheld (launches are serialised)",
     "side streams": "unheld (it uses side streams)",
+    "queue full": "held",
 }
 
 
 def differences(old: Benchmark, new: Benchmark) -> list[str]:
     """What keeps the two from being compared."""
-    found = changes(
-        {"timer": old.method.timer, "cache mode": old.method.cache},
-        {"timer": new.method.timer, "cache mode": new.method.cache},
-    )
+    found = changes(_method(old), _method(new))
     found += [f"parameter {change}" for change in changes(old.workload.parameters, new.workload.parameters)]
     if old.workload.arguments != new.workload.arguments:
         found.append(f"arguments ({', '.join(old.workload.arguments)}) -> ({', '.join(new.workload.arguments)})")
@@ -31,13 +30,19 @@ def differences(old: Benchmark, new: Benchmark) -> list[str]:
             "it used to run held and now synchronises, which stalls the host on every call "
             "(look for .get(), .item(), a copy from pageable memory or a free)"
         )
-    elif (old.unheld is None) != (new.unheld is None):
+    elif old.held != new.held and not revisions.was_wrongly_unheld(old, new):
         found.append(f"{_UNHELD[old.unheld]} -> {_UNHELD[new.unheld]}")
     return found
 
 
 def began_to_synchronise(old: Benchmark, new: Benchmark) -> bool:
-    return old.unheld is None and new.unheld == "synchronises"
+    return old.held and new.unheld == "synchronises"
+
+
+def _method(benchmark: Benchmark) -> dict[str, str]:
+    """Where the load was not controlled, the GPU was mostly rested; `revisions` allows for the rest."""
+    method = benchmark.method
+    return {"timer": method.timer, "cache mode": method.cache, "load": method.load or "rested"}
 
 
 def changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

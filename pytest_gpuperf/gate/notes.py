@@ -1,6 +1,8 @@
 """Warnings: what a reader should know before trusting a figure or a verdict."""
 
 from collections.abc import Callable, Iterator
+from math import sqrt
+from statistics import median
 
 from pytest_gpuperf.gate.disturbance import state_of
 from pytest_gpuperf.gate.likeness import changes
@@ -12,19 +14,23 @@ from pytest_gpuperf.records.result import Note
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 
 MANY_OUTLIERS = 0.05  # any long run has a few; above this share they are part of the behaviour
+FIRST_LAUNCHES = 16  # a power cap takes longer than these to act
+SLOWED_DOWN = 0.02  # a run's median can lie this far above its first launches with no throttling
 NOTABLE_HOST_S = 5e-6  # about one more launch; less is within what a busier host adds
 STALE_IMPROVEMENT = 0.10  # a baseline this much too slow would hide a regression of several thresholds
 
 _UNHELD = {
-    "synchronises": "it waits for the GPU, or queues more than a stream takes, so the host's launch time is in the "
-    "figure. If that is meant, sync=True saves the second spent finding out",
+    "synchronises": "it waits for the GPU, so the host's launch time is in the figure. If that is meant, sync=True "
+    "saves the second spent finding out",
+    "queue full": "it makes more launches than a stream can queue, so the GPU starts before the last is queued and may "
+    'wait for the host. timer="graph" has no such limit',
     "serialised": "a profiler or CUDA_LAUNCH_BLOCKING serialises launches, so the host's launch time is in the figure",
     "side streams": "a side stream does not wait for the hold, so a span includes the host's time between launches",
     "declared": "sync=True, so the host's launch time is in the figure",
 }
 
 
-def measurement_notes(benchmark: Benchmark) -> Iterator[Note]:
+def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None) -> Iterator[Note]:
     runs = benchmark.runs
 
     def mostly(test: Callable[[Run], object]) -> bool:
@@ -41,8 +47,8 @@ def measurement_notes(benchmark: Benchmark) -> Iterator[Note]:
         yield Note("no GPU work", f"no work was seen on the GPU{advice}")
     if (benchmark.peak_share or 0) > 1:
         yield Note("over peak", "its bandwidth is above the card's peak: check bytes=, or whether the data sat in L2")
-    if reasons := sorted({reason for state in states for reason in state.throttle_reasons or ()}):
-        yield Note("throttled", f"the clocks were held back by: {', '.join(reasons)}")
+    if reasons := _throttling_that_shows(benchmark, comparison):
+        yield Note("throttled", f"the clocks were held back by: {', '.join(sorted(reasons))}")
     if others := max((state.other_processes or 0 for state in states), default=0):
         yield Note("shared", f"the card had {units.counted(others, 'other process')}")
     if any(run.origin == "in place" for run in runs):
@@ -58,6 +64,25 @@ def measurement_notes(benchmark: Benchmark) -> Iterator[Note]:
         cluster = next((run.outlier_cluster for run in runs if run.outlier_cluster), None)
         where = {None: "", "scattered": ", in bursts"}.get(cluster, f", clustered {cluster} in the run")
         yield Note("outliers", f"{share:.0%} of its launches lie far from the rest{where}; none is dropped")
+
+
+def _throttling_that_shows(benchmark: Benchmark, comparison: Comparison | None) -> set[str]:
+    """NVML lags, and may describe the test before. So a reason counts only if the time could have moved with it."""
+    states = [state for run in benchmark.runs if (state := state_of(run))]
+    reasons = {reason for state in states for reason in state.throttle_reasons or ()}
+    if benchmark.method.load == "sustained":
+        reasons.discard("power cap")  # it was asked for
+    if not reasons or any(map(_slowed_down, benchmark.runs)):
+        return reasons
+    if comparison:
+        return reasons if (comparison.change or 0) > comparison.threshold else set()
+    return reasons - {"power cap"}  # which comes from load, and so would have shown as a slowing down
+
+
+def _slowed_down(run: Run) -> bool:
+    launches = run.warmup_ns + run.samples_ns
+    first = launches[: max(1, min(FIRST_LAUNCHES, len(launches) // 4))]
+    return run.summary.median_s * 1e9 > median(first) * (1 + SLOWED_DOWN + run.summary.spread / sqrt(len(first)))
 
 
 def source_notes(benchmark: Benchmark) -> Iterator[Note]:
@@ -89,6 +114,12 @@ def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
 def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> Iterator[Note]:
     if following(old):
         yield Note("restated", "its time follows the processor's changing speed, so the change is given at equal speed")
+    if old.method.revision < new.method.revision:
+        yield Note(
+            "old method",
+            "the baseline was timed by an earlier release's method, which can hide a slowdown of about a microsecond, "
+            "or more for a kernel that reached the power cap. Save it again for full precision",
+        )
     if on_other_card(old, new):
         yield Note("other card", "the baseline is from another card of this model, which widens the margin")
     if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
+from pytest_gpuperf.gate import revisions
 from pytest_gpuperf.gate.disturbance import disturbance
 from pytest_gpuperf.gate.notes import on_other_card
 from pytest_gpuperf.gate.pace import at_pace_of
@@ -29,9 +30,9 @@ def observations(runs: Sequence[Run], host: bool = False) -> list[RunSummary]:
 
 
 def compare_host(old: Benchmark, new: Benchmark, suite: SuiteNoise, paired: bool) -> Comparison | None:
-    """The time that the call takes to return; None if either side lacks it, or if it includes waiting for the GPU."""
+    """The time that the call takes to return; None unless both sides measured it alike, with no wait for the GPU."""
     before, after = observations(old.runs, host=True), observations(new.runs, host=True)
-    if not before or not after or new.unheld:
+    if not before or not after or old.unheld or new.unheld or revisions.differ(old, new):
         return None
     rule = stats.compare_paired if paired else stats.compare
     return rule(before, after, suite, threshold=new.policy.host_threshold or HOST_NOTE_THRESHOLD)
@@ -48,18 +49,19 @@ class Timing:
         """The comparison, and the runs left out of it because their conditions could account for their slowdown."""
         everything = self._compare(self.new.runs, gate_tail)
         if self.paired or everything.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
-            return self._with_card_hint(everything), {}
+            return self._with_margin_hint(everything), {}
         aside = {index: text for index, run in enumerate(self.new.runs) if (text := self._excuse(run, everything))}
         clean = [run for index, run in enumerate(self.new.runs) if index not in aside]
         if not clean:
             reason = f"{aside[len(aside) - 1]} could account for it; measure again when the machine is undisturbed"
             return replace(everything, verdict=Verdict.INCONCLUSIVE, reason=reason), aside
-        return self._with_card_hint(self._compare(clean, gate_tail) if aside else everything), aside
+        return self._with_margin_hint(self._compare(clean, gate_tail) if aside else everything), aside
 
     def _compare(self, runs: Sequence[Run], gate_tail: bool) -> Comparison:
         policy = self.new.policy
-        margin = CARD_MARGIN if on_other_card(self.old, self.new) else 0.0
-        rule = stats.compare_paired if self.paired else partial(stats.compare, margin=margin)
+        other_card = not self.paired and on_other_card(self.old, self.new)
+        margin = CARD_MARGIN * other_card + revisions.margin(self.old, self.new)
+        rule = stats.compare_paired if self.paired and not margin else partial(stats.compare, margin=margin)
         tail = {"tail_threshold": policy.tail_threshold} if policy.tail_threshold else {}
         sides = [observations(at_pace_of(self.old, side)) for side in (self.old.runs, runs)]
         return rule(sides[0], sides[1], self.suite, threshold=policy.threshold, gate_tail=gate_tail, **tail)
@@ -72,14 +74,14 @@ class Timing:
         suspect = ratio - 1 > comparison.threshold
         return cause.text if suspect and unexplained <= (comparison.detectable or comparison.threshold) else None
 
-    def _with_card_hint(self, comparison: Comparison) -> Comparison:
-        moved = abs(comparison.change or 0)
-        if comparison.verdict is not Verdict.INCONCLUSIVE or not on_other_card(self.old, self.new):
+    def _with_margin_hint(self, comparison: Comparison) -> Comparison:
+        within_margin = comparison.threshold < abs(comparison.change or 0) <= (comparison.detectable or 0)
+        if comparison.verdict is not Verdict.INCONCLUSIVE or not within_margin:
             return comparison
-        if not comparison.threshold < moved <= (comparison.detectable or 0):
-            return comparison
-        return replace(
-            comparison,
-            reason="the baseline is from another physical card, and cards alone can differ this much; "
-            "`gpuperf ab REV` compares both revisions on one card",
-        )
+        if revisions.differ(self.old, self.new):
+            reason = "the two sides were timed by different releases' methods, which alone can differ this much; "
+            return replace(comparison, reason=reason + "save the baseline again")
+        if on_other_card(self.old, self.new):
+            reason = "the baseline is from another physical card, and cards alone can differ this much; "
+            return replace(comparison, reason=reason + "`gpuperf ab REV` compares both revisions on one card")
+        return comparison

@@ -7,7 +7,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate import likeness
+from pytest_gpuperf.gate import likeness, revisions
 from pytest_gpuperf.gate.notes import on_other_card
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -30,6 +30,8 @@ def _comparable(history: Sequence[Benchmark]) -> Iterator[tuple[str | None, list
         found = likeness.differences(series[-1], entry)
         if entry.version > series[-1].version:
             found.append(f"version {series[-1].version} -> {entry.version}")
+        if revisions.differ(series[-1], entry):
+            found.append(f"timing method revision {series[-1].method.revision} -> {entry.method.revision}")
         if found:
             yield reason, series
             reason, series = "; ".join(found), []

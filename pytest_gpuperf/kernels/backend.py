@@ -83,7 +83,10 @@ class CudaBackend(Backend):
             stack.enter_context(frameworks.on_stream(rig.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
             recorder = (stack.enter_context(activity.recording()),) if TIMERS[name] is CuptiTimer else ()
-            yield TIMERS[name](rig, call, options, conditions, *recorder)
+            timer = TIMERS[name](rig, call, options, conditions, *recorder)
+            if options.load == "rested":
+                rig.bursts.start(capped=card is not None and "power cap" in (card.state(1).throttle_reasons or ()))
+            yield timer
             devices.synchronize(devices.other_devices())
 
     def inspect(self, call: Call, kernel: tuple[Any, Launch] | None) -> Footprint:

@@ -1,16 +1,18 @@
 """What the event timer reads when there is nothing, or next to nothing, to time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import cupy
 import numpy as np
 from cupy.cuda import runtime
 
 from pytest_gpuperf.kernels.hold import Hold
 from pytest_gpuperf.kernels.support import support_kernel
 
-_BATCHES = 4
+_READINGS = 32
+_MOST_TIMEOUTS = 3
 _TIMEOUT_S = 0.025
 _STEP_SPAN_NS = 4200  # a few of the coarsest steps known, which are 1,024 ns
 
@@ -37,30 +39,31 @@ class Spin:
         self._kernel((1,), (1,), (np.uint64(duration_ns), elapsed), stream=self._stream)
 
 
-def calibrate(stream: Any, hold: Hold, events: Sequence[tuple[Any, Any]], spin: Spin) -> Calibration | None:
+def calibrate(stream: Any, hold: Hold, spin: Spin) -> Calibration | None:
     """None where launches cannot be held, as under a profiler."""
+    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
 
     def readings(launch: Callable[[int], None]) -> list[float]:
         found: list[float] = []
-        for _ in range(_BATCHES):
+        for index in range(_READINGS):
             try:
                 hold.engage(_TIMEOUT_S)
-                for index, (start, stop) in enumerate(events, len(found)):
-                    start.record(stream)
-                    launch(index)
-                    stop.record(stream)
+                start.record(stream)
+                launch(index)
+                stop.record(stream)
             finally:
                 hold.release()
             stream.synchronize()
             if not hold.timed_out:
-                found += [1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr) for start, stop in events]
+                found.append(1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr))
+            elif index - len(found) >= _MOST_TIMEOUTS:
+                break
         return found
 
     if not (empty := readings(lambda index: None)) or not (floor := readings(lambda index: spin(0))):
         return None
     # Lengths that crowd together near zero and then spread out show a fine step as well as a coarse one.
-    count = _BATCHES * len(events)
-    varied = readings(lambda index: spin(_STEP_SPAN_NS * index**2 // count**2))
+    varied = readings(lambda index: spin(_STEP_SPAN_NS * index**2 // _READINGS**2))
     gaps = np.diff(np.unique(np.rint([*floor, *varied])))
     return Calibration(_level(empty), _level(floor), int(gaps[gaps > 1].min()) if (gaps > 1).any() else None)
 

@@ -8,6 +8,7 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
+from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.kernels.calibration import Calibration, calibrate
 from pytest_gpuperf.kernels.events import HOLD_TIMEOUTS_S, EventTimer
 from pytest_gpuperf.kernels.fitness import CacheReading, HoldReading, SpinReading
@@ -40,8 +41,8 @@ extern "C" __global__ void gpuperf_chase(unsigned* buffer, unsigned stride, unsi
 
 def try_hold(rig: Rig) -> HoldReading:
     """A host that stalls can outlast one timeout, so a hold that gives way gets a longer one."""
-    hold, (_, behind) = rig.hold, rig.events[0]
-    for timeout_s in HOLD_TIMEOUTS_S[1:]:
+    hold, behind = rig.hold, rig.stop
+    for timeout_s in HOLD_TIMEOUTS_S[-2:]:
         try:
             hold.engage(timeout_s)
             serialised = hold.timed_out
@@ -71,7 +72,7 @@ def try_hold(rig: Rig) -> HoldReading:
 def try_timer(rig: Rig) -> Calibration | None:
     """Measured afresh, since the rig's own figures may date from a card that was still at its idle clocks."""
     leave_idle_clocks(rig)
-    return calibrate(rig.stream, rig.hold, rig.events, rig.spin) or rig.calibration
+    return calibrate(rig.stream, rig.hold, rig.spin) or rig.calibration
 
 
 def try_spins(rig: Rig) -> list[SpinReading]:
@@ -100,7 +101,7 @@ def try_flush(rig: Rig) -> CacheReading:
     grid = (8 * attributes["MultiProcessorCount"],)
 
     def after_sweep() -> float:
-        rig.flush.reset_persisting()
+        driver.reset_persisting_l2()
         support_kernel("flush")(grid, (256,), (swept, np.uint64(words), sink), stream=rig.stream)
         rig.stream.synchronize()
         return cold.sample(1)[0]
@@ -131,4 +132,4 @@ def _timer(rig: Rig, call: Call, cache: str) -> EventTimer:
     call.prepare()
     call()
     runtime.deviceSynchronize()
-    return EventTimer(rig, call, TimerOptions(cache=cache), Conditions)
+    return EventTimer(rig, call, TimerOptions(cache=cache, load="sustained"), Conditions)

@@ -6,7 +6,7 @@ from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels.activity import CuptiUnavailableError, Recorder, by_launch
 from pytest_gpuperf.kernels.events import EventTimer
 from pytest_gpuperf.kernels.rig import Rig
-from pytest_gpuperf.records.benchmark import Method
+from pytest_gpuperf.records.benchmark import is_held
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import RunSummary
@@ -19,10 +19,9 @@ class CuptiTimer(EventTimer):
         self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions], recorder: Recorder
     ) -> None:
         super().__init__(rig, call, options, conditions)
-        self.method = Method(options.timer or "cupti", options.cache)
         self.floor_ns = self.step_ns = None
         self._recorder = recorder
-        self._windows: list[tuple[int, int]] = []
+        self._window = (0, 0)
         rig.spin(0)  # CUPTI sets up its buffers at the first launch, which may wait for the device
         rig.stream.synchronize()
 
@@ -30,41 +29,25 @@ class CuptiTimer(EventTimer):
         """Nothing escapes CUPTI, whatever its stream or device."""
         return summary.p99_s > 0
 
-    def _queue(self, count: int) -> None:
-        call, now = self._call, self._recorder.now
-        self._windows = []
-        for _ in range(count):
-            call.result = None
-            if self._flush:
-                self._flush()
-                if self.unheld:  # a side stream would not wait for it
-                    self._rig.stream.synchronize()
-            with self._launch_range():
-                start = now()
-                call()
-                self._windows.append((start, now()))
+    def _queue(self) -> None:
+        with self._launch_range():
+            start = self._recorder.now()
+            self._call()
+            self._window = (start, self._recorder.now())
 
-    def _durations(self, count: int) -> list[float]:
+    def _read(self) -> float | None:
         try:
             calls, activities = self._recorder.drain()
-            launches = by_launch(self._windows, calls, activities)
+            [work] = by_launch([self._window], calls, activities)
         except CuptiUnavailableError as error:
             raise GpuperfError(f'{error}. Use timer="events", which does not depend on its records') from None
         holds = [activity for activity in activities if activity.name == "gpuperf_hold"]
-        if holds and not self.unheld:
+        if holds and is_held(self.unheld):
             hold = max(holds, key=lambda activity: activity.end_ns)
-            ours = (hold.device, hold.stream)
-            elsewhere = [each for work in launches for each in work if (each.device, each.stream) != ours]
+            elsewhere = [each for each in work if (each.device, each.stream) != (hold.device, hold.stream)]
             if any(activity.start_ns < hold.end_ns for activity in elsewhere):
                 self.unheld = "side streams"  # that work ran during the hold, which would then count in its span
-                return []
-            if elsewhere:  # if it is not joined, it runs on into the next launch of a batch
-                self.most_in_batch = self._batch = 1
-                if count > 1:
-                    return []
+                return None
         if self.method.timer == "cupti-sum":
-            return [sum(activity.end_ns - activity.start_ns for activity in work) for work in launches]
-        return [
-            max(activity.end_ns for activity in work) - min(activity.start_ns for activity in work) if work else 0
-            for work in launches
-        ]
+            return sum(activity.end_ns - activity.start_ns for activity in work)
+        return max(activity.end_ns for activity in work) - min(activity.start_ns for activity in work) if work else 0

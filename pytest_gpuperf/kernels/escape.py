@@ -78,24 +78,23 @@ def refuse_head_start(rig: Rig, call: Call, flush: Callable[[], None] | None, ty
     """A side stream that does not wait for ours works during the hold, so the longer the hold, the less is timed."""
     if not 2 * SLACK_NS < typical_ns < LONG_NS:
         return
-    start, stop = rig.events[0]
     for _ in range(MOST_TRIES):
         call.result = None
         if call.setup:
             call.prepare()
         runtime.deviceSynchronize()
+        if flush:
+            flush()
         try:
             rig.hold.engage(_HOLD_S)
-            if flush:
-                flush()
-            start.record(rig.stream)
+            rig.start.record(rig.stream)
             call()
-            stop.record(rig.stream)
+            rig.stop.record(rig.stream)
             clock.sleep(2e-9 * typical_ns)
         finally:
             rig.hold.release()
         runtime.deviceSynchronize()
-        if rig.hold.timed_out or 1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr) > HEAD_START_SHARE * typical_ns:
+        if rig.hold.timed_out or rig.elapsed_ns() > HEAD_START_SHARE * typical_ns:
             return
     raise _escaped("a side stream starts on it without waiting for the timed one")
 
@@ -105,16 +104,16 @@ def _escaped(finding: str) -> EscapeError:
 
 
 def _probe(rig: Rig, launch: Callable[[], None], others: list[int]) -> _Probe:
-    (start, stop), now = rig.events[0], clock.now_ns
+    now = clock.now_ns
     devices.synchronize(others)
     began = now()
-    start.record(rig.stream)
+    rig.start.record(rig.stream)
     launch()
-    stop.record(rig.stream)
+    rig.stop.record(rig.stream)
     queued = now()
     rig.stream.synchronize()
     stream_done = now()
     devices.synchronize(others)
     devices_done = now()
-    on_stream = 1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr)
+    on_stream = rig.elapsed_ns()
     return _Probe(queued - began, on_stream, stream_done - began, devices_done - began)

@@ -1,56 +1,43 @@
-"""The event timer: one duration for each launch, queued in batches behind the hold."""
+"""The event timer: flush, hold the stream, queue one launch between two events, and release."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from statistics import median
 
 from cupy.cuda import runtime
 
 from pytest_gpuperf import clock
-from pytest_gpuperf.backends import Call, Timer, TimerOptions
-from pytest_gpuperf.kernels import devices, escape, nvtx
-from pytest_gpuperf.kernels.rig import BATCH, Rig
-from pytest_gpuperf.records.benchmark import Method
+from pytest_gpuperf.backends import Call, TimerOptions
+from pytest_gpuperf.kernels import devices, escape
+from pytest_gpuperf.kernels.queue_probe import QueueProbe
+from pytest_gpuperf.kernels.rest import BURST_S
+from pytest_gpuperf.kernels.rig import Rig
+from pytest_gpuperf.kernels.timer import CudaTimer
+from pytest_gpuperf.records.benchmark import is_held
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.statistics import RunSummary
 
 # Each timeout that expires is followed by the next. A slow host or a late JIT gets through a longer one; only a call
 # that waits for the GPU outlasts them all. The last stays under the 2 s at which a display's watchdog ends a kernel.
-HOLD_TIMEOUTS_S = (0.025, 0.15, 0.9)
-_QUEUEING_SHARE = 0.2  # of the timeout, so that a batch still fits when the host has a slow moment
+HOLD_TIMEOUTS_S = (0.025, 0.025, 0.15, 0.9)
+# After a timeout the call runs unheld so many times, or for so long: libraries load and tune over their first calls.
+SETTLING_CALLS = 64
+SETTLING_S = 0.1
 _FINEST_STEP_NS = 32
 _RECHECK_LAUNCHES = 5
-_NO_RANGE = nullcontext()
 
 
-class EventTimer(Timer):
-    """Subclasses keep its holding and batching, and replace what is queued and how it is read."""
-
-    name = "events"
-    most_in_batch = BATCH
+class EventTimer(CudaTimer):
+    """Subclasses keep its holding, and replace what is queued and how it is read."""
 
     def __init__(self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]) -> None:
         escape.refuse_futures(call)
-        self.method = Method(self.name, options.cache)
+        super().__init__(rig, call, options, conditions)
         self.unheld = "declared" if options.sync else None
         if calibration := rig.calibration:
             self.floor_ns, self.step_ns = round(calibration.floor_ns), calibration.step_ns
-        self._rig = rig
-        self._call = call
-        self._flush = rig.flush if options.cache == "cold" else None
-        self._conditions = conditions
-        self._others = devices.other_devices()
-        self._timeouts = list(HOLD_TIMEOUTS_S)
-        self._batch = 1
-        self._overflows = 0
-        self._launches = 0
-        self._host_ns: list[int] = []
-
-    def conditions(self) -> Conditions:
-        return self._conditions()
-
-    def host_ns(self) -> list[int]:
-        return self._host_ns
+        self._timeouts_s = list(HOLD_TIMEOUTS_S)
+        self._just_timed_out = False
 
     def verify(self, summary: RunSummary) -> bool:
         try:
@@ -60,77 +47,66 @@ class EventTimer(Timer):
             self._refuse_escapes(median(self.sample(1)[0] for _ in range(_RECHECK_LAUNCHES)))
         return not self._does_nothing(summary.median_s * 1e9)
 
-    def sample(self, most: int) -> list[float]:
-        while True:
-            # A setup may do anything, synchronising included, so it runs with nothing held: one launch to a batch.
-            count = 1 if self._call.setup or self.unheld else min(most, self._batch)
-            if self._call.setup:
-                self._call.prepare()
-                runtime.deviceSynchronize()
-            if self._flush:
-                self._flush.reset_persisting()
-            timed = len(self._host_ns)
-            if self.unheld:
-                self._queue(count)
-                devices.synchronize(self._others)
-                sound = True
-            else:
-                sound = self._run_held(count)
-            if sound and (durations := self._durations(count)):
-                return durations
-            self.discarded += count
-            del self._host_ns[timed:]
+    def _time_launch(self) -> float | None:
+        if not is_held(self.unheld):
+            self._queue()
+            devices.synchronize(self._others)
+        elif not self._run_held():
+            return None
+        return self._read()
 
-    def _refuse_escapes(self, typical_ns: float) -> None:
-        if not self.unheld and self.name == "events":  # capture itself refuses such a stream
-            escape.refuse_head_start(self._rig, self._call, self._flush, typical_ns)
-        escape.refuse_escapes(self._rig, self._call, typical_ns)
-
-    def _run_held(self, count: int) -> bool:
-        """Run a batch behind the hold, and say whether the hold lasted until all of it was queued."""
-        hold, timeout_s = self._rig.hold, self._timeouts[0]
+    def _run_held(self) -> bool:
+        """Say whether the hold lasted until the launch was queued, or until the queue was full."""
+        hold, timeout_s = self._rig.hold, self._timeouts_s[0]
         try:
             hold.engage(timeout_s)
             serialised = hold.timed_out
-            started = clock.now_s()
-            self._queue(count)
-            queueing_s = clock.now_s() - started
+            with QueueProbe(self._rig, timeout_s) if self._just_timed_out else nullcontext() as probe:
+                self._queue()
         finally:
             hold.release()
         devices.synchronize(self._others)  # not just our stream, or work that escapes it would pile up
-        if hold.timed_out:
-            del self._timeouts[0]
-            self._batch = 1
-            self._overflows += count > 1
-            if not self._timeouts:
-                self.unheld = "serialised" if serialised else "synchronises"
-            return False
-        if self._overflows < 2:  # once may be a stalled host; twice is a full queue, and the batch stays at one
-            fitting = int(_QUEUEING_SHARE * HOLD_TIMEOUTS_S[0] * count / queueing_s)
-            self._batch = max(1, min(self.most_in_batch, fitting))
-        return True
+        if probe and probe.full:
+            self.unheld = "queue full"
+        self._just_timed_out = hold.timed_out and self.unheld != "queue full"
+        if not self._just_timed_out:
+            return True
+        del self._timeouts_s[0]
+        if self._timeouts_s:
+            self._settle()
+        else:
+            self.unheld = "serialised" if serialised else "synchronises"
+        return False
 
-    def _queue(self, count: int) -> None:
-        call, flush, stream, now = self._call, self._flush, self._rig.stream.ptr, clock.now_ns
-        for start, stop in self._rig.events[:count]:
-            call.result = None  # its memory is free for this launch, which then allocates nothing new
-            if flush:
-                flush()
-            with self._launch_range():
-                runtime.eventRecord(start.ptr, stream)
-                began = now()
-                call()
-                ended = now()
-                runtime.eventRecord(stop.ptr, stream)
-            self._host_ns.append(ended - began)
+    def _settle(self) -> None:
+        started_s = clock.now_s()
+        for _ in range(SETTLING_CALLS):
+            self._prepare()
+            self._queue()
+            devices.synchronize(self._others)
+            if clock.now_s() - started_s > SETTLING_S:
+                break
+        if self._rested:
+            self._rig.bursts.start(capped=clock.now_s() - started_s > BURST_S)
 
-    def _durations(self, count: int) -> list[float]:
-        """Empty if the batch has to be run again."""
-        return [1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr) for start, stop in self._rig.events[:count]]
+    def _queue(self) -> None:
+        call, rig, now = self._call, self._rig, clock.now_ns
+        with self._launch_range():
+            runtime.eventRecord(rig.start.ptr, rig.stream.ptr)
+            began = now()
+            call()
+            ended = now()
+            runtime.eventRecord(rig.stop.ptr, rig.stream.ptr)
+        self._host_ns.append(ended - began)
 
-    def _launch_range(self) -> AbstractContextManager[object]:
-        self._launches += 1
-        return nvtx.nvtx_range("launch", self._launches - 1) if nvtx.listening() else _NO_RANGE
+    def _read(self) -> float | None:
+        """None if the launch has to be made again."""
+        return self._rig.elapsed_ns()
+
+    def _refuse_escapes(self, typical_ns: float) -> None:
+        if not self.unheld and self.method.timer == "events":  # capture itself refuses such a stream
+            escape.refuse_head_start(self._rig, self._call, self._flush, typical_ns)
+        escape.refuse_escapes(self._rig, self._call, typical_ns)
 
     def _does_nothing(self, median_ns: float) -> bool:
         """Nearer to a pair of events with nothing between them than to one around the shortest kernel."""

@@ -27,11 +27,9 @@ class Flush:
         buffer.memset_async(0, size, stream)
         self._args = (buffer, np.uint64(words), buffer + words * _WORD_BYTES)
         self()
-        stream.synchronize()
 
     def __call__(self) -> None:
-        self._kernel(self._grid, (_BLOCK,), self._args, stream=self._stream)
-
-    def reset_persisting(self) -> None:
-        """Lines marked as persisting survive a flush. This takes effect at once, so it is for an idle stream."""
+        """The stream must be idle, since the reset of persisting lines, which survive a flush, acts at once."""
         driver.reset_persisting_l2()
+        self._kernel(self._grid, (_BLOCK,), self._args, stream=self._stream)
+        self._stream.synchronize()

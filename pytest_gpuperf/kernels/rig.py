@@ -4,31 +4,39 @@ from functools import cache, cached_property
 
 import cupy
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.kernels import nvtx
 from pytest_gpuperf.kernels.calibration import Spin, calibrate
 from pytest_gpuperf.kernels.flush import Flush
 from pytest_gpuperf.kernels.hold import Hold
-
-BATCH = 8  # a flush, two events and a launch each: 32 entries, which every driver's queue takes without blocking
+from pytest_gpuperf.kernels.rest import Bursts
 
 
 class Rig:
     def __init__(self, ordinal: int) -> None:
         # A blocking stream orders itself with the default stream, so work that a library puts there is timed too.
         self.stream = cupy.cuda.Stream(non_blocking=False)
-        self.events = [(cupy.cuda.Event(), cupy.cuda.Event()) for _ in range(BATCH)]
+        self.start, self.stop = cupy.cuda.Event(), cupy.cuda.Event()
         self.hold = Hold(self.stream)
         self.spin = Spin(self.stream)
-        self.calibration = calibrate(self.stream, self.hold, self.events, self.spin)
+        self.calibration = calibrate(self.stream, self.hold, self.spin)
+        self.bursts = Bursts(self._pause, clock.now_s)
         nvtx.name_device(ordinal, f"gpuperf device {ordinal}")
         nvtx.name_stream(self.stream, "gpuperf timing")
-        for index, (start, stop) in enumerate(self.events):
-            nvtx.name_event(start, f"gpuperf start {index}")
-            nvtx.name_event(stop, f"gpuperf stop {index}")
+        nvtx.name_event(self.start, "gpuperf start")
+        nvtx.name_event(self.stop, "gpuperf stop")
 
     @cached_property
     def flush(self) -> Flush:
         return Flush(self.stream)
+
+    def elapsed_ns(self) -> float:
+        return 1e6 * float(cupy.cuda.runtime.eventElapsedTime(self.start.ptr, self.stop.ptr))
+
+    def _pause(self, duration_s: float) -> None:
+        """One spinning thread draws next to no power, and unlike an idle GPU it keeps the clocks up."""
+        self.spin(round(duration_s * 1e9))
+        self.stream.synchronize()
 
 
 _rig = cache(Rig)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cupy.cuda import runtime
+from cupy.cuda import Event, runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
@@ -55,7 +55,7 @@ def _offset(now: Callable[[], int]) -> int:
 
 def bracketed(rig: Rig, call: Call, launches: int, name: str) -> list[Activity]:
     """Without CUPTI: each launch as one block, from a pair of events."""
-    (origin, _), (start, stop) = rig.events[:2]
+    origin, start, stop = Event(), rig.start, rig.stop
     origin.record(rig.stream)
     origin.synchronize()
     origin_ns, found = clock.epoch_ns(), []

@@ -12,15 +12,24 @@ from pytest_gpuperf.records.statistics import RunSummary
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 Origin = Literal["main", "extra", "confirmation", "in place"]
-Unheld = Literal["declared", "synchronises", "serialised", "side streams"]
+Unheld = Literal["declared", "synchronises", "serialised", "side streams", "queue full"]
 
 DEFAULT_THRESHOLD = 0.03
 _LARGEST_FIGURE = 1e15
 
 
-class Method(Struct, frozen=True):
+def is_held(unheld: Unheld | None) -> bool:
+    """A call that overflows the launch queue is still held until the queue is full, so its figure does not jump."""
+    return unheld in (None, "queue full")
+
+
+class Method(Struct, frozen=True, omit_defaults=True):
     timer: str
     cache: str
+    load: str | None = None
+    """Whether the GPU was "rested" or under "sustained" load; None where that was not controlled."""
+    revision: int = 1
+    """Raised whenever a change to the timer can move the figure of unchanged code."""
 
 
 class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -142,6 +151,10 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def unheld(self) -> Unheld | None:
         return self.runs[0].unheld if self.runs else None
+
+    @property
+    def held(self) -> bool:
+        return is_held(self.unheld)
 
     @property
     def bytes_per_s(self) -> float | None:

@@ -12,6 +12,7 @@ from pytest_gpuperf.records.statistics import Comparison, Speedup, Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.text import known_columns, short_names, table, wrapped
 
+FLOOR_SHARE = 0.2  # past this share of a figure, the events' floor hides much of a change in the kernel
 _NAMES_SHOWN = 3
 
 
@@ -23,6 +24,7 @@ def summary(results: Sequence[Result], races: Sequence[Race] = ()) -> str:
         parts.append(f"{heading(target)}\n{_methods(rows)}{_verdicts(rows, names)}")
         parts.append(throughput([result.benchmark for result in rows if result.benchmark], names))
         parts.append("\n".join(_remarks(rows, names)))
+    parts.append(_timer_advice(results))
     parts.append("\n".join(wrapped(f"{race.test}: {race_line(race)}") for race in races))
     return "\n\n".join(part for part in parts if part)
 
@@ -77,6 +79,23 @@ def _methods(results: Sequence[Result]) -> str:
             limits = "" if run.floor_ns is None else f" (floor {floor}, step {step})"
             found.setdefault(benchmark.method.timer, f"{benchmark.method.timer}{limits}")
     return f"timer: {', '.join(found.values())}\n" if found else ""
+
+
+def _timer_advice(results: Sequence[Result]) -> str:
+    """Once for the whole run, since it is about the choice of timer and not about a verdict."""
+    measured = [result.benchmark for result in results if result.benchmark and result.benchmark.runs]
+    short = [each.id for each in measured if (each.runs[0].floor_ns or 0) * 1e-9 > FLOOR_SHARE * each.median_s > 0]
+    if not short:
+        return ""
+    return wrapped(
+        f"Over a fifth of the time of {_some(list(short_names(short).values()))} is what a pair of CUDA events adds. "
+        'timer="cupti" (or --gpuperf-timer=cupti) reads closer to the true time of such short kernels.'
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _ratio(speedup: Speedup) -> str:
@@ -137,5 +156,4 @@ def _remarks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[st
         for note in result.notes:
             about[True, note.code, note.text].append(names[result.id])
     for (_, label, text), subjects in sorted(about.items()):
-        more = f" and {len(subjects) - _NAMES_SHOWN} more" if len(subjects) > _NAMES_SHOWN else ""
-        yield wrapped(f"{label} ({', '.join(subjects[:_NAMES_SHOWN])}{more}): {text}")
+        yield wrapped(f"{label} ({_some(subjects)}): {text}")

@@ -18,7 +18,7 @@ from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
 
 FORMAT = "pytest-gpuperf"
-VERSION = 1
+VERSION = 2  # each version has only added fields and values, so one set of records reads them all
 MAX_BYTES = 1 << 30  # 200,000 baseline entries, or 150 million launches
 
 

@@ -11,7 +11,7 @@ from pytest_gpuperf.store.format import FORMAT, VERSION, Document
 def schema() -> dict[str, Any]:
     found = msgspec.json.schema(Document)
     document = found["$defs"]["Document"]
-    document["properties"] |= {"format": {"const": FORMAT}, "version": {"const": VERSION}}
+    document["properties"] |= {"format": {"const": FORMAT}, "version": {"enum": list(range(1, VERSION + 1))}}
     document["required"] = ["format", "version", *document["required"]]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}
 

@@ -53,7 +53,7 @@ def test_a_marker_overrides_the_option_and_events_report_their_floor_and_step(pr
     """
     project.write("test_k.py", KERNEL + tests)
     project.use_standin(event_floor_ns=3072, timer_step_ns=1024, kernels={"work": 10_240})
-    result = project.pytest(*MEASURE, "--gpuperf-timer=graph")
+    result = project.pytest(*MEASURE, "--gpuperf-timer=graph", "--gpuperf-cache=warm")
     result.assert_outcomes(passed=2)
     option, marker = (measured(project)[name] for name in ("test_option", "test_marker"))
     assert (option["method"]["timer"], marker["method"]["timer"]) == ("graph", "events")

@@ -42,7 +42,7 @@ def test_the_published_schema_is_the_current_one():
     assert without_prose(current) == without_prose(PUBLISHED), "raise the format's version, then run `make schema`"
 
 
-@pytest.mark.parametrize("spoil", [{"version": 2}, {"kind": "other"}, {"benchmarks": [{"id": "a"}]}])
+@pytest.mark.parametrize("spoil", [{"version": format.VERSION + 1}, {"kind": "other"}, {"benchmarks": [{"id": "a"}]}])
 def test_the_schema_refuses_what_we_refuse(spoil):
     sound = json.loads(format.encode(format.Document(kind="baseline", benchmarks=(benchmark(),))))
     jsonschema.validate(sound, PUBLISHED)

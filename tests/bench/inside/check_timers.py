@@ -48,7 +48,7 @@ def test_wall(gpu_bench, cache, ns):
 
 @pytest.mark.parametrize(
     ("timer", "cache", "share"),
-    [("events", "warm", 1), ("graph", "warm", 1 / CALLS), ("graph", "cold", 0), ("cupti", "cold", 0)],
+    [("events", "warm", 1), ("graph", "warm", 1 / CALLS), ("graph", "cold", 1), ("cupti", "cold", 0)],
 )
 def test_what_the_events_add(gpu_bench, timer, cache, share):
     gpu.configure(event_floor_ns=3200)
