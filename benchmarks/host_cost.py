@@ -16,8 +16,8 @@ from statistics import median
 
 import numpy as np
 
-SAMPLE_TARGET_US = 15
-RESULT_AIM_MS, RESULT_LIMIT_MS = 100, 125
+SAMPLE_TARGET_US = 40
+RESULT_AIM_MS, RESULT_LIMIT_MS = 55, 107
 KERNELS_US = (2, 20, 200, 900)
 TRIES = 9
 STRETCH_S = 0.02
@@ -66,8 +66,7 @@ def test_cost_of_a_sample():
         launch_us = min(each_us(lambda: [kernel((1,), (1,), args) for _ in range(500)]) for _ in range(5 * TRIES))
 
     def sample_us(cache: str) -> float:
-        """With a timer of its own, since one that has met a stalled host goes on in smaller batches."""
-        with backend.timer(call, TimerOptions(cache=cache)) as timer:
+        with backend.timer(call, TimerOptions(cache=cache, load="sustained")) as timer:
             sampler = Sampler(timer, 1.0, 0.03, lambda name: nullcontext())
             return each_us(lambda: sampler.stretch(STRETCH_S))
 

@@ -19,7 +19,7 @@ WARMUP_SHARE = 0.3  # of the time cap, on top of it
 FEWEST_LAUNCHES = 3  # taken whatever the cap, so that one stray launch is not the result
 MOST_LAUNCHES = 20_000  # bounds memory and result files for the very shortest calls
 TAIL_LAUNCHES = 200  # where the 99th percentile is gated, so that it rests on more than the slowest launch
-STEP_SHARE = 1 / 8  # of the timer's step: the rule allows more than this for the step, however many launches there are
+STEP_SHARE = 0.25  # of the timer's step, which can put a median off by twice this however many launches there are
 BATCH_S = 0.01  # how far a batch may run past a deadline
 _CHECK_GROWTH = 1.25  # statistics are redone only as the samples grow by this factor, so their cost stays linear
 
@@ -40,9 +40,9 @@ class Schedule:
 SCHEDULES = {
     # On a host, a shorter stretch can sit wholly inside one disturbance and still look tight.
     None: Schedule(warmup_s=0.025, warmup_launches=16, sampling_s=0.05, sampling_launches=20, error_share=0.05),
-    # The timer has brought the clocks up. Processes on an H200 differ by about 120 ns, so half of that is the floor.
+    # The timer has brought the clocks up. The floor is what processes on an H200 differ by, however short the kernel.
     "rested": Schedule(
-        warmup_s=0.004, warmup_launches=8, sampling_s=0.012, sampling_launches=16, error_share=0.1, error_floor_s=60e-9
+        warmup_s=0.004, warmup_launches=8, sampling_s=0.018, sampling_launches=16, error_share=0.1, error_floor_s=120e-9
     ),
     # Clocks swing under a power cap, so each phase takes all the time that it may.
     "sustained": Schedule(

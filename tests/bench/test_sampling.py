@@ -16,23 +16,29 @@ from pytest_gpuperf.bench.sampling import MOST_LAUNCHES, Sampler
 class FakeTimer(Timer):
     method = Method("fake", "cold")
 
-    def __init__(self, duration_ns, noise=0.0, overhead_s=20e-6):
+    def __init__(self, duration_ns, noise=0.0, overhead_s=20e-6, batch=8):
         """`duration_ns` is a number, or a function of this timer that gives the next launch's."""
-        self.now_s, self.given = 0.0, []
+        self.now_s, self.given, self._batch = 0.0, [], batch
         self._duration_ns = duration_ns if callable(duration_ns) else lambda timer: duration_ns
         self._noise, self._overhead_s, self._random = noise, overhead_s, np.random.default_rng(0)
 
     def sample(self, most):
         assert most >= 1
         first = len(self.given)
-        for _ in range(min(most, 8)):
+        for _ in range(min(most, self._batch)):
             self.given.append(round(self._duration_ns(self) * self._random.lognormal(0, self._noise)))
             self.now_s += self.given[-1] * 1e-9 + self._overhead_s
         return self.given[first:]
 
 
-def sample(timer, max_time_s=1.0, threshold=0.03):
-    return Sampler(timer, max_time_s, threshold, lambda message: nullcontext(), clock=lambda: timer.now_s).run()
+def gpu_timer(load, duration_ns, noise=0.0):
+    timer = FakeTimer(duration_ns, noise, overhead_s=80e-6, batch=1)
+    timer.method = Method("fake", "cold", load)
+    return timer
+
+
+def sample(timer, max_time_s=1.0, threshold=0.03, **more):
+    return Sampler(timer, max_time_s, threshold, lambda message: nullcontext(), clock=lambda: timer.now_s, **more).run()
 
 
 @pytest.mark.parametrize("ns", [2_000, 50_000, 900_000])
@@ -43,6 +49,35 @@ def test_a_quiet_kernel_under_a_millisecond_takes_about_100_ms(ns):
     assert (run.steady, run.precise) == (True, True)
     assert run.summary.median_s == pytest.approx(ns * 1e-9, rel=0.003)
     assert [*run.warmup_ns, *run.samples_ns] == timer.given
+
+
+@pytest.mark.parametrize(("ns", "noise"), [(2_000, 0.1), (50_000, 0.01), (900_000, 0.003)])
+def test_a_rested_gpu_is_sampled_down_to_the_noise_between_processes_and_no_further(ns, noise):
+    timer = gpu_timer("rested", ns, noise)
+    run = sample(timer)
+    assert timer.now_s < 0.03
+    assert (run.steady, run.precise) == (True, True)
+    assert run.summary.median_s == pytest.approx(ns * 1e-9, rel=0.003, abs=50e-9)
+
+
+def test_a_coarse_timer_is_not_sampled_beyond_its_step():
+    def launches(step_ns):
+        random = np.random.default_rng(0)
+        timer = gpu_timer("rested", lambda timer: 1024 * random.integers(15, 25))
+        timer.step_ns = step_ns
+        return sample(timer).summary.count
+
+    assert launches(1024) < launches(None) / 2
+
+
+def test_a_gated_tail_gets_enough_launches_to_show_one():
+    assert sample(gpu_timer("rested", 900_000), for_tail=True).summary.count >= 200
+
+
+def test_sustained_load_is_applied_for_the_whole_cap_before_sampling():
+    run = sample(gpu_timer("sustained", lambda timer: 1_000_000 if timer.now_s < 0.3 else 1_200_000), 0.5)
+    assert set(run.samples_ns) == {1_200_000}
+    assert sum(run.samples_ns) > 0.45e9
 
 
 def test_a_two_second_kernel_finishes_in_a_few_launches():

@@ -9,6 +9,7 @@ from pytest_gpuperf.records.footprint import Activity
 
 INSIDE = Path(__file__).parent / "inside"
 MEASURE = ("--gpuperf-json=results.json", "--gpuperf-max-time=20ms")
+RESTED = {"load": "rested", "revision": 2}
 KERNEL = """
     import cupy, os, pytest, time
     kernel = cupy.RawKernel('extern "C" __global__ void work() {}', "work")
@@ -26,9 +27,9 @@ def test_what_each_timer_reads_and_records(project):
     result = project.check_inside(INSIDE / "check_timers.py", *MEASURE)
     entries = measured(project)
     for cache in ("cold", "warm"):
-        assert entries[f"test_wall[{cache}]"]["method"] == {"timer": "wall", "cache": cache}
+        assert entries[f"test_wall[{cache}]"]["method"] == {"timer": "wall", "cache": cache} | RESTED
         for timer in ("events", "graph", "cupti", "cupti-sum"):
-            assert entries[f"test_exact[{timer}-{cache}]"]["method"] == {"timer": timer, "cache": cache}
+            assert entries[f"test_exact[{timer}-{cache}]"]["method"] == {"timer": timer, "cache": cache} | RESTED
     idle = {name for name, entry in entries.items() if entry["runs"][0].get("idle")}
     assert idle == {name for name in entries if name.startswith("test_idle")} != set()
     assert "no GPU work" in result.text

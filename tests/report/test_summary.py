@@ -85,3 +85,11 @@ def test_saving_again_is_not_offered_for_a_budget():
     text = failure_message(result, None, "baseline")
     assert "over its budget" in text
     assert "--gpuperf-save" not in text
+
+
+@pytest.mark.parametrize(("times_ns", "told"), [((5_000, 6_000, 100_000), 1), ((15_000, 100_000), 0)])
+def test_a_timer_that_reads_closer_is_named_once_where_the_floor_is_over_a_fifth(times_ns, told):
+    gate = Gate((), frozenset())
+    text = summary([gate.judge(benchmark(f"test_{ns}", ns, each_run={"floor_ns": 2800})) for ns in times_ns])
+    assert text.count('timer="cupti"') == told
+    assert ("time of test_5000, test_6000 is" in text) == bool(told)

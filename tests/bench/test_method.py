@@ -1,0 +1,8 @@
+from pathlib import Path
+
+
+def test_the_order_of_a_launch_and_what_could_disturb_it(project):
+    project.use_standin(cupti=True)
+    checks = Path(__file__).parent / "inside" / "check_method.py"
+    result = project.check_inside(checks, "--gpuperf-json=results.json", "--gpuperf-max-time=30ms")
+    assert "more launches than a stream can queue" in result.text
