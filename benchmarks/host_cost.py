@@ -16,7 +16,7 @@ from statistics import median
 
 import numpy as np
 
-SAMPLE_TARGET_US = 40
+SAMPLE_TARGET_US = 15
 RESULT_AIM_MS, RESULT_LIMIT_MS = 55, 107
 KERNELS_US = (2, 20, 200, 900)
 TRIES = 9
