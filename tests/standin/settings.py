@@ -6,6 +6,8 @@ import os
 SETTINGS = {
     "cupti",
     "cupti_dropped",
+    "cupti_silent",
+    "cupti_skew_ns",
     "cupti_taken",
     "default_ns",
     "devices",
@@ -48,6 +50,7 @@ DEVICE_SETTINGS = {
     "mig",
     "mig_siblings",
     "mig_uuid",
+    "mps",
     "name",
     "nvml_delay_ns",
     "other_processes",

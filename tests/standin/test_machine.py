@@ -158,3 +158,14 @@ def test_a_misspelt_setting_is_refused():
 def test_cupti_python_is_found_only_when_asked_for(cupti):
     script = "from importlib.util import find_spec; print(find_spec('cupti') is not None)"
     assert run(script, standin.environment(cupti=cupti)) == str(cupti)
+
+
+def test_a_child_can_use_cuda_only_if_it_was_forked_before_cuda_started():
+    script = """
+        def in_child():
+            return os.waitstatus_to_exitcode(os.waitpid(os.fork() or os._exit(cuda.cuInit(0)), 0)[1])
+
+        count = ctypes.byref(ctypes.c_int())
+        print(cuda.cuDeviceGetCount(count), in_child(), cuda.cuInit(0), cuda.cuDeviceGetCount(count), in_child())
+    """
+    assert run(script, standin.environment()) == "3 0 0 0 3"

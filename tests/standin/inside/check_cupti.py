@@ -73,3 +73,20 @@ def test_records_go_missing_with_or_without_a_word(rig, flush):
         assert len(flush()) == 1
         cupti.activity_get_num_dropped_records(0, 0, ctypes.addressof(dropped))
         assert dropped.value == counted
+
+
+def test_finalizing_beside_unfinished_work_faults_unless_a_call_is_exiting(rig, driver):
+    """It comes last, since the fault is sticky."""
+
+    def on_call(user_data, domain, cbid, call):
+        if call.callback_site == cupti.ApiCallbackSite.API_EXIT:
+            rig.launch("spin_for", 20_000_000)
+            cupti.finalize()
+
+    synchronize = cupti.driver_api_trace_cbid.cuCtxSynchronize
+    cupti.enable_callback(1, cupti.subscribe(on_call, 0), cupti.CallbackDomain.DRIVER_API, synchronize)
+    assert [driver.cuCtxSynchronize(), driver.cuCtxSynchronize()] == [0, 0]
+    assert gpu.launches()[-1].kernel == "spin_for"
+    rig.launch("spin_for", 10**10)
+    cupti.finalize()
+    assert driver.cuCtxSynchronize() == 999

@@ -19,6 +19,9 @@ typedef union {
 
 static struct {
     bool subscribed, enabled[CUPTI_ACTIVITY_KIND_COUNT];
+    CUpti_CallbackFunc callback;
+    void *callback_data;
+    bool calls_back;
     CUpti_BuffersCallbackRequestFunc request;
     CUpti_BuffersCallbackCompleteFunc complete;
     Record *records;
@@ -27,9 +30,12 @@ static struct {
 } client;
 
 __thread uint32_t current_correlation;
+static __thread bool in_exit_callback;
+
+static Time stamp(Time time) { return EPOCH_NS + (Time)settings.cupti_skew_ns + time; }
 
 static void keep(Record record) {
-    if (!client.enabled[record.kind])
+    if (!client.enabled[record.kind] || settings.cupti_silent)
         return;
     if (settings.cupti_dropped > 0) {
         settings.cupti_dropped--;
@@ -57,8 +63,8 @@ Status leave_call(Time entered, bool runtime, uint32_t id, Status status) {
     LOCK_MODEL();
     keep((Record){.call = {.kind = runtime ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_DRIVER,
                            .cbid = id,
-                           .start = EPOCH_NS + entered,
-                           .end = EPOCH_NS + now_ns(),
+                           .start = stamp(entered),
+                           .end = stamp(now_ns()),
                            .processId = getpid(),
                            .threadId = gettid(),
                            .correlationId = current_correlation,
@@ -69,7 +75,7 @@ Status leave_call(Time entered, bool runtime, uint32_t id, Status status) {
 
 /* The fields that the records of kernels, copies and memsets have in common. */
 #define PLACE(work)                                                                                            \
-    .start = EPOCH_NS + work->start, .end = EPOCH_NS + work->end, .deviceId = device_ordinal(work->stream->device), \
+    .start = stamp(work->start), .end = stamp(work->end), .deviceId = device_ordinal(work->stream->device), \
     .streamId = work->stream->id, .correlationId = work->correlation
 
 static void record_kernel(const Work *work) {
@@ -112,12 +118,34 @@ void record_activity(const Work *work) {
         keep((Record){.memset = {.kind = CUPTI_ACTIVITY_KIND_MEMSET, PLACE(work), .bytes = bytes}});
 }
 
-/* No callback domain can be enabled, so the callback is never called. */
+/* The callback runs without the lock. */
+void call_back(uint32_t driver_call, bool at_exit) {
+    if (!client.calls_back)
+        return;
+    CUpti_CallbackData data = {.callbackSite = at_exit ? CUPTI_API_EXIT : CUPTI_API_ENTER, .functionName = ""};
+    in_exit_callback = at_exit;
+    client.callback(client.callback_data, CUPTI_CB_DOMAIN_DRIVER_API, driver_call, &data);
+    in_exit_callback = false;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain,
+                                CUpti_CallbackId id) {
+    LOCK_MODEL();
+    if (!client.subscribed || subscriber != (CUpti_SubscriberHandle)&client)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id != CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize)
+        return CUPTI_ERROR_NOT_SUPPORTED;
+    client.calls_back = enable;
+    return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback, void *data) {
     LOCK_MODEL();
     if (client.subscribed || settings.cupti_taken)
         return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     client.subscribed = true;
+    client.callback = callback;
+    client.callback_data = data;
     *subscriber = (CUpti_SubscriberHandle)&client;
     return CUPTI_SUCCESS;
 }
@@ -131,12 +159,15 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) {
     LOCK_MODEL();
     if (!client.subscribed || subscriber != (CUpti_SubscriberHandle)&client)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    client.subscribed = false;
+    client.subscribed = client.calls_back = false;
     return CUPTI_SUCCESS;
 }
 
+/* The header allows it at the exit of a call, or with all work finished. It does not say what happens otherwise. */
 CUptiResult cuptiFinalize(void) {
     LOCK_MODEL();
+    if (!in_exit_callback && any_work_unfinished())
+        sticky_error = cudaErrorUnknown;
     free(client.records);
     memset(&client, 0, sizeof client);
     return CUPTI_SUCCESS;

@@ -14,6 +14,7 @@ Status sticky_error;
 
 static Device *visible[MAX_DEVICES];
 static int visible_total = -1;
+static bool forked;
 static __thread int thread_ordinal;
 static __thread Device *thread_context, *pushed_over[MAX_CONTEXT_DEPTH];
 static __thread int context_depth;
@@ -75,9 +76,16 @@ static void choose_visible_devices(void) {
     free(entries);
 }
 
-static void refuse_in_forked_child(void) { sticky_error = cudaErrorInitializationError; }
+static void refuse_in_forked_child(void) {
+    forked = true;
+    sticky_error = cudaErrorInitializationError;
+}
+
+bool driver_initialized(void) { return visible_total > 0; }
 
 Status visible_count(int *count) {
+    if (forked)
+        return cudaErrorInitializationError;
     if (visible_total < 0) {
         choose_visible_devices();
         pthread_atfork(NULL, NULL, refuse_in_forked_child);

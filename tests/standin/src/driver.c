@@ -10,7 +10,9 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDriverGetVersion(int *version) { return (CUresult)cudaDriverGetVersion(version); }
 
-CUresult cuDeviceGetCount(int *count) { return (CUresult)cudaGetDeviceCount(count); }
+CUresult cuDeviceGetCount(int *count) {
+    return driver_initialized() ? (CUresult)cudaGetDeviceCount(count) : CUDA_ERROR_NOT_INITIALIZED;
+}
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     struct cudaDeviceProp properties;
@@ -40,7 +42,12 @@ CUresult cuDeviceGetPCIBusId(char *address, int size, CUdevice device) {
     return (CUresult)cudaDeviceGetPCIBusId(address, size, device);
 }
 
-CUresult cuCtxSynchronize(void) { return (CUresult)cudaDeviceSynchronize(); }
+CUresult cuCtxSynchronize(void) {
+    call_back(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, false);
+    Status status = DRIVER_CALL(cuCtxSynchronize, cudaDeviceSynchronize());
+    call_back(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, true);
+    return status;
+}
 
 CUresult cuCtxGetLimit(size_t *value, CUlimit limit) { return CUDA_ERROR_UNSUPPORTED_LIMIT; }
 

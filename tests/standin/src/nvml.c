@@ -38,6 +38,8 @@ typedef struct {
     char address[32];
 } PciInfo;
 
+static const pid_t MPS_SERVER = (1 << 23) - 1;
+
 static int init_count;
 static Handle handles[MAX_DEVICES][1 + MAX_INSTANCES];
 static pid_t metric_threads[MAX_THREADS];
@@ -324,16 +326,32 @@ Status nvmlDeviceGetMemoryInfo_v2(Handle *handle, MemoryV2 *out) {
     return NVML_SUCCESS;
 }
 
-Status nvmlDeviceGetComputeRunningProcesses_v3(Handle *handle, unsigned *count, Process *processes) {
-    METRIC(check_owner(handle));
-    pid_t pids[MAX_PROCESSES];
+/* Under MPS, the server is the only compute process, and all others are its clients. */
+static Status give_processes(const Handle *handle, bool clients, unsigned *count, Process *processes) {
+    pid_t pids[MAX_PROCESSES] = {MPS_SERVER};
     unsigned capacity = *count, instance = handle->instance ? 0 : UINT32_MAX;
-    *count = handle->sibling ? 0 : list_processes(handle->device, pids);
+    bool mps = handle->device->mps;
+    *count = handle->sibling ? 0 : mps == clients ? list_processes(handle->device, pids) : mps;
     if (*count > capacity)
         return NVML_INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < *count; i++)
         processes[i] = (Process){pids[i], PROCESS_BYTES, instance, instance};
     return NVML_SUCCESS;
+}
+
+Status nvmlDeviceGetComputeRunningProcesses_v3(Handle *handle, unsigned *count, Process *processes) {
+    METRIC(check_owner(handle));
+    return give_processes(handle, false, count, processes);
+}
+
+Status nvmlDeviceGetMPSComputeRunningProcesses_v3(Handle *handle, unsigned *count, Process *processes) {
+    METRIC(check_owner(handle));
+    return give_processes(handle, true, count, processes);
+}
+
+Status nvmlSystemGetProcessName(unsigned pid, char *name, unsigned size) {
+    CALL();
+    return give_text((pid_t)pid == MPS_SERVER ? "nvidia-cuda-mps-server" : "python", name, size);
 }
 
 Status nvmlDeviceGetGraphicsRunningProcesses_v3(Handle *handle, unsigned *count, Process *processes) {

@@ -39,6 +39,8 @@ Mark end_of(Stream *stream) { return (Mark){stream, stream->submitted}; }
 
 bool reached(Mark mark) { return !mark.stream || mark.stream->finished >= mark.count; }
 
+bool any_work_unfinished(void) { return busy_streams != NULL; }
+
 static void start(Work *work) {
     work->running = true;
     work->start = model_time;

@@ -130,6 +130,7 @@ static void read_device(Json object, Device *device) {
     READ_NUMBER(object, device, other_processes);
     READ_NUMBER(object, device, exclusive);
     READ_NUMBER(object, device, lost);
+    READ_NUMBER(object, device, mps);
     READ_NUMBER(object, device, mig_siblings);
     READ_NUMBER(object, device, nvml_delay_ns);
     READ_NUMBER(object, device, pcie_generation);
@@ -157,6 +158,8 @@ static void read_settings(Json object) {
     READ_NUMBER(object, &settings, nvml);
     READ_NUMBER(object, &settings, cupti_dropped);
     READ_NUMBER(object, &settings, cupti_taken);
+    READ_NUMBER(object, &settings, cupti_silent);
+    READ_NUMBER(object, &settings, cupti_skew_ns);
     READ_STRING(object, &settings, nvtx_log);
     if (json_get(object, "seed"))
         seed_noise();

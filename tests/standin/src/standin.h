@@ -49,6 +49,7 @@ typedef struct Work Work;
 typedef struct {
     double default_ns, launch_delay_ns, event_floor_ns, timer_step_ns, queue_depth;
     double process_noise, seed, serialize_launches, param_info, nvml, cupti_dropped, cupti_taken;
+    double cupti_silent, cupti_skew_ns;
     char *nvml_missing; /* a JSON object of call names and error codes */
     char nvtx_log[4096];
 } Settings;
@@ -77,7 +78,7 @@ struct CUctx_st {
     double throttle, temperature_c, power_w, power_limit_w, utilization, other_processes, exclusive;
     double lost, mig_siblings, nvml_delay_ns, slowdown_c;
     double pcie_generation, pcie_rx_kb_per_s, pcie_tx_kb_per_s, pcie_width;
-    double power_cap_after_ns, power_cap_clock_mhz;
+    double power_cap_after_ns, power_cap_clock_mhz, mps;
 
     bool has_context, persisting_l2;
     Stream *null_stream;
@@ -94,6 +95,8 @@ extern Device devices[MAX_DEVICES];
 extern int device_count;
 extern Status sticky_error;
 
+bool driver_initialized(void);
+/* Initialises the driver. */
 Status visible_count(int *count);
 Status visible_device(int ordinal, Device **device);
 int device_ordinal(const Device *device);
@@ -201,6 +204,7 @@ void unlock_model(int *unused);
 
 Time now_ns(void);
 void spend_host_time(Time duration);
+bool any_work_unfinished(void);
 void enqueue(Stream *stream, Work work);
 Mark end_of(Stream *stream);
 bool reached(Mark mark);
@@ -286,6 +290,7 @@ Status launch_kernel(Function *function, dim3 grid, dim3 block, size_t shared_by
 extern __thread uint32_t current_correlation;
 Time enter_call(void);
 Status leave_call(Time entered, bool runtime, uint32_t id, Status status);
+void call_back(uint32_t driver_call, bool at_exit);
 void record_activity(const Work *finished);
 
 /* ---- entry_points.c ---- */
