@@ -1,6 +1,5 @@
 """pytest's hooks around each test, in whichever process runs it."""
 
-import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from pytest_gpuperf.bench.referee import Referee
 from pytest_gpuperf.bench.registry import WAY_OUT, Backends
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.bench.trial import Trial
+from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.result import Outcome, Result
 from pytest_gpuperf.report.junit import properties
@@ -149,8 +149,8 @@ class Runner:
                 raise pytest.fail.Exception("\n\n".join(trial.failures), pytrace=False) from None
 
     def _backends_in_use(self) -> list[Backend]:
-        """An ordinary test may use the GPU before the first benchmark has opened its backend."""
-        if self._first and "cupy" in sys.modules:
+        """An ordinary test may use the GPU before the first benchmark has opened its backend, which starts CUDA."""
+        if self._first and driver.initialized():
             with suppress(GpuperfError):
                 self.locate(self._first.path.parent)
                 self.backends.get(self.settings(self._first).backend)

@@ -1,17 +1,28 @@
 """The few driver calls that CuPy lacks or gets wrong."""
 
 import ctypes
+import os
 import uuid
 from functools import cache
 
 _SUCCESS, _INVALID_VALUE = 0, 1
+_LIBRARY = "libcuda.so.1"
 
 
 @cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL("libcuda.so.1")
+    loaded = ctypes.CDLL(_LIBRARY)
     loaded.cuInit(0)
     return loaded
+
+
+def initialized() -> bool:
+    """Whether this process has started CUDA. Asking does not start it, so a child that is forked later still can."""
+    try:
+        loaded = ctypes.CDLL(_LIBRARY, getattr(os, "RTLD_NOLOAD", 0))
+    except OSError:
+        return False
+    return bool(loaded.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == _SUCCESS)
 
 
 def _handle(ordinal: int) -> ctypes.c_int:

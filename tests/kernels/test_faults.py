@@ -37,9 +37,21 @@ def test_the_culprit_is_named_and_what_came_before_is_saved(project, culprit, ru
     assert list(project.stored()) == ["test_k.py::test_before"]
 
 
-def test_a_run_that_does_not_measure_names_the_culprit_too(project):
+FORKS = """
+    import cupy, multiprocessing
+
+    def test_forks():
+        child = multiprocessing.get_context("fork").Process(target=cupy.cuda.runtime.malloc, args=(256,))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+"""
+
+
+def test_a_run_that_does_not_measure_leaves_cuda_unstarted_and_names_the_culprit_too(project):
+    project.write("test_a.py", FORKS)
     project.write("test_k.py", SUITE.format(culprit=CULPRITS["unawaited launch"]))
     project.use_standin(kernels={"wild": {"fault": 700}})
     result = project.pytest("-k", "not before")
     assert "test_k.py::test_culprit caused a sticky CUDA fault" in result.text
-    result.assert_outcomes(failed=1, passed=1, skipped=1)
+    result.assert_outcomes(failed=1, passed=2, skipped=1)
