@@ -24,6 +24,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     flags.declare(parser)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    """A conftest.py may compile a kernel as it is imported, which is before the options are parsed."""
+    if any(arg.startswith("--gpuperf") for arg in args) or early_config.pluginmanager.has_plugin(flags.CHILD_PLUGIN):
+        from pytest_gpuperf.kernels.compile_cache import track_headers
+
+        track_headers()
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpuperf(**settings): settings for this test's gpu_bench measurements")
     if flags.measuring(config):

@@ -11,12 +11,14 @@ from pytest_gpuperf.bench.controller import Controller
 from pytest_gpuperf.bench.runner import Runner
 from pytest_gpuperf.bench.session import Session
 from pytest_gpuperf.bench.workers import Binder, sibling_workers
+from pytest_gpuperf.kernels import compile_cache
 
 _RUNNER = pytest.StashKey[Runner]()
 
 
 def runner(config: pytest.Config) -> Runner:
     if _RUNNER not in config.stash:
+        compile_cache.track_headers()
         child = config.pluginmanager.get_plugin(flags.CHILD_PLUGIN)
         made = config.stash[_RUNNER] = Runner(config, child.request.relatives if child else sibling_workers(config))
         config.pluginmanager.register(made, "gpuperf-runner")

@@ -1,8 +1,5 @@
 """Compiles a RawKernel, or a function of a RawModule, and makes a checked call of it."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from math import prod
 from typing import Any
@@ -10,12 +7,11 @@ from typing import Any
 import cupy
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import arguments, driver, sources
+from pytest_gpuperf.kernels import arguments, driver
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
 
 _NOT_FOUND = 500
-_NO_DISK_CACHE = "CUPY_CACHE_IN_MEMORY"
 
 
 def kernel_call(source: Any, launch: Launch) -> Call:
@@ -43,9 +39,8 @@ def kernel_call(source: Any, launch: Launch) -> Call:
 
 def compiled(source: Any, name: str) -> Any:
     try:
-        with _fresh_headers(source):
-            kernel = source.get_function(name) if isinstance(source, cupy.RawModule) else source
-            _ = kernel.kernel
+        kernel = source.get_function(name) if isinstance(source, cupy.RawModule) else source
+        _ = kernel.kernel
     except cupy.cuda.compiler.CompileException as error:
         raise GpuperfError(f"{name} does not compile:\n{error.get_message().strip()}") from None
     except cupy.cuda.driver.CUDADriverError as error:
@@ -56,19 +51,6 @@ def compiled(source: Any, name: str) -> Any:
             "or list it in the name_expressions of a RawModule"
         ) from None
     return kernel
-
-
-@contextmanager
-def _fresh_headers(source: Any) -> Iterator[None]:
-    """CuPy's disk cache does not notice an edit to a header, and we would time the code from before the edit."""
-    bypass = _NO_DISK_CACHE not in os.environ and sources.has_own_headers(source.code or "", tuple(source.options))
-    if bypass:
-        os.environ[_NO_DISK_CACHE] = "1"
-    try:
-        yield
-    finally:
-        if bypass:
-            del os.environ[_NO_DISK_CACHE]
 
 
 def _allow_shared_memory(kernel: Any, launch: Launch) -> None:
