@@ -1,6 +1,7 @@
 """NVML, one guarded call for each metric: what a card or driver does not give is None."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,9 @@ from pytest_gpuperf.records.device import DeviceState
 
 _T = TypeVar("_T")
 
+# Only the first is an NVMLError: the library lacks a version of the call, the bindings lack it, or a name is garbled.
+_NO_ANSWER = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, AttributeError, UnicodeDecodeError)
+_MPS_SERVER = "nvidia-cuda-mps-server"
 _IDLE = 0x1  # an idle card lowers its clocks, but nothing is holding it back
 _THROTTLE_REASONS = {
     0x2: "application clocks",
@@ -32,7 +36,7 @@ def ask(names: str, *args: object, then: Callable[[Any], _T]) -> _T | None:
     for name in names.split():
         try:
             return then(getattr(pynvml, name)(*args))
-        except (pynvml.NVMLError, AttributeError):
+        except _NO_ANSWER:
             continue
     return None
 
@@ -54,6 +58,17 @@ def has_visible_card() -> bool:
 def throttle_reasons(mask: int) -> tuple[str, ...]:
     bits = (1 << shift for shift in range(mask.bit_length()))
     return tuple(_THROTTLE_REASONS.get(bit, f"reason {bit:#x}") for bit in bits if mask & bit & ~_IDLE)
+
+
+def process_lists(handle: Any) -> tuple[list[Any], list[Any], list[Any]] | None:
+    """The compute processes, the graphics processes and the clients of MPS. A process may be on several lists."""
+
+    def listed(kind: str) -> list[Any] | None:
+        name = f"nvmlDeviceGet{kind}RunningProcesses"
+        return ask(f"{name} {name}_v2", handle, then=list)
+
+    compute = listed("Compute")
+    return None if compute is None else (compute, listed("Graphics") or [], listed("MPSCompute") or [])
 
 
 @dataclass(frozen=True)
@@ -98,17 +113,19 @@ class Card:
         )
 
     def process_ids(self) -> list[int] | None:
-        """One entry for each process. Outside their namespace, several may share the id 0."""
-        compute = ask("nvmlDeviceGetComputeRunningProcesses", self.instance, then=_pids)
-        if compute is None:
+        """One entry for each process but the MPS server. Outside their namespace, several may share the id 0."""
+        if (lists := process_lists(self.instance)) is None:
             return None
-        graphics = ask("nvmlDeviceGetGraphicsRunningProcesses", self.instance, then=_pids) or []
-        return compute + [pid for pid in graphics if pid not in compute]
+        compute, graphics, clients = (Counter(process.pid for process in each) for each in lists)
+        return list(((compute - _mps_servers(compute, clients)) | graphics | clients).elements())
+
+
+def _mps_servers(compute: Counter[int], clients: Counter[int]) -> Counter[int]:
+    """The server runs only its clients' work. A container hides its name, but where there are clients there is one."""
+    names = {pid: ask("nvmlSystemGetProcessName", pid, then=str) for pid in compute if not (pid and pid in clients)}
+    named = [pid for pid, name in names.items() if name and _MPS_SERVER in name]
+    return Counter(named or ([pid for pid, name in names.items() if not name][:1] if clients else []))
 
 
 def _watts(milliwatts: int) -> int:
     return round(milliwatts / 1000)
-
-
-def _pids(processes: list[Any]) -> list[int]:
-    return [process.pid for process in processes]

@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from pytest_gpuperf.device.nvml import ask, throttle_reasons
+from pytest_gpuperf.device.nvml import ask, process_lists, throttle_reasons
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.snapshot import Gpu, GpuMemory, Instance, Link, Process, Usage
 
@@ -174,14 +174,14 @@ def _usage(handle: Any) -> Usage | None:
 
 
 def _processes(handle: Any) -> tuple[Process, ...] | None:
-    def listed(found: list[Any]) -> list[Process]:
-        return [Process(pid=process.pid, memory_bytes=process.usedGpuMemory) for process in found]
-
-    if (compute := ask("nvmlDeviceGetComputeRunningProcesses", handle, then=listed)) is None:
+    """The MPS server is among them, since it holds memory."""
+    if (lists := process_lists(handle)) is None:
         return None
-    graphics = ask("nvmlDeviceGetGraphicsRunningProcesses", handle, then=listed) or []
-    seen = {process.pid for process in compute}
-    return (*compute, *(process for process in graphics if process.pid not in seen))
+    found: list[Process] = []
+    for listed in lists:
+        seen = {process.pid for process in found}
+        found += [Process(pid=each.pid, memory_bytes=each.usedGpuMemory) for each in listed if each.pid not in seen]
+    return tuple(found)
 
 
 def _link(index: int, board: Any, memory_bus_pct: int | None, throughput: bool) -> Link:

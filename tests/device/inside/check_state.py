@@ -5,6 +5,8 @@ import threading
 import cupy
 import pytest
 
+from pytest_gpuperf.device import survey
+from pytest_gpuperf.kernels.backend import nvml_card
 from standin import gpu
 
 work = cupy.RawKernel('extern "C" __global__ void work() {}', "work")
@@ -21,3 +23,27 @@ def test_state(gpu_bench):
 def test_a_card_that_withholds_some_metrics(gpu_bench):
     gpu.configure(kernels={"work": 2048}, nvml_missing={"nvmlDeviceGetPowerUsage": 3, "nvmlDeviceGetClockInfo": 13})
     assert gpu_bench.kernel(work, 1, 1).median_s > 0
+
+
+def processes():
+    """How many a benchmark takes for neighbours, and how many the monitor lists."""
+    ordinal = cupy.cuda.runtime.getDevice()
+    cupy.cuda.runtime.deviceSynchronize()
+    listed = survey.read_card(ordinal, throughput=False).gpu.processes
+    return nvml_card(ordinal).state(1).other_processes, listed and len(listed)
+
+
+@pytest.mark.parametrize("hidden", [[], ["nvmlSystemGetProcessName"]], ids=["named", "in a container"])
+@pytest.mark.parametrize("others", [0, 2])
+def test_the_clients_of_mps_are_neighbours_and_its_server_is_not(others, hidden):
+    gpu.configure(devices=[{"mps": True, "other_processes": others}] * 2, nvml_missing=hidden)
+    assert processes() == (others, others + 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("Compute", (None, None)), ("Graphics", (1, 2)), ("MPSCompute", (1, 2))]
+)
+def test_a_library_that_is_older_than_its_bindings(kind, expected):
+    missing = {f"nvmlDeviceGet{kind}RunningProcesses": 13}
+    gpu.configure(devices=[{"mps": False, "other_processes": 1}] * 2, nvml_missing=missing)
+    assert processes() == expected
