@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import threading
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Activity
 from pytest_gpuperf.records.units import counted
@@ -18,7 +20,7 @@ from pytest_gpuperf.records.units import counted
 _BUFFER_BYTES = 1 << 20
 _FLUSH_FORCED = 1
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMCPY2", "MEMSET", "RUNTIME", "DRIVER")
-_KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(?!HostFunc)")
+_KERNEL_LAUNCH = re.compile(r"cu(da)?(Graph)?Launch(?!HostFunc)")
 _CHEVRON_LAUNCHES = (505, 506)  # __cudaLaunchKernel, which nvcc 13 emits for <<<...>>> and the bindings do not name
 _CAPTURE = re.compile(r"cu(?:da)?Stream(Begin|End)Capture")
 _active: list["Recorder"] = []
@@ -61,7 +63,13 @@ class Recorder:
                 self._activities.append(Activity(start_ns=record.start, end_ns=record.end, **where, **facts))
 
     def drain(self) -> tuple[list[ApiCall], list[Activity]]:
-        """All that was recorded since the last time. The devices must have been synchronised."""
+        """All that was recorded since the last time. The devices must have been synchronised.
+
+        It makes one call of its own, whose record must show: only then does a window with no records mean no work.
+        """
+        before = self.now()
+        driver.library().cuCtxSynchronize()
+        after = self.now()
         self._cupti.activity_flush_all(_FLUSH_FORCED)
         dropped = ctypes.c_size_t()
         self._cupti.activity_get_num_dropped_records(0, 0, ctypes.addressof(dropped))
@@ -69,9 +77,13 @@ class Recorder:
             raise CuptiUnavailableError(
                 f"CUPTI dropped {counted(dropped.value, 'record')}, so kernels may have been missed"
             )
-        found = self._calls, self._activities
+        calls, activities = self._calls, self._activities
         self._calls, self._activities = [], []
-        return found
+        ours = [call for call in calls if call.name == "cuCtxSynchronize"]
+        if not any(call.start_ns <= after and before <= call.end_ns for call in ours):
+            fault = "stamps its records by another clock" if ours else "delivers no records"
+            raise CuptiUnavailableError(f"CUPTI {fault}, as it can after another profiler has used it in this process")
+        return calls, activities
 
     def _looked_up(self, kind: int, cbid: int) -> str:
         cupti = self._cupti
@@ -90,6 +102,8 @@ class Recorder:
                 "grid": (record.grid_x, record.grid_y, record.grid_z),
                 "block": (record.block_x, record.block_y, record.block_z),
                 "registers": record.registers_per_thread,
+                "shared_bytes": record.static_shared_memory + record.dynamic_shared_memory,
+                "local_bytes": record.local_memory_per_thread,
             }
         if record.kind in (kinds.MEMCPY, kinds.MEMCPY2):
             direction = (_member(self._cupti.ActivityMemcpyKind, record.copy_kind) or "UNKNOWN").replace("TO", "to")
@@ -103,6 +117,40 @@ def _member(enumeration: Any, value: int) -> str | None:
         return str(enumeration(value).name)
     except ValueError:
         return None
+
+
+class _Subscription:
+    """Ends by detaching CUPTI, so that later launches cost what they did before and another profiler can attach.
+
+    Any other thread may submit work at any moment, and then CUPTI's header allows detaching in one place only:
+    in the callback at the exit of a CUDA call. If that callback never comes, CUPTI stays attached.
+    """
+
+    def __init__(self, cupti: Any) -> None:
+        self._cupti = cupti
+        self._thread = threading.get_ident()
+        self._callback = self._on_call  # this reference outlives the bindings' own, which ends inside the callback
+        self._subscriber = cupti.subscribe(self._callback, 0)
+
+    def end(self) -> None:
+        cupti = self._cupti
+        try:
+            synchronize = cupti.driver_api_trace_cbid.cuCtxSynchronize
+            cupti.enable_callback(1, self._subscriber, cupti.CallbackDomain.DRIVER_API, synchronize)
+            driver.library().cuCtxSynchronize()
+        finally:
+            self._unsubscribe()
+
+    def _on_call(self, _user_data: object, _domain: int, _cbid: int, call: Any) -> None:
+        if threading.get_ident() == self._thread and call.callback_site == self._cupti.ApiCallbackSite.API_EXIT:
+            with suppress(self._cupti.cuptiError):  # after a fault
+                self._unsubscribe()
+                self._cupti.finalize()
+
+    def _unsubscribe(self) -> None:
+        subscriber, self._subscriber = self._subscriber, None
+        if subscriber is not None:
+            self._cupti.unsubscribe(subscriber)
 
 
 @contextmanager
@@ -126,9 +174,7 @@ def recording() -> Iterator[Recorder]:
 
         try:
             # Only one client may subscribe, so this is how another profiler shows before we disturb it.
-            subscriber = cupti.subscribe(lambda *callback: None, 0)
-            undo(cupti.finalize)  # detaches it, so that later launches cost what they did before
-            undo(cupti.unsubscribe, subscriber)
+            undo(_Subscription(cupti).end)
             cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), recorder.receive)
             undo(cupti.activity_flush_all, _FLUSH_FORCED)
             for kind in (getattr(cupti.ActivityKind, name) for name in _KINDS):
@@ -157,6 +203,8 @@ def by_launch(
     windows: Sequence[tuple[int, int]], calls: Sequence[ApiCall], activities: Sequence[Activity]
 ) -> list[list[Activity]]:
     """For each window of host time, the GPU work that was submitted in it, whenever that work ran."""
+    if windows:
+        _check_calls_are_complete(windows[0][0], calls, activities)
     made: dict[int, list[Activity]] = defaultdict(list)
     for activity in activities:
         made[activity.correlation].append(activity)
@@ -174,6 +222,15 @@ def by_launch(
             )
         found.append(work)
     return found
+
+
+def _check_calls_are_complete(since_ns: int, calls: Sequence[ApiCall], activities: Sequence[Activity]) -> None:
+    """Work is placed in a window by its call, so work without one would count nowhere."""
+    known = {call.correlation for call in calls}
+    unplaced = [each.name for each in activities if each.correlation not in known and each.start_ns >= since_ns]
+    if unplaced or not calls:
+        lost = f"the call that submitted {unplaced[0]}" if unplaced else "any call"
+        raise CuptiUnavailableError(f"CUPTI has no record of {lost}, so a kernel would have been missed")
 
 
 def _missed(calls: Sequence[ApiCall], made: dict[int, list[Activity]]) -> list[str]:

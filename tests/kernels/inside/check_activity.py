@@ -1,0 +1,93 @@
+"""What CUPTI's records say, when they are not to be trusted, and how a recording ends."""
+
+import threading
+
+import cupy
+import numpy as np
+import pytest
+from cupti import cupti
+
+from pytest_gpuperf.backends import Call
+from pytest_gpuperf.kernels import activity, inspection
+from standin import gpu
+
+CODE = """extern "C" {
+__global__ void spin(unsigned long long ns) {}
+__global__ void work(int n) {
+    __shared__ volatile int shared[100];
+    volatile int local[64];
+    for (int i = 0; i < n; i++) shared[i] = local[i] = local[n - i];
+}
+}"""
+work, spin = (cupy.RawKernel(CODE, name) for name in ("work", "spin"))
+
+
+def launch():
+    work((1,), (1,), (np.int32(1),), shared_mem=64)
+
+
+def recorded(function):
+    cupy.cuda.runtime.deviceSynchronize()
+    with activity.recording() as recorder:
+        start = recorder.now()
+        function()
+        window = start, recorder.now()
+        cupy.cuda.runtime.deviceSynchronize()
+        return activity.by_launch([window], *recorder.drain())[0]
+
+
+@pytest.fixture(autouse=True)
+def _sound_afterwards():
+    yield
+    gpu.configure(cupti_silent=False, cupti_skew_ns=0, kernels={"work": 2048})
+    cupti.unsubscribe(cupti.subscribe(print, 0))
+
+
+def test_a_kernel_has_its_shared_and_local_memory():
+    [kernel] = recorded(launch)
+    assert (kernel.shared_bytes, kernel.local_bytes) == (464, 256)
+
+
+def test_a_call_that_launches_nothing_has_no_kernels():
+    assert inspection.of_callable(Call(int)).kernels == 0
+
+
+@pytest.mark.parametrize(
+    ("config", "phrase"),
+    [
+        ({"cupti_silent": True}, "delivers no records"),
+        ({"cupti_skew_ns": 10**9}, "another clock"),
+        ({"cupti_skew_ns": -(10**9)}, "another clock"),
+    ],
+)
+def test_records_that_match_no_window_leave_the_count_unknown(config, phrase):
+    gpu.configure(**config)
+    with pytest.raises(activity.CuptiUnavailableError, match=phrase):
+        recorded(launch)
+    assert inspection.of_callable(Call(launch)).kernels is None
+
+
+def test_a_graph_whose_kernels_have_no_records_is_not_empty():
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        launch()
+        graph = stream.end_capture()
+    gpu.configure(kernels={"work": {"unrecorded": True}})
+    with pytest.raises(activity.CuptiUnavailableError, match="no complete record of a cudaGraphLaunch"):
+        recorded(graph.launch)
+
+
+def test_cupti_is_detached_safely_though_another_thread_has_just_launched(monkeypatch):
+    finalize, detached = cupti.finalize, []
+
+    def finalize_beside_a_launch():
+        thread = threading.Thread(target=spin, args=((1,), (1,), (np.uint64(50_000_000),)))
+        thread.start()
+        thread.join()
+        finalize()
+        detached.append(True)
+
+    monkeypatch.setattr(cupti, "finalize", finalize_beside_a_launch)
+    recorded(launch)
+    cupy.cuda.runtime.deviceSynchronize()
+    assert detached == [True]
