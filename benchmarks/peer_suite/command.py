@@ -42,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
             print(f"No card to measure on: the first process {ending.problem}. Try: gpuperf doctor", file=sys.stderr)
             return 2
         (machine,) = ending.records
-        results = Results(options.output or _default_folder(machine), machine, options.defaults)
+        results = Results(options.output or default_folder(machine), machine, options.defaults)
         print(STANDIN_LABEL if machine.standin else machine.model, f"Writing to {results.folder}", sep="\n", flush=True)
         jobs = ((number, replace(job, folder=next(folders))) for number, job in _jobs(base, options))
         try:
@@ -86,9 +86,9 @@ def _options(argv: list[str] | None) -> argparse.Namespace:
     return options
 
 
-def _default_folder(machine: Machine) -> Path:
+def default_folder(machine: Machine) -> Path:
     if machine.standin:
-        return Path(tempfile.mkdtemp(prefix="gpuperf-peers-standin-"))
+        return Path(tempfile.mkdtemp(prefix="gpuperf-standin-"))
     return RESULTS / f"{'-'.join(machine.model.lower().split())}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
 
 

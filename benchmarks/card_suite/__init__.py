@@ -1,0 +1,1 @@
+"""The parts of benchmarks/on_card.py."""

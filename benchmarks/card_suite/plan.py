@@ -1,0 +1,91 @@
+"""The steps, the most valuable first. docs/hardware.md says how their limits were chosen."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from peer_suite.processes import ROOT
+from peer_suite.results import REPORT
+
+from card_suite import verdicts
+from card_suite.steps import Step
+
+LIMIT_S = 470  # leaves time to stop the last step and write the table within eight minutes
+BENCHMARKS = ROOT / "benchmarks"
+LIBRARY = BENCHMARKS / "library"
+RAW = ("test_rawkernels.py",)
+FRAMEWORKS = tuple(sorted(path.name for path in LIBRARY.glob("test_*.py") if path.name not in RAW))
+FRAMEWORK_RUNS = 3  # the default of five would leave no time for the later steps
+MOST_NOISE_PROCESSES = 20
+_PYTEST = (sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "--durations=10", "--tb=short")
+
+
+def steps(folder: Path) -> Iterator[Step]:
+    yield from _library(folder, "raw", RAW, (50, 20, 60))
+    yield from _library(folder, "frameworks", FRAMEWORKS, (180, 45, 90), f"--gpuperf-runs={FRAMEWORK_RUNS}")
+    yield _peers(folder / "peers")
+    yield Step(
+        name="tests",
+        command=(*_PYTEST, "tests/card", f"--junitxml={folder / 'tests.xml'}"),
+        cwd=ROOT,
+        limit_s=120,
+        environment={"GPUPERF_REQUIRE_CARD": "1"},
+        check=partial(verdicts.check_tests, folder / "tests.xml"),
+    )
+    yield _noise(folder, 1)
+    for name in ("batch-order", "duty-cycle"):
+        command = sys.executable, f"{name.replace('-', '_')}.py", str(folder / f"{name}.jsonl")
+        yield Step(name=name, command=command, cwd=BENCHMARKS, limit_s=20)
+    yield from (_noise(folder, number) for number in range(2, MOST_NOISE_PROCESSES + 1))
+
+
+def _library(folder: Path, part: str, tests: Sequence[str], limits_s: Sequence[int], *saving: str) -> Iterator[Step]:
+    storage = folder / f"{part}-baseline"
+    for phase, limit_s in zip(("save", "gate", "slow"), limits_s, strict=True):
+        name = f"{part}-{phase}"
+        junit, results = folder / f"{name}.xml", folder / f"{name}.json"
+        outputs = f"--gpuperf-storage={storage}", f"--gpuperf-json={results}", f"--junitxml={junit}"
+        if phase == "save":
+            mode, check = ("--gpuperf-save=baseline", *saving), partial(verdicts.check_tests, junit)
+        else:
+            expected = verdicts.read_expectations(LIBRARY / "expected.toml", tests, slow=phase == "slow")
+            mode, check = ("--gpuperf",), partial(verdicts.check_gate, junit, results, expected)
+        yield Step(
+            name=name,
+            command=(*_PYTEST, *tests, *mode, *outputs),
+            cwd=LIBRARY,
+            limit_s=limit_s,
+            environment={"SLOW": str(int(phase == "slow"))},
+            check=check,
+            needs=None if phase == "save" else storage / "baseline.json",
+            samples=results,
+        )
+
+
+def _peers(folder: Path) -> Step:
+    def check(status: int) -> list[str]:
+        """So short a run can show no target as met, so it exits with 1 even when all is well."""
+        if status not in (0, 1) or not (folder / REPORT).exists():
+            return [f"it exited with {status}"]
+        sections = (folder / REPORT).read_text(encoding="utf-8").split("\n\n")
+        problems = [" ".join(section.split()) for section in sections if section.startswith("Problems")]
+        return problems + [" ".join(each.splitlines()[0].split()) for each in sections if each.startswith("MISSED")]
+
+    command = sys.executable, "peers.py", "--quick", "--processes=1", "--gate-runs=0", f"--output={folder}"
+    return Step(name="peers", command=command, cwd=BENCHMARKS, limit_s=45, check=check)
+
+
+def _noise(folder: Path, number: int) -> Step:
+    timer = "events" if number % 2 else "cupti"
+    name = f"noise-{number}-{timer}"
+    junit, results = folder / f"{name}.xml", folder / f"{name}.json"
+    return Step(
+        name=name,
+        command=(*_PYTEST, f"--gpuperf-timer={timer}", f"--gpuperf-json={results}", f"--junitxml={junit}"),
+        cwd=BENCHMARKS / "noise_suite",
+        limit_s=30,
+        check=partial(verdicts.check_tests, junit),
+        samples=results,
+        optional=number > 1,
+    )
