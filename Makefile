@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+CARD_VENV ?= .venv-card
 BIN := $(VENV)/bin
 
 # A CUDA 12 driver cannot run CUDA 13. With no driver at all, either does.
@@ -23,9 +24,11 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# What only a real GPU can settle. Fails if there is none.
-card: $(VENV)/installed-$(CUDA)
-	GPUPERF_REQUIRE_CARD=1 $(BIN)/pytest tests/card $(ARGS)
+# What only a real GPU can settle, in eight minutes. Fails if there is none. The frameworks are gigabytes and would
+# slow down `make test`, so they have their own environment.
+card:
+	$(MAKE) VENV=$(CARD_VENV) $(CARD_VENV)/installed-card
+	$(CARD_VENV)/bin/python benchmarks/on_card.py $(ARGS)
 
 # Build the packages, and try each outside the checkout.
 release:

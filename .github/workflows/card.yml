@@ -24,6 +24,12 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: make card
+      # It installs the `card` extra: CUPTI, PyTorch, Triton, Liger, Numba, JAX and the peers. A skip fails it.
+      - run: make card ARGS="--output=$RUNNER_TEMP/card"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: card-results
+          path: ${{ runner.temp }}/card
       - run: make demo
-      - run: .venv/bin/gpuperf doctor
+        if: ${{ !cancelled() }}

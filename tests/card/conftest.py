@@ -25,6 +25,14 @@ def require_card():
         pytest.skip(reason)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("GPUPERF_REQUIRE_CARD"):
+        report.outcome, report.longrepr = "failed", f"on a card, a skip is a failure. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def cupy(require_card):
     import cupy

@@ -1,0 +1,132 @@
+"""What each timer reads, when a call counts as held, and the escape checks."""
+
+import itertools
+import time
+
+import cupy
+import numpy as np
+import pytest
+from card_kernels import figure, in_nvbench_order_s, spin
+
+from pytest_gpuperf import GpuperfError
+
+# What events and a launch may add to a kernel's own time, and what a coarse device clock may take off it.
+OVERHEAD_S, CLOCK_STEP_S = 10e-6, 2e-6
+# On an H200 the events step by 32 ns, and eight launches to a hold read 600 ns above nvbench and 800 ns wider.
+TIE_S = 200e-9
+
+
+def is_held_and_reads(result, ns):
+    return result.unheld is None and -CLOCK_STEP_S < result.median_s - ns * 1e-9 < OVERHEAD_S + ns * 1e-12
+
+
+def aside(ns, fork, join):
+    side = cupy.cuda.Stream(non_blocking=True)
+
+    def call():
+        current = cupy.cuda.get_current_stream()
+        if fork:
+            side.wait_event(current.record())
+        with side:
+            spin(ns)
+        if join:
+            current.wait_event(side.record())
+
+    return call
+
+
+@pytest.mark.parametrize("ns", [2_000, 20_000, 500_000, 10_000_000])
+def test_error_and_spread_are_no_worse_than_in_nvbench_s_order(gpu_bench, ns):
+    gpu_bench(spin, ns)
+    theirs_s = in_nvbench_order_s(lambda: spin(ns), launches=20 if ns > 1_000_000 else 200)
+    ours, theirs = (np.quantile(each, [0.1, 0.5, 0.9]) for each in (gpu_bench.result.samples_s, theirs_s))
+    figure(f"a spin of {ns} ns, 10th, 50th and 90th percentiles: {ours * 1e9}, in nvbench's order {theirs * 1e9}")
+    tie_s = TIE_S + ns * 1e-13
+    assert is_held_and_reads(gpu_bench.result, ns)
+    assert ours[1] < theirs[1] + tie_s
+    assert np.ptp(ours) < np.ptp(theirs) + tie_s
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("timer", ["events", "graph", "wall"])
+def test_each_timer_reads_a_kernel_of_known_length(gpu_bench, timer, cache):
+    gpu_bench.options(timer=timer, cache=cache)(spin, 5120)
+    figure(f"a spin of 5120 ns, {timer}, {cache}: {gpu_bench.result.median_s * 1e9:.0f} ns")
+    assert -CLOCK_STEP_S < gpu_bench.result.median_s - 5120e-9 < (50e-6 if timer == "wall" else OVERHEAD_S)
+    if timer == "events":
+        assert gpu_bench.result.floor_s < OVERHEAD_S
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("timer", ["events", "graph"])
+@pytest.mark.parametrize("work", ["none", "some"])
+def test_idle(gpu_bench, work, timer, cache):
+    """The outer test reads which were found idle."""
+    gpu_bench.options(timer=timer, cache=cache)(lambda: work == "some" and spin(1024))
+
+
+def test_a_slow_host_is_not_in_the_figure(gpu_bench):
+    gpu_bench(lambda: (time.sleep(0.001), spin(50_000)))
+    assert is_held_and_reads(gpu_bench.result, 50_000)
+
+
+@pytest.mark.parametrize(("launches", "unheld"), [(900, None), (1500, "queue full")])
+def test_many_launches_are_not_taken_for_a_wait(gpu_bench, launches, unheld):
+    gpu_bench.options(inspect=False)(lambda: [spin(20_000) for _ in range(launches)])
+    figure(f"{launches} launches of 20 us: {gpu_bench.result.median_s * 1e6:.0f} us")
+    assert gpu_bench.result.unheld == unheld
+    assert 19e-6 < gpu_bench.result.median_s / launches < 25e-6
+
+
+def test_a_copy_to_the_host_after_a_long_kernel_is_a_wait(gpu_bench):
+    x = cupy.zeros(1)
+    gpu_bench(lambda: (spin(1_000_000), x.get()))
+    assert gpu_bench.result.unheld == "synchronises"
+    assert gpu_bench.result.median_s > 1e-3 - CLOCK_STEP_S
+
+
+@pytest.mark.parametrize("waiting", [{1, 2, 3, 4}, {2, 7, 12}], ids=["first", "scattered"])
+def test_waits_in_early_calls_end_held(gpu_bench, waiting):
+    calls = itertools.count(1)
+
+    def call():
+        spin(20_000)
+        if next(calls) in waiting:
+            cupy.cuda.runtime.deviceSynchronize()
+
+    gpu_bench(call)
+    assert is_held_and_reads(gpu_bench.result, 20_000)
+
+
+def test_a_pool_that_grows_under_the_hold_ends_held(gpu_bench):
+    calls = itertools.count(1)
+    gpu_bench.options(inspect=False)(lambda: (cupy.empty(min(next(calls), 30) << 22, np.uint8).size, spin(20_000)))
+    assert is_held_and_reads(gpu_bench.result, 20_000)
+
+
+@pytest.mark.parametrize("ns", [250_000, 5_000_000])
+@pytest.mark.parametrize(("fork", "join"), [(False, False), (True, False), (False, True)])
+def test_escapes_are_refused(gpu_bench, ns, fork, join):
+    with pytest.raises(GpuperfError, match="escapes the timed stream"):
+        gpu_bench.options(name="events")(aside(ns, fork, join))
+    gpu_bench.options(name="wall", timer="wall")(aside(ns, fork, join))
+    assert gpu_bench.result.median_s > ns * 1e-9 - CLOCK_STEP_S
+
+
+DEVICE, HOST = cupy.zeros(1 << 24, "f"), np.zeros(1 << 22)
+HONEST = {
+    "tiny": lambda: spin(1024),
+    "long": lambda: spin(30_000_000),
+    "many": lambda: [spin(1024) for _ in range(200)],
+    "memory": lambda: DEVICE + 1,
+    "fork and join": aside(250_000, fork=True, join=True),
+    "default stream": lambda: DEVICE.data.memset(0, 1 << 20),
+    "sleeping host": lambda: (spin(50_000), time.sleep(0.002), spin(50_000)),
+    "cold host caches": lambda: (HOST.sum(), spin(50_000)),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_work_is_never_refused(gpu_bench, name):
+    gpu_bench(HONEST[name])
+    assert gpu_bench.result.median_s > 0
