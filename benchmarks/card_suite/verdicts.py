@@ -34,9 +34,7 @@ def check_tests(junit: Path, status: int, failing: frozenset[str] = frozenset())
     if not junit.exists():
         return [f"pytest exited with {status} and wrote no report"]
     problems = []
-    for case in ElementTree.parse(junit).iter("testcase"):
-        name = f"{case.get('classname', '').rpartition('.')[2]}.py::{case.get('name')}"
-        ending = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
+    for name, ending in _endings(junit):
         if ending is None:
             problems += [f"{name} passed, and should have failed"] if name in failing else []
         elif ending.tag != "failure" or name not in failing:
@@ -49,15 +47,23 @@ def check_tests(junit: Path, status: int, failing: frozenset[str] = frozenset())
 
 def check_gate(junit: Path, results: Path, expected: Mapping[str, Expectation], status: int) -> list[str]:
     problems = check_tests(junit, status, frozenset(name for name, each in expected.items() if each.verdicts))
-    if not results.exists():
-        return [*problems, "it wrote no result file"]
+    if not (junit.exists() and results.exists()):
+        return [*problems, "it did not write its reports"]
     document = documents.read(results)
     unheld = {benchmark.id: benchmark.unheld for benchmark in document.benchmarks}
     for result in document.verdicts:
         differences = _differences(result, unheld.get(result.id), expected.get(result.id, Expectation()))
         problems += [f"{result.id}: {difference}" for difference in differences]
-    judged = {result.id for result in document.verdicts}
-    return problems + [f"{name} has no verdict" for name in expected if name not in judged]
+    judged = {result.id for result in document.verdicts} | {benchmark.test for benchmark in document.benchmarks}
+    passed = {name for name, ending in _endings(junit) if ending is None}
+    return problems + [f"{name} has no verdict" for name in sorted((passed | expected.keys()) - judged)]
+
+
+def _endings(junit: Path) -> Iterator[tuple[str, ElementTree.Element | None]]:
+    """Each test's id, with its failure, error or skip if it did not pass."""
+    for case in ElementTree.parse(junit).iter("testcase"):
+        name = f"{case.get('classname', '').rpartition('.')[2]}.py::{case.get('name')}"
+        yield name, next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
 
 
 def _differences(result: Result, unheld: str | None, expected: Expectation) -> Iterator[str]:
