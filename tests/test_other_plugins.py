@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from pytest_gpuperf.store import foreign
+from pytest_gpuperf.store import importers
 
 SUITE = """
     import os
@@ -61,7 +61,7 @@ def test_save_and_gate_with_all_of_them_at_once(project):
     coverage = json.loads((project.path / "coverage.json").read_text())["files"]["test_k.py"]
     assert coverage["missing_lines"] == [6]  # children are not traced
     assert len(list(project.path.glob(".benchmarks/*/*.json"))) == 2
-    [theirs] = foreign.read(project.path / "theirs.json").benchmarks
+    [theirs] = importers.read(project.path / "theirs.json").benchmarks
     assert (theirs.id, len(theirs.runs[0].samples_ns)) == ("test_k.py::test_theirs", 20)
 
 
@@ -84,7 +84,7 @@ def test_a_rerun_does_not_launder_a_regression(project, second_attempt):
     result = project.gate(*plugins("pytest_rerunfailures"), "--reruns=1", "--gpuperf-json=r.json", "--assert=plain")
     assert (result.ret, result.parseoutcomes()["failed"]) == (1, 1)
     assert "A rerun did not show this again, but the verdict stands" in result.text
-    assert [each.verdict for each in foreign.read(project.path / "r.json").verdicts] == ["regressed"]
+    assert [each.verdict for each in importers.read(project.path / "r.json").verdicts] == ["regressed"]
 
 
 def test_a_rerun_after_the_tests_own_failure_is_saved_once(project):

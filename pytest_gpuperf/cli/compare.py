@@ -6,8 +6,8 @@ from pytest_gpuperf.cli import sources
 from pytest_gpuperf.cli.verdicts import Verdicts, declare_gate
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.store.foreign.runs import levelled
 from pytest_gpuperf.store.format import FORMAT
+from pytest_gpuperf.store.importers.runs import levelled
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.summary import tally
 from pytest_gpuperf.report.text import wrapped
-from pytest_gpuperf.store import files, foreign, format, shards
+from pytest_gpuperf.store import files, format, importers, shards
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +40,6 @@ def _check_paths(given: list[Path], output: Path) -> None:
     format.check_result_path(output)
     present = None
     with suppress(GpuperfError):
-        present = foreign.read(output) if output.is_file() else None
+        present = importers.read(output) if output.is_file() else None
     if present and (present.kind == "baseline" or tool_of(present.benchmarks)):
         raise GpuperfError(f"{output} is a baseline or another tool's file. Choose another path")

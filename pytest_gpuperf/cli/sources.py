@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store import foreign, format
+from pytest_gpuperf.store import format, importers
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import Storage, is_name, open_storage
 
@@ -35,5 +35,5 @@ def load(source: str, options: argparse.Namespace) -> format.Document:
             )
         return document
     if is_file or not is_name(source.partition("@")[0]):
-        return foreign.read(Path(source))
+        return importers.read(Path(source))
     return stored.require(source)

@@ -12,27 +12,27 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pytest_gpuperf.profile.needs import MissingLayerError
+from pytest_gpuperf.profile.requirements import MissingLayerError
 from pytest_gpuperf.profile.view import View, view_of
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.profile.analyses.advice import suggest
-    from pytest_gpuperf.profile.analyses.allocations import memory
-    from pytest_gpuperf.profile.analyses.difference import diff, regressions
-    from pytest_gpuperf.profile.analyses.dossier import compare, inspect
-    from pytest_gpuperf.profile.analyses.hardware import bandwidth, bound, roofline
-    from pytest_gpuperf.profile.analyses.idleness import gaps, idle_between
-    from pytest_gpuperf.profile.analyses.listing import launches, timeline
-    from pytest_gpuperf.profile.analyses.movement import overlap, transfers
+    from pytest_gpuperf.profile.analyses.callers import callers, source
+    from pytest_gpuperf.profile.analyses.critical_path import critical_path, hotpath, hotspot
+    from pytest_gpuperf.profile.analyses.diff import diff, regressions
+    from pytest_gpuperf.profile.analyses.gaps import gaps, idle_between
+    from pytest_gpuperf.profile.analyses.kernel_detail import compare, inspect
+    from pytest_gpuperf.profile.analyses.kernels import kernels
+    from pytest_gpuperf.profile.analyses.launches import launches, timeline
+    from pytest_gpuperf.profile.analyses.memory import memory
+    from pytest_gpuperf.profile.analyses.occupancy import occupancy
     from pytest_gpuperf.profile.analyses.operators import breakdown, compare_ops, ops, top_ops, trace
-    from pytest_gpuperf.profile.analyses.origins import callers, source
     from pytest_gpuperf.profile.analyses.overhead import fuse, small
     from pytest_gpuperf.profile.analyses.overview import layers, regions, stats
-    from pytest_gpuperf.profile.analyses.parallelism import concurrency, stream_graph, streams
-    from pytest_gpuperf.profile.analyses.paths import critical_path, hotpath, hotspot
-    from pytest_gpuperf.profile.analyses.ranking import kernels
-    from pytest_gpuperf.profile.analyses.residency import occupancy
-    from pytest_gpuperf.profile.analyses.steadiness import outliers, variance, warmup
+    from pytest_gpuperf.profile.analyses.roofline import bandwidth, bound, roofline
+    from pytest_gpuperf.profile.analyses.streams import concurrency, stream_graph, streams
+    from pytest_gpuperf.profile.analyses.suggest import suggest
+    from pytest_gpuperf.profile.analyses.transfers import overlap, transfers
+    from pytest_gpuperf.profile.analyses.variance import outliers, variance, warmup
 
 __all__ = [
     "MissingLayerError",
@@ -80,23 +80,23 @@ __all__ = [
 
 # Each module is imported when one of its analyses is first used, so that a one-line script starts quickly.
 _HOMES = {
-    "advice": "suggest",
-    "allocations": "memory",
-    "difference": "diff regressions",
-    "dossier": "compare inspect",
-    "hardware": "bandwidth bound roofline",
-    "idleness": "gaps idle_between",
-    "listing": "launches timeline",
-    "movement": "overlap transfers",
+    "suggest": "suggest",
+    "memory": "memory",
+    "diff": "diff regressions",
+    "kernel_detail": "compare inspect",
+    "roofline": "bandwidth bound roofline",
+    "gaps": "gaps idle_between",
+    "launches": "launches timeline",
+    "transfers": "overlap transfers",
     "operators": "breakdown compare_ops ops top_ops trace",
-    "origins": "callers source",
+    "callers": "callers source",
     "overhead": "fuse small",
     "overview": "layers regions stats",
-    "parallelism": "concurrency stream_graph streams",
-    "paths": "critical_path hotpath hotspot",
-    "ranking": "kernels",
-    "residency": "occupancy",
-    "steadiness": "outliers variance warmup",
+    "streams": "concurrency stream_graph streams",
+    "critical_path": "critical_path hotpath hotspot",
+    "kernels": "kernels",
+    "occupancy": "occupancy",
+    "variance": "outliers variance warmup",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import activity, needs
+from pytest_gpuperf.profile import activity, requirements
 from pytest_gpuperf.profile.activity import Activity, Queues, Tally
 from pytest_gpuperf.profile.grouping import Groups
 from pytest_gpuperf.profile.intervals import Intervals
@@ -49,7 +49,7 @@ class View:
 
     def region(self, name: str) -> Self:
         """Only what was launched inside the ranges or profiler steps of that name, or whose names hold it."""
-        needs.RANGES.check(self._selection.profile)
+        requirements.RANGES.check(self._selection.profile)
         narrowed = self._with(Filters(self.filters.focus, self.filters.ignore, name))
         if not narrowed._selection.chosen_ranges.any():
             raise GpuperfError(f"no range or profiler step matches {name!r}; `region` alone lists them")
@@ -71,7 +71,7 @@ def view_of(profile: Profile) -> View:
     return View(Selection(profile, Filters()))
 
 
-def select(view: View, *needed: needs.Need) -> "Selection":
+def select(view: View, *needed: requirements.Need) -> "Selection":
     """The view's rows, or a MissingLayerError."""
     for need in needed:
         need.check(view._selection.profile)

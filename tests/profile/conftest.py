@@ -78,3 +78,17 @@ class Shell:
 @pytest.fixture
 def shell(tmp_path):
     return lambda view: Shell(view, tmp_path)
+
+
+@pytest.fixture
+def texts():
+    """A column of a table as text: its own, or the names of the rows that it refers to."""
+
+    def look_up(profile, table, column="name"):
+        rows = getattr(profile, table)
+        target = next(spec.metadata["refers"] for spec in rows.schema() if spec.name == column)
+        if target == "strings":
+            return [profile.text(index) for index in getattr(rows, column)]
+        return [None if row < 0 else profile.text(getattr(profile, target).name[row]) for row in getattr(rows, column)]
+
+    return look_up

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
-from pytest_gpuperf.profile.analyses.ranking import KernelShare, shares
+from pytest_gpuperf.profile import requirements
+from pytest_gpuperf.profile.analyses.kernels import KernelShare, shares
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Operator, Shape, known, notes_if, ratio, shape
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.lookup import find_operator, holds
@@ -41,7 +41,7 @@ def ops(view: View, n: int = ROWS, pattern: str = "") -> OperatorRanking:
     The self columns leave out nested operators, so they add up to the whole. The others include them, and count an
     operator that calls itself once. In a profile with no operators, NVTX ranges stand in for them.
     """
-    data = select(view, needs.OPERATORS)
+    data = select(view, requirements.OPERATORS)
     rows = sorted(_totals(data, pattern).values(), key=lambda row: (-(row.self_cpu_ns or 0), -row.gpu_ns, row.operator))
     return OperatorRanking(tuple(rows[:n]), stand_in(data))
 
@@ -65,7 +65,7 @@ def top_ops(view: View, n: int = ROWS, pattern: str = "") -> TopOperators:
 
     A kernel belongs to the innermost operator around its launch call, wherever it ran in time.
     """
-    data = select(view, needs.OPERATORS)
+    data = select(view, requirements.OPERATORS)
     tally = data.tally
     total_ns, unowned_ns = int(tally.duration_ns.sum()), int(tally.duration_ns[data.operators.owner(tally) < 0].sum())
     rows = [
@@ -101,7 +101,7 @@ def compare_ops(view: View, n: int = ROWS, pattern: str = "") -> OperatorBalance
 
     An operator whose CPU time, less what it spends synchronising, exceeds its GPU time cannot keep the GPU fed.
     """
-    data = select(view, needs.OPERATORS)
+    data = select(view, requirements.OPERATORS)
     scopes, calls = data.operators, data.profile.calls
     launching = scopes.by_label(scopes.own(data.tally, data.tally.launches))
     sync_ns = None
@@ -126,7 +126,7 @@ def compare_ops(view: View, n: int = ROWS, pattern: str = "") -> OperatorBalance
 
 
 def stand_in(data: Selection) -> Notes:
-    note = f"No operators layer is loaded, so ranges stand in. PyTorch records one: {needs.OPERATORS.collect[0]}"
+    note = f"No operators layer is loaded, so ranges stand in. PyTorch records one: {requirements.OPERATORS.collect[0]}"
     return notes_if((data.operators.are_ranges, note))
 
 
@@ -164,7 +164,7 @@ class Breakdown(Struct, frozen=True):
 
 def breakdown(view: View, operator: Operator, n: int = ROWS) -> Breakdown:
     """The kernels of one operator or range, with those of the operators nested in it."""
-    data = select(view, needs.OPERATORS)
+    data = select(view, requirements.OPERATORS)
     found = find_operator(data, operator)
     scopes = found.scopes
     inside = np.append(scopes.outermost(scopes.label == found.label) != UNKNOWN, False)
@@ -210,7 +210,7 @@ class OperatorTrace(Struct, frozen=True):
 
 def trace(view: View, operator: Operator, n: int = ROWS) -> OperatorTrace:
     """One operator or range call by call, with its input shapes and the kernels that each call launched."""
-    data = select(view, needs.OPERATORS)
+    data = select(view, requirements.OPERATORS)
     found = find_operator(data, operator)
     scopes, tally = found.scopes, data.tally
     calls = np.flatnonzero((scopes.label == found.label) & ~scopes.recursive & data.shown(scopes))

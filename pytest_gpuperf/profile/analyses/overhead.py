@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
 from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest, sums
@@ -41,7 +41,7 @@ def small(view: View, n: int = ROWS) -> SmallKernels:
 
     A call is measured where the profile has it, and taken as 5 us elsewhere. The kernels of a graph share one call.
     """
-    data = select(view, needs.KERNELS)
+    data = select(view, requirements.KERNELS)
     tally, call = data.tally, data.kernels.call
     call_ns = LAUNCH_CALL_NS * tally.launches
     measured_ns = look_up(data.profile.calls.duration_ns, call)
@@ -111,7 +111,7 @@ def fuse(view: View, n: int = ROWS) -> Fusion:
 
     Pairs come by how often they occur, the shorter first, since short kernels gain most from fusion.
     """
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     work, queues = data.activity, data.queues
     before, after = queues.groups.order[:-1], queues.groups.order[1:]
     gap_ns, is_kernel, each_ns = queues.gap_ns[after], work.kind == Kind.KERNEL, work.duration_ns

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
 from pytest_gpuperf.profile.fields import JSON_ONLY, Kernel, Notes, Prose, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, sums
@@ -151,7 +151,10 @@ def layers(view: View) -> Layers:
     data = select(view)
     return Layers(
         tuple(LoadedFile(layer.kind, layer.launches, layer.path) for layer in data.profile.layers),
-        tuple(Holding(need.layer, bool(need.met_by(data.profile)), need.meaning, need.collect) for need in needs.ALL),
+        tuple(
+            Holding(need.layer, bool(need.met_by(data.profile)), need.meaning, need.collect)
+            for need in requirements.ALL
+        ),
         _layer_notes(data),
     )
 
@@ -170,7 +173,7 @@ class Regions(Struct, frozen=True):
 
 def regions(view: View) -> Regions:
     """The ranges and profiler steps, in order of first appearance, with the kernels launched inside each."""
-    data = select(view, needs.RANGES)
+    data = select(view, requirements.RANGES)
     scopes, tally = data.ranges, data.tally
     spans, outer = scopes.spans, ~scopes.recursive
     # A step also owns what other threads launch during it, under ranges of their own.

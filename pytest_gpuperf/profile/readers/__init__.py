@@ -1,11 +1,11 @@
-"""Reads profiles. A format is one module here, and one line in `recognition`."""
+"""Reads profiles. A format is one module here, and one line in `formats`."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_gpuperf.profile.model import Profile
-from pytest_gpuperf.profile.readers.recognition import read
+from pytest_gpuperf.profile.readers.formats import read
 from pytest_gpuperf.profile.readers.source import Progress, Source
 from pytest_gpuperf.records.errors import GpuperfError
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from pytest_gpuperf import profile
 from pytest_gpuperf.profile.fields import Role
-from pytest_gpuperf.profile.shell import keeping
+from pytest_gpuperf.profile.shell import saved_profiles
 from pytest_gpuperf.profile.shell.cells import role_of
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.profile.view import View
@@ -47,7 +47,7 @@ class Argument:
                 raise ValueError(f"{self.name.upper()} must be a number, zero or more, not {word!r}")
             return float(number)
         if self.kind is View:
-            return keeping.baseline(session, word)
+            return saved_profiles.baseline(session, word)
         if self.required and not word:
             raise ValueError(f"{self} is empty")
         return session.resolve(word, self.role) if self.role in (Role.KERNEL, Role.OPERATOR) else word

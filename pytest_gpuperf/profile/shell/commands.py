@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from pytest_gpuperf.profile.fields import Notes, Prose, Role
-from pytest_gpuperf.profile.shell import filters, keeping
+from pytest_gpuperf.profile.shell import filters, saved_profiles
 from pytest_gpuperf.profile.shell.command import Command
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.records.errors import GpuperfError
@@ -92,8 +92,8 @@ COMMANDS = (
     Command("critical-path", ("cp",)),
     Command("layers"),
     Command("suggest"),
-    Command("save", action=keeping.save),
-    Command("list", ("ls",), action=keeping.list_saved),
+    Command("save", action=saved_profiles.save),
+    Command("list", ("ls",), action=saved_profiles.list_saved),
     Command("diff"),
     Command("regressions", ("regr",)),
     Command("focus", action=filters.focus),

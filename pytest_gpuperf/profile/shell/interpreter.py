@@ -7,7 +7,7 @@ from enum import IntEnum
 
 import msgspec
 
-from pytest_gpuperf.profile.needs import MissingLayerError
+from pytest_gpuperf.profile.requirements import MissingLayerError
 from pytest_gpuperf.profile.shell import commands
 from pytest_gpuperf.profile.shell.cells import printable
 from pytest_gpuperf.profile.shell.filters import Filtered

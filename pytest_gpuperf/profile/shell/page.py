@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.shell.cells import Field, fields_of, printable
-from pytest_gpuperf.profile.shell.names import ShortNames, cut
+from pytest_gpuperf.profile.shell.short_names import ShortNames, cut
 from pytest_gpuperf.records.units import UNKNOWN
 
 WIDTH = 100

@@ -12,12 +12,12 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.lookup import holds
-from pytest_gpuperf.profile.shell import commands, keeping
+from pytest_gpuperf.profile.shell import commands, saved_profiles
 from pytest_gpuperf.profile.shell.cells import printable
 from pytest_gpuperf.profile.shell.command import Argument
 from pytest_gpuperf.profile.shell.interpreter import execute
-from pytest_gpuperf.profile.shell.names import function_of
 from pytest_gpuperf.profile.shell.session import Session
+from pytest_gpuperf.profile.shell.short_names import function_of
 from pytest_gpuperf.profile.view import select
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -97,7 +97,7 @@ class Completions(Completer):
         elif argument.role is Role.REGION:
             names = data.ranges.labels
         elif argument.role is Role.SAVED:
-            names = keeping.saved_names(session)
+            names = saved_profiles.saved_names(session)
         elif argument.role is Role.COMMAND:
             names = (command.name for command in commands.COMMANDS)
         elif argument.name == "pattern":

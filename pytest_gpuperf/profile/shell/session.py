@@ -8,8 +8,8 @@ from pathlib import Path
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.lookup import kernel_names
 from pytest_gpuperf.profile.shell.cells import printable
-from pytest_gpuperf.profile.shell.names import ShortNames
 from pytest_gpuperf.profile.shell.page import Page
+from pytest_gpuperf.profile.shell.short_names import ShortNames
 from pytest_gpuperf.profile.view import View, select
 from pytest_gpuperf.records.errors import GpuperfError
 

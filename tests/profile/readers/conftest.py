@@ -57,17 +57,3 @@ def refusal():
         return str(raised.value).removeprefix(f"cannot read {path}: ")
 
     return cause
-
-
-@pytest.fixture
-def texts():
-    """A column of a table as text: its own, or the names of the rows that it refers to."""
-
-    def look_up(profile, table, column="name"):
-        rows = getattr(profile, table)
-        target = next(spec.metadata["refers"] for spec in rows.schema() if spec.name == column)
-        if target == "strings":
-            return [profile.text(index) for index in getattr(rows, column)]
-        return [None if row < 0 else profile.text(getattr(profile, target).name[row]) for row in getattr(rows, column)]
-
-    return look_up

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, known, shape
 from pytest_gpuperf.profile.lookup import find_kernel
@@ -35,7 +35,7 @@ class Launches(Struct, frozen=True):
 
 def launches(view: View, kernel: Kernel, n: int = ROWS) -> Launches:
     """Each launch of a kernel: start, duration, grid, block, stream, and the idle time before it on that stream."""
-    data = select(view, needs.LAUNCHES)
+    data = select(view, requirements.LAUNCHES)
     name, notes = find_kernel(data, kernel)
     kernels, gap_ns = data.kernels, _gaps_ns(data)
     rows = np.flatnonzero(kernels.name == name)
@@ -72,7 +72,7 @@ class Timeline(Struct, frozen=True):
 
 def timeline(view: View, n: int = ROWS) -> Timeline:
     """The first launches in order, each with the idle time before it on its stream. `region` moves it elsewhere."""
-    data = select(view, needs.LAUNCHES)
+    data = select(view, requirements.LAUNCHES)
     kernels, gap_ns = data.kernels, _gaps_ns(data)
     listed = (
         TimelineEntry(

@@ -16,7 +16,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import NVBENCH, PYTEST_BENCHMARK
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
-from pytest_gpuperf.store.foreign import nvbench, pytest_benchmark
+from pytest_gpuperf.store.importers import nvbench, pytest_benchmark
 from pytest_gpuperf.store.unpacking import unpacked
 
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % format.FORMAT.encode())

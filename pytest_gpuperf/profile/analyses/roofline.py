@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Prose, finite, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups
 from pytest_gpuperf.profile.lookup import find_kernel, holds, kernel_names
@@ -135,7 +135,7 @@ def roofline(view: View, pattern: str = "") -> Roofline:
     A kernel is bound by whichever of compute and memory is nearer its peak, and by latency when both are under 10%.
     Memory is the busiest level, which may be a cache; intensity counts DRAM's bytes alone.
     """
-    data = select(view, needs.COUNTERS)
+    data = select(view, requirements.COUNTERS)
     hardware = Hardware(data)
     names, notes = _measured(data, hardware, pattern)
     roofs = tuple(map(hardware.roof, names))
@@ -168,7 +168,7 @@ class Bandwidth(Struct, frozen=True):
 
 def bandwidth(view: View, n: int = ROWS, pattern: str = "") -> Bandwidth:
     """Achieved DRAM bandwidth against the card's peak, highest first."""
-    data = select(view, needs.COUNTERS)
+    data = select(view, requirements.COUNTERS)
     hardware = Hardware(data)
     names, notes = _measured(data, hardware, pattern)
     rows = [
@@ -178,7 +178,7 @@ def bandwidth(view: View, n: int = ROWS, pattern: str = "") -> Bandwidth:
     ]
     if names and not rows:
         message = "The counters layer has no DRAM traffic for these kernels."
-        raise needs.MissingLayerError(needs.COUNTERS.layer, message, needs.COUNTERS.collect)
+        raise requirements.MissingLayerError(requirements.COUNTERS.layer, message, requirements.COUNTERS.collect)
     return Bandwidth(tuple(sorted(rows, key=lambda row: -row.achieved_bytes_per_s)[:n]), notes)
 
 
@@ -211,12 +211,12 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 def bound(view: View, kernel: Kernel) -> Diagnosis:
     """What bounds one kernel, with the evidence and Nsight Compute's advice."""
-    data = select(view, needs.COUNTERS)
+    data = select(view, requirements.COUNTERS)
     name, notes = find_kernel(data, kernel)
     hardware = Hardware(data)
     if name not in hardware:
         message = "The counters layer holds other kernels, but not this one."
-        raise needs.MissingLayerError(needs.COUNTERS.layer, message, needs.COUNTERS.collect)
+        raise requirements.MissingLayerError(requirements.COUNTERS.layer, message, requirements.COUNTERS.collect)
     return diagnose(data, hardware, name, notes)
 
 

@@ -52,9 +52,9 @@ def read(source: Source) -> Profile:
     is_csv = b'"ID","Process ID",' in head
     for start, suffixes in _REPORTS.items():
         if head.startswith(start) or (source.path.suffix in suffixes and not (_JSON.match(head) or is_csv)):
-            from pytest_gpuperf.profile.readers import reports
+            from pytest_gpuperf.profile.readers import binary_reports
 
-            return reports.read_ncu(source) if ".ncu-rep" in suffixes else reports.read_nsys(source)
+            return binary_reports.read_ncu(source) if ".ncu-rep" in suffixes else binary_reports.read_nsys(source)
     for start, cause in _OTHER_KINDS.items():
         if head.startswith(start):
             raise GpuperfError(cause)

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Struct, structs
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.overview import count_steps
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, notes_if, ratio
+from pytest_gpuperf.profile.scaling import Basis, Load, Scale, loads, scale_by_counts, timeline_ns
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.profile.view import Selection, View, select
-from pytest_gpuperf.profile.workload import Basis, Load, Scale, loads, scale_by_counts, timeline_ns
 from pytest_gpuperf.records.errors import GpuperfError
 
 THRESHOLD_PCT = 5.0  # Two recordings of the same code often differ by a few percent.
@@ -57,7 +57,7 @@ def diff(view: View, baseline: View, n: int | None = ROWS) -> Difference:
     This profile is scaled to the baseline's amount of work: by profiler steps where both have them, else by the ratio
     of launch counts that most kernels share. Results of the gate are compared launch for launch.
     """
-    new, old = select(view, needs.KERNELS), select(baseline, needs.KERNELS)
+    new, old = select(view, requirements.KERNELS), select(baseline, requirements.KERNELS)
     pairs, steps = _pairs(old, new), (count_steps(old), count_steps(new))
     if any(layer.kind in ("results", "trace") for data in (old, new) for layer in data.profile.layers):
         scale, how = (

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
-from pytest_gpuperf.profile.analyses.idleness import gaps
-from pytest_gpuperf.profile.analyses.movement import overlap
+from pytest_gpuperf.profile import requirements
+from pytest_gpuperf.profile.analyses.gaps import gaps
+from pytest_gpuperf.profile.analyses.kernels import kernels
 from pytest_gpuperf.profile.analyses.overhead import small
-from pytest_gpuperf.profile.analyses.ranking import kernels
+from pytest_gpuperf.profile.analyses.transfers import overlap
 from pytest_gpuperf.profile.fields import Notes, Prose, Role, ratio
 from pytest_gpuperf.profile.view import View, select
 from pytest_gpuperf.records.units import share
@@ -41,7 +41,7 @@ def suggest(view: View) -> Suggestions:
         devices = gaps(view, 0).devices
         span_ns = sum(device.span_ns for device in devices)
         if (idle := ratio(sum(device.idle_ns for device in devices), span_ns) or 0) >= WORTH_A_LOOK:
-            commands = ("gaps", "hotpath") if needs.OPERATORS.met_by(profile) else ("gaps",)
+            commands = ("gaps", "hotpath") if requirements.OPERATORS.met_by(profile) else ("gaps",)
             leads.append(Lead(commands, f"The GPU is idle for {share(idle)} of the span."))
         hidden = overlap(view).devices
         for work, commands in (("copies", ("transfers", "overlap")), ("collectives", ("overlap", "streams"))):
@@ -57,6 +57,6 @@ def suggest(view: View) -> Suggestions:
         top = kernels(view, 1).kernels[0]
         bound = f", and is {top.bound}-bound" if top.bound else ""
         leads.append(Lead(("kernels", "inspect 1"), f"The top kernel takes {share(top.share)} of GPU time{bound}."))
-    lacking = (Uncollected(need.layer, need.collect[0]) for need in needs.ALL if not need.met_by(profile))
+    lacking = (Uncollected(need.layer, need.collect[0]) for need in requirements.ALL if not need.met_by(profile))
     causes = (note for layer in profile.layers if not layer.launches for note in layer.notes)
     return Suggestions(tuple(leads), tuple(lacking), tuple(causes))

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from pytest_gpuperf.kernels import occupancy as calculator
-from pytest_gpuperf.profile import needs
-from pytest_gpuperf.profile.analyses.hardware import FULL_WAVE
+from pytest_gpuperf.profile import requirements
+from pytest_gpuperf.profile.analyses.roofline import FULL_WAVE
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, finite, known, notes_if, shape
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.model import Counters, Device, Kernels
@@ -49,13 +49,13 @@ def occupancy(view: View, n: int = ROWS, pattern: str = "") -> Occupancy:
     Each kernel is shown at the launch shape in which it spends most time. Nsight Compute measures occupancy; without
     it, the figure is estimated from the launch and the card. The ceiling is the theoretical occupancy.
     """
-    data = select(view, needs.KERNELS)
+    data = select(view, requirements.KERNELS)
     found = occupancies(data).values()
     if len(data.tally) and not found:
         message = (
             "This needs the counters layer: the profile has no measured occupancy, nor all it takes to estimate it."
         )
-        raise needs.MissingLayerError(needs.COUNTERS.layer, message, needs.COUNTERS.collect)
+        raise requirements.MissingLayerError(requirements.COUNTERS.layer, message, requirements.COUNTERS.collect)
     matching = (row for row in found if pattern.casefold() in row.kernel.casefold())
     rows = sorted(matching, key=lambda row: (row.occupancy_pct, -row.time_ns))[:n]
     note = "Where no counters are loaded, occupancy is estimated from the launch; Nsight Compute measures it."

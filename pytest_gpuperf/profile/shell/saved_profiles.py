@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Struct, structs
 
 from pytest_gpuperf import profile
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.fields import Notes, Prose, Role, notes_if
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.profile.view import View, select
@@ -94,7 +94,7 @@ def baseline(session: Session, name: str) -> View:
             view = view.region(filters.region)
     except GpuperfError:
         raise GpuperfError(f"{name} has no region that matches {filters.region!r}; `reset` clears the filter") from None
-    if not needs.KERNELS.met_by(select(view).profile):
+    if not requirements.KERNELS.met_by(select(view).profile):
         raise GpuperfError(" ".join((f"{name} has no kernels to compare with.", *layers[0].notes)))
     for pattern in filters.ignore:
         view = view.ignore(pattern)

@@ -5,11 +5,11 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
-from pytest_gpuperf.profile.analyses.hardware import Bound, Diagnosis, Hardware, diagnose
-from pytest_gpuperf.profile.analyses.origins import Caller, Site, callers_of, source_of
-from pytest_gpuperf.profile.analyses.ranking import KernelTotal, kernel_totals
-from pytest_gpuperf.profile.analyses.residency import occupancies
+from pytest_gpuperf.profile import requirements
+from pytest_gpuperf.profile.analyses.callers import Caller, Site, callers_of, source_of
+from pytest_gpuperf.profile.analyses.kernels import KernelTotal, kernel_totals
+from pytest_gpuperf.profile.analyses.occupancy import occupancies
+from pytest_gpuperf.profile.analyses.roofline import Bound, Diagnosis, Hardware, diagnose
 from pytest_gpuperf.profile.fields import JSON_ONLY, Kernel, Notes, Prose, Role, Shape, finite, known, ratio, shape
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.lookup import find_kernel, matching_kernels
@@ -80,7 +80,7 @@ def inspect(view: View, kernel: Kernel) -> KernelDetail | KernelMatches:
 
     With --json it also gives every metric that Nsight Compute measured.
     """
-    data = select(view, needs.KERNELS)
+    data = select(view, requirements.KERNELS)
     name, *others = found = matching_kernels(data, kernel)
     if others:
         return KernelMatches(
@@ -96,8 +96,8 @@ def inspect(view: View, kernel: Kernel) -> KernelDetail | KernelMatches:
         data.name(name),
         _summaries(data, {name: shapes})[name],
         shapes,
-        callers_of(data, name, PART_ROWS) if needs.OPERATORS.met_by(profile) else (),
-        source_of(data, name, PART_ROWS).sites if needs.STACKS.met_by(profile) else (),
+        callers_of(data, name, PART_ROWS) if requirements.OPERATORS.met_by(profile) else (),
+        source_of(data, name, PART_ROWS).sites if requirements.STACKS.met_by(profile) else (),
         diagnose(data, hardware, name) if name in hardware else None,
         tuple(map(Metric, *texts, map(finite, metrics.value))),
     )
@@ -113,7 +113,7 @@ class KernelPair(Struct, frozen=True):
 
 def compare(view: View, a: Kernel, b: Kernel) -> KernelPair:
     """Two kernels side by side. The ratios are the second over the first."""
-    data = select(view, needs.KERNELS)
+    data = select(view, requirements.KERNELS)
     (first, first_notes), (second, second_notes) = find_kernel(data, a), find_kernel(data, b)
     found = _summaries(data, {name: _shapes(data, name) for name in (first, second)})
     one, two = found[first], found[second]

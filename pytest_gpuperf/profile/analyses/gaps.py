@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Activity
 from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, Operator, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
@@ -45,7 +45,7 @@ def gaps(view: View, n: int = ROWS) -> Gaps:
 
     A device is idle when it runs no kernel, copy, memset or graph, between the first of those and the last.
     """
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     devices, found = [], []
     for device, work in data.activity.by_device().items():
         reach_ns = work.reach_ns()
@@ -107,7 +107,7 @@ def idle_between(view: View, a: Operator, b: Operator, n: int = ROWS) -> IdleBet
     Each call of B is paired with the call of A just before it. An operator that launches nothing, such as a data
     loader, counts by its time on the host.
     """
-    data = select(view, needs.OPERATORS, needs.TIMELINE)
+    data = select(view, requirements.OPERATORS, requirements.TIMELINE)
     first, second = find_operator(data, a), find_operator(data, b)
     parts = [np.zeros((0, 4), np.int64)]
     for device, work in data.activity.by_device().items():

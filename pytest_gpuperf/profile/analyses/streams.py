@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Role, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest, sums
@@ -44,7 +44,7 @@ class Streams(Struct, frozen=True):
 
 def streams(view: View) -> Streams:
     """The use of each stream: its kernels, its copies, and how much of the span it is busy."""
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     span_ns, found = extent_ns(data.activity.start_ns, data.activity.end_ns), []
     for rows in data.queues.groups:
         work = data.activity.take(rows)
@@ -86,7 +86,7 @@ def concurrency(view: View, n: int = ROWS) -> Concurrency:
 
     A concurrency of 1 is wholly serial.
     """
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     running, count, devices = data.activity.only(Kind.KERNEL), len(data.profile.strings), []
     time_ns, alone_ns = sums(running.name, running.duration_ns, count), np.zeros(count, np.int64)
     for device, work in running.by_device().items():
@@ -128,7 +128,7 @@ class StreamGraph(Struct, frozen=True):
 
 def stream_graph(view: View, width: int = GRAPH_COLUMNS) -> StreamGraph:
     """A text timeline with one row for each stream. A column shows the kernel that takes most of it."""
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     if not 1 <= width <= MOST_GRAPH_COLUMNS:
         raise GpuperfError(f"the width must be from 1 to {MOST_GRAPH_COLUMNS} columns")
     work, queues = data.activity, data.queues.groups

@@ -16,13 +16,13 @@ from pytest_gpuperf.profile.shell import repl
 from pytest_gpuperf.profile.shell.command import Command
 from pytest_gpuperf.profile.shell.commands import BY_NAME, COMMANDS
 from pytest_gpuperf.profile.shell.interpreter import Outcome
-from pytest_gpuperf.profile.shell.names import ShortNames, function_of
 from pytest_gpuperf.profile.shell.progress import ProgressBar
+from pytest_gpuperf.profile.shell.short_names import ShortNames, function_of
 from pytest_gpuperf.profile.view import view_of
 
 
 def test_every_command_has_help_and_a_place_in_the_reference(worked, shell):
-    run, reference = shell(worked), (Path(__file__).parents[2] / "docs" / "explorer.md").read_text()
+    run, reference = shell(worked), (Path(__file__).parents[3] / "docs" / "explorer.md").read_text()
     assert len(COMMANDS) == 43 + len(("help", "quit"))
     for name, command in BY_NAME.items():
         manual = run.json(f"help {name}")

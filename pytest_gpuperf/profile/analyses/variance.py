@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, known, notes_if, ratio, shape
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.lookup import find_kernel, holds, kernel_names
@@ -36,7 +36,7 @@ def _measured_launches(data: Selection, kernel: str) -> tuple[str, Kernels, Note
     own = data.kernels.take(mine & ~data.kernels.warmup)
     if not len(own):
         message = "The launches layer does not hold this kernel's measured launches one by one."
-        raise needs.MissingLayerError(needs.LAUNCHES.layer, message, needs.LAUNCHES.collect)
+        raise requirements.MissingLayerError(requirements.LAUNCHES.layer, message, requirements.LAUNCHES.collect)
     discarded = int(mine.sum()) - len(own)
     note = f"This leaves out {counted(discarded, 'launch')} that the gate discarded as warm-up."
     return data.name(name), own, notes + notes_if((discarded, note))
@@ -80,7 +80,7 @@ def variance(view: View, kernel: Kernel, n: int = ROWS) -> KernelVariance:
     """
     from pytest_gpuperf import stats
 
-    name, own, notes = _measured_launches(select(view, needs.LAUNCHES), kernel)
+    name, own, notes = _measured_launches(select(view, requirements.LAUNCHES), kernel)
     series, shapes = _Series(own), []
     for rows in series.costliest(n):
         found, row = stats.variance(own.duration_ns[rows] / 1e9), rows[0]
@@ -138,7 +138,7 @@ def outliers(view: View, kernel: Kernel, n: int = ROWS) -> KernelOutliers:
     """
     from pytest_gpuperf import stats
 
-    name, own, notes = _measured_launches(select(view, needs.LAUNCHES), kernel)
+    name, own, notes = _measured_launches(select(view, requirements.LAUNCHES), kernel)
     each_ns, series = own.duration_ns, _Series(own)
     median_ns, flagged, results = np.zeros(len(own)), np.zeros(len(own), np.bool_), []
     for rows in series.costliest(MOST_SERIES):
@@ -209,7 +209,7 @@ def warmup(view: View, n: int = ROWS, pattern: str = "") -> Warmup:
     """
     from pytest_gpuperf import stats
 
-    data = select(view, needs.LAUNCHES)
+    data = select(view, requirements.LAUNCHES)
     own = data.kernels
     if pattern:
         own = own.take(np.isin(own.name, [name for name in kernel_names(data) if holds(data.name(name), pattern)]))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.operators import stand_in
 from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, Operator, known, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
@@ -38,7 +38,7 @@ class Callers(Struct, frozen=True):
 
 def callers(view: View, kernel: Kernel, n: int = ROWS) -> Callers:
     """The operators and ranges around a kernel's launch calls."""
-    data = select(view, needs.OPERATORS)
+    data = select(view, requirements.OPERATORS)
     name, notes = find_kernel(data, kernel)
     return Callers(data.name(name), callers_of(data, name, n), notes + stand_in(data))
 
@@ -92,7 +92,7 @@ def source(view: View, kernel: Kernel, n: int = ROWS) -> Source:
 
     A site is the innermost Python frame outside PyTorch, Triton, CuPy, JAX and Numba.
     """
-    data = select(view, needs.STACKS)
+    data = select(view, requirements.STACKS)
     name, notes = find_kernel(data, kernel)
     found = source_of(data, name, n)
     return Source(found.kernel, found.sites, found.stack, notes + found.notes)

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Activity, Kind
+from pytest_gpuperf.profile.analyses.kernels import KernelShare, shares
 from pytest_gpuperf.profile.analyses.operators import stand_in
-from pytest_gpuperf.profile.analyses.ranking import KernelShare, shares
 from pytest_gpuperf.profile.fields import ROWS, Notes, Operator, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.intervals import Intervals, extent_ns
@@ -48,7 +48,7 @@ def hotpath(view: View, n: int = ROWS) -> HotPath:
     Each moment of the span goes to one operator: the one whose work the GPU was running; or, while the GPU waited
     for a launch call, the innermost one on the thread that made that call. The device is the one that finishes last.
     """
-    data = select(view, needs.OPERATORS, needs.TIMELINE)
+    data = select(view, requirements.OPERATORS, requirements.TIMELINE)
     devices = data.activity.by_device()
     if not devices:
         return HotPath(None, 0, 0, 0, 0, 0, (), ())
@@ -108,7 +108,7 @@ class CriticalPath(Struct, frozen=True):
 
 def critical_path(view: View, gap_us: float = CHAIN_GAP_US) -> CriticalPath:
     """The longest chain of work on one stream with no gap over 100 us, or over GAP_US. Copies keep a chain going."""
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     work, order = data.activity, data.queues.groups.order
     if not len(work):
         return CriticalPath(0, None)
@@ -144,7 +144,7 @@ def hotspot(view: View, window_us: float) -> Hotspot:
 
     Of several that are equally busy, it is the first.
     """
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     if not window_us >= 1e-3:
         raise GpuperfError("the window must be at least one nanosecond (0.001)")
     window_ns, found = round(min(window_us * 1e3, _LONGEST_WINDOW_NS)), []

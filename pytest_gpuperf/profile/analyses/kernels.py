@@ -5,8 +5,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
-from pytest_gpuperf.profile.analyses.hardware import Bound, Hardware
+from pytest_gpuperf.profile import requirements
+from pytest_gpuperf.profile.analyses.roofline import Bound, Hardware
 from pytest_gpuperf.profile.fields import ROWS, Kernel, ratio
 from pytest_gpuperf.profile.grouping import sums
 from pytest_gpuperf.profile.lookup import holds, kernel_names
@@ -38,7 +38,7 @@ def kernels(view: View, n: int = ROWS, pattern: str = "") -> KernelRanking:
     The spread is the standard deviation over the mean, across all launch shapes; `variance` keeps them apart.
     The bound needs hardware counters.
     """
-    data = select(view, needs.KERNELS)
+    data = select(view, requirements.KERNELS)
     names = [name for name in kernel_names(data) if holds(data.name(name), pattern)]
     return KernelRanking(len(names), int(data.tally.duration_ns.sum()), kernel_totals(data, names[:n]))
 

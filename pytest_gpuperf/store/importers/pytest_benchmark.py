@@ -9,8 +9,8 @@ from msgspec import Struct
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Run, Workload
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.foreign import PYTEST_BENCHMARK
-from pytest_gpuperf.store.foreign import runs
-from pytest_gpuperf.store.foreign.runs import Count, Seconds
+from pytest_gpuperf.store.importers import runs
+from pytest_gpuperf.store.importers.runs import Count, Seconds
 
 
 class _Stats(Struct):

@@ -8,7 +8,7 @@ import pytest
 
 from factories import benchmark, write
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.store import foreign, format
+from pytest_gpuperf.store import format, importers
 
 COLD = "nv/cold/time/gpu"
 SAMPLES_S = 1e-4 * np.random.default_rng(0).lognormal(0, 0.003, 200)
@@ -78,14 +78,14 @@ def test_they_never_mix_with_ours(gpuperf, put, tmp_path):
 
 def test_parameters_may_be_nan_and_objects_do_not_count(put):
     parameters = {"n": 4, "x": float("nan"), "f": "UNSERIALIZABLE[<function f at 0x7f>]"}
-    [entry] = foreign.read(put(pytest_benchmark(params=parameters))).benchmarks
+    [entry] = importers.read(put(pytest_benchmark(params=parameters))).benchmarks
     assert entry.workload.parameters == {"n": "4", "x": "nan"}
 
 
 def test_nvbench_states_devices_and_what_has_no_time(put):
     skipped = state(name="Device=0 N=0", summaries=None, is_skipped=True, skip_reason="too small")
     lost = state({f"{COLD}/mean": "nan"}, name="Device=0 N=1")
-    document = foreign.read(put(nvbench(state(), state(), state(device=1), skipped, lost)))
+    document = importers.read(put(nvbench(state(), state(), state(device=1), skipped, lost)))
     assert [(each.id, each.target.tag) for each in document.benchmarks] == [
         ("copy[N=2^4]", "device 0"),
         ("copy[N=2^4] #2", "device 0"),
@@ -108,7 +108,7 @@ def test_nvbench_states_devices_and_what_has_no_time(put):
 )
 def test_nvbench_figures_of_each_age(put, figures, timer, time_s, spread):
     counts = {"nv/cpu_only/sample_size": 9, "nv/batch/sample_size": 9}
-    [entry] = foreign.read(put(nvbench(state(figures | counts)))).benchmarks
+    [entry] = importers.read(put(nvbench(state(figures | counts)))).benchmarks
     assert (entry.method.timer, entry.median_s, entry.spread) == (timer, time_s, pytest.approx(spread))
 
 
@@ -117,7 +117,7 @@ def test_nvbench_before_version_1(put):
     figures = {"Average GPU Time (Cold)": 1e-3, "Number of Samples (Cold)": "50"}
     summaries = {name: {"value": {"type": "float64", "value": value}} for name, value in figures.items()}
     tree["benchmarks"][0]["states"] = {"Device=1 T=U8": {"device": 1, "summaries": summaries}}
-    [entry] = foreign.read(put(tree)).benchmarks
+    [entry] = importers.read(put(tree)).benchmarks
     assert (entry.id, entry.median_s, entry.runs[0].summary.count) == ("copy[T=U8]", 1e-3, 50)
 
 
@@ -143,7 +143,7 @@ def test_nvbench_samples_are_used_if_they_are_this_runs(put, tmp_path, folder, s
     (tmp_path / folder).mkdir()
     samples_s.astype("<f4").tofile(tmp_path / folder / "0.bin")
     pointer = {"hint": "file/sample_times", "data": [{"name": "filename", "value": "/ci/out.json-bin/0.bin"}]}
-    [entry] = foreign.read(put(nvbench(state({f"{COLD}/mean": SAMPLES_S.mean()}, more=[pointer])))).benchmarks
+    [entry] = importers.read(put(nvbench(state({f"{COLD}/mean": SAMPLES_S.mean()}, more=[pointer])))).benchmarks
     assert (entry.runs[0].summarized, len(entry.runs[0].samples_ns)) == ((False, 200) if used else (True, 1))
 
 
@@ -168,15 +168,15 @@ BAD_FILES = {
 @pytest.mark.parametrize("phrase", BAD_FILES)
 def test_a_bad_file_is_refused_with_its_cause(put, phrase):
     with pytest.raises(GpuperfError, match=rf"cannot read .*r\.json: .*{phrase}"):
-        foreign.read(put(BAD_FILES[phrase]))
+        importers.read(put(BAD_FILES[phrase]))
 
 
 def test_the_limits_apply_to_the_unpacked_size(put, monkeypatch):
     with pytest.raises(GpuperfError, match="500 times its size"):
-        foreign.read(put(gzip.compress(b" " * 2**22) * 20))
+        importers.read(put(gzip.compress(b" " * 2**22) * 20))
     monkeypatch.setattr(format, "MAX_BYTES", 1000)
     with pytest.raises(GpuperfError, match="larger than the limit"):
-        foreign.read(put(gzip.compress(b" " * 1001)))
+        importers.read(put(gzip.compress(b" " * 1001)))
 
 
 @pytest.fixture
@@ -195,4 +195,4 @@ def test_a_real_pair_from_nvbench_has_no_regression(gpuperf, real):
 def test_real_files_of_pytest_benchmark(real, name):
     path = real / f"pytest-benchmark_{name}.json"
     medians = {entry["fullname"]: entry["stats"]["median"] for entry in json.loads(path.read_bytes())["benchmarks"]}
-    assert {entry.id: entry.median_s for entry in foreign.read(path).benchmarks} == medians
+    assert {entry.id: entry.median_s for entry in importers.read(path).benchmarks} == medians

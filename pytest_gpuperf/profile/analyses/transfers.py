@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Notes, known, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
@@ -51,7 +51,7 @@ class CopyCosts(Struct, frozen=True):
 
 def transfers(view: View, n: int = ROWS) -> CopyCosts:
     """Copies by direction and by cost, with their rates. It flags pageable ones, and tiny ones (under 4 KiB)."""
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     copies = data.copies
     groups = Groups(copies.direction)
     directions = sorted((_direction_total(copies.take(rows)) for rows in groups), key=lambda total: -total.time_ns)
@@ -127,7 +127,7 @@ def overlap(view: View) -> Overlap:
 
     Times are unions of intervals: two copies at once count once. Memsets are not copies.
     """
-    data = select(view, needs.TIMELINE)
+    data = select(view, requirements.TIMELINE)
     copies, collectives = [], []
     for device, work in data.activity.by_device().items():
         moving, running = work.only(Kind.COPY), work.only(Kind.KERNEL, Kind.GRAPH)

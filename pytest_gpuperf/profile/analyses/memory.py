@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.profile import needs
+from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.fields import ROWS, Notes, Operator, known, notes_if
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.model import Allocations
@@ -53,7 +53,7 @@ def memory(view: View, n: int = ROWS) -> Memory:
 
     Never freed means within the profile. `focus` and `ignore` go by the kernels of the operator that allocated.
     """
-    data = select(view, needs.ALLOCATIONS)
+    data = select(view, requirements.ALLOCATIONS)
     events = data.profile.allocations
     events = events.take(events.device != UNKNOWN)
     kept, unfreed, made = _passing(data, events), _never_freed(events), events.bytes > 0
