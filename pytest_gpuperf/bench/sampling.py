@@ -13,7 +13,7 @@ from pytest_gpuperf.backends import Timer
 from pytest_gpuperf.records.benchmark import Run
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import RunSummary
-from pytest_gpuperf.stats._variance import is_bimodal
+from pytest_gpuperf.stats._describe import is_bimodal
 
 WARMUP_SHARE = 0.3  # of the time cap, on top of it
 FEWEST_LAUNCHES = 3  # taken whatever the cap, so that one stray launch is not the result

@@ -12,16 +12,18 @@ from pytest_gpuperf.records.statistics import (
     Verdict,
     Warmup,
 )
-from pytest_gpuperf.stats._compare import compare, compare_paired, resolution
-from pytest_gpuperf.stats._confirm import MAX_CONFIRMATIONS, needs_confirmation
+from pytest_gpuperf.stats._arrays import compare_suite, speedup
+from pytest_gpuperf.stats._describe import outliers, variance, warmup
 from pytest_gpuperf.stats._history import change_points
-from pytest_gpuperf.stats._noise import suite_noise
-from pytest_gpuperf.stats._outliers import outliers
-from pytest_gpuperf.stats._speedup import speedup
-from pytest_gpuperf.stats._suite import compare_suite
+from pytest_gpuperf.stats._rule import (
+    MAX_CONFIRMATIONS,
+    compare,
+    compare_paired,
+    needs_confirmation,
+    resolution,
+    suite_noise,
+)
 from pytest_gpuperf.stats._summary import summarize
-from pytest_gpuperf.stats._variance import variance
-from pytest_gpuperf.stats._warmup import warmup
 
 __all__ = [
     "MAX_CONFIRMATIONS",

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from pytest_gpuperf.records.trend import Drift, Step
 from pytest_gpuperf.stats._distributions import student_quantile
-from pytest_gpuperf.stats._noise import QUIET_NOISE
-from pytest_gpuperf.stats._quantiles import MAD_TO_SD
-from pytest_gpuperf.stats._samples import SHORTEST_S, Floats, checked
+from pytest_gpuperf.stats._rule import QUIET_NOISE
+from pytest_gpuperf.stats._summary import MAD_TO_SD, SHORTEST_S, Floats, checked
 
 SHORTEST_LEVEL = 2  # One odd point may be a disturbed run; it takes a second to show that a change lasts.
 LONE_POINT = 4.0  # Normal noise almost never puts a point so many deviations beyond both of its neighbours.
