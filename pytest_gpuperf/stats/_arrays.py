@@ -6,28 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from numpy.typing import ArrayLike
 
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, Speedup, Verdict
-from pytest_gpuperf.stats._rule import (
-    TAIL_THRESHOLD,
-    THRESHOLD,
-    check_fractions,
-    compare,
-    critical,
-    logs,
-    mean,
-    median_blur_s,
-    squares,
-    suite_noise,
-)
-from pytest_gpuperf.stats._summary import summarize_all
+from pytest_gpuperf.stats._distributions import critical, mean, squares
+from pytest_gpuperf.stats._rule import RULE, check_fractions, compare, suite_noise
+from pytest_gpuperf.stats._summary import logs, median_quantization_s, summarize_all
+
+SPEEDUP_ALPHA = 0.025  # Beyond each end of a 95% interval.
 
 
 def compare_suite(
     baseline: Mapping[str, Iterable[ArrayLike]],
     candidate: Mapping[str, Iterable[ArrayLike]],
     *,
-    threshold: float = THRESHOLD,
+    threshold: float = RULE.threshold,
     margin: float = 0.0,
-    tail_threshold: float = TAIL_THRESHOLD,
+    tail_threshold: float = RULE.tail_threshold,
     gate_tail: bool = False,
 ) -> dict[str, Comparison]:
     """Give every benchmark of either side a verdict; the options are those of `compare`.
@@ -81,9 +73,6 @@ def _typical(runs: Sequence[RunSummary]) -> float:
     return math.exp(mean(logs(run.median_s for run in runs)))
 
 
-RISK = 0.025  # Beyond each end of a 95% interval.
-
-
 def speedup(reference_rounds: Sequence[ArrayLike], candidate_rounds: Sequence[ArrayLike]) -> Speedup:
     """The geometric mean of each round's ratio of medians; above 1, the candidate is faster.
 
@@ -102,6 +91,10 @@ def speedup(reference_rounds: Sequence[ArrayLike], candidate_rounds: Sequence[Ar
     if rounds == 1:
         return Speedup(ratio=math.exp(gain), low=None, high=None, rounds=1)
     shorter_s = math.exp(min(mean(before), mean(after)))
-    timer = math.log1p((median_blur_s(reference) + median_blur_s(candidate)) / shorter_s)
-    reach = min(critical(rounds - 1, RISK) * math.sqrt(squares(gains) / (rounds - 1) / rounds) + timer, 600.0)
-    return Speedup(ratio=math.exp(gain), low=math.exp(gain - reach), high=math.exp(gain + reach), rounds=rounds)
+    timer = math.log1p((median_quantization_s(reference) + median_quantization_s(candidate)) / shorter_s)
+    half_width = min(
+        critical(rounds - 1, SPEEDUP_ALPHA) * math.sqrt(squares(gains) / (rounds - 1) / rounds) + timer, 600.0
+    )
+    return Speedup(
+        ratio=math.exp(gain), low=math.exp(gain - half_width), high=math.exp(gain + half_width), rounds=rounds
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pytest_gpuperf.records.statistics import Outliers, Variance, Warmup
-from pytest_gpuperf.stats._distributions import binomial_tail, student_quantile
+from pytest_gpuperf.stats._distributions import binomial_tail, critical
 from pytest_gpuperf.stats._summary import MAD_TO_SD, SHORTEST_S, Floats, Indices, SortedRuns, checked, effective_count
 
 MODE_SHARE = 0.1  # A smaller group of launches is a handful of outliers, not a mode.
@@ -24,7 +24,7 @@ def variance(samples_s: ArrayLike, *, name: str = "samples") -> Variance:
     # Order statistics, not interpolated: the interval then covers the true median however many readings tie.
     effective = float(effective_count(samples[None], run.median_s)[0])
     degrees = max(effective / 3, 1)  # The correlation is estimated too, which costs most of them.
-    reach = student_quantile(degrees, 0.975) * 0.5 / math.sqrt(effective)
+    reach = critical(degrees, 0.025) * 0.5 / math.sqrt(effective)
     rank = max(0, math.floor(run.count * (0.5 - reach) - 0.5))
     p05_s, p25_s, p75_s, p95_s, p99_s = (float(run.quantile(share)[0]) for share in (0.05, 0.25, 0.75, 0.95, 0.99))
     modes_s = _two_modes(ordered, float(run.step_s[0]))

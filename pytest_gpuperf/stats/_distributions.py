@@ -1,20 +1,33 @@
-"""Quantiles and tails. SciPy takes longer to import than a benchmark takes to measure, so a process that only measures
-never loads it."""
+"""Moments, quantiles and tails. SciPy is slow to import, so a process that only measures never loads it."""
 
 import math
-from statistics import NormalDist
+from collections.abc import Sequence
+from functools import lru_cache
 
 
-def normal_quantile(probability: float) -> float:
-    return NormalDist().inv_cdf(probability)
+def mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
 
 
-def student_quantile(degrees: float, probability: float) -> float:
+def squares(values: Sequence[float]) -> float:
+    """The sum of squared deviations from the mean."""
+    centre = mean(values)
+    return sum([(value - centre) ** 2 for value in values])
+
+
+def root_mean_square(values: Sequence[float]) -> float:
+    return math.hypot(*values) / math.sqrt(len(values))
+
+
+@lru_cache(maxsize=4096)
+def critical(degrees: float, alpha: float) -> float:
+    """The value that Student's t exceeds with probability `alpha`. With infinite degrees it is the normal one."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, probability))
+    return -float(stdtrit(degrees, alpha))
 
 
+@lru_cache
 def chi_squared_median(degrees: int) -> float:
     from scipy.special import chdtri
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pytest_gpuperf.records.trend import Drift, Step
-from pytest_gpuperf.stats._distributions import student_quantile
-from pytest_gpuperf.stats._rule import QUIET_NOISE
+from pytest_gpuperf.stats._distributions import critical
 from pytest_gpuperf.stats._summary import MAD_TO_SD, SHORTEST_S, Floats, checked
 
+QUIET_NOISE = 0.0015  # The least noise believed of a series: even an idle GPU differs so much between processes.
 SHORTEST_LEVEL = 2  # One odd point may be a disturbed run; it takes a second to show that a change lasts.
 LONE_POINT = 4.0  # Normal noise almost never puts a point so many deviations beyond both of its neighbours.
 PENALTY = 3.0  # Times ln(points) and the variance: the modified Schwarz criterion's price for one more level.
@@ -38,7 +38,7 @@ def _steady_drift(series: Floats, limit: float) -> Drift | None:
     last = len(series) - 1
     if abs(change := slope * last) <= limit:
         return None
-    if abs(slope) * math.sqrt(_squares(np.arange(last + 1.0))) <= _doubt(squares, len(series), fitted=2):
+    if abs(slope) * math.sqrt(_squares(np.arange(last + 1.0))) <= _margin(squares, len(series), fitted=2):
         return None
     before_s, after_s = (math.exp(series.mean() + side * change / 2) for side in (-1, 1))
     return Drift(first=0, last=last, before_s=before_s, after_s=after_s, change=math.expm1(change))
@@ -46,10 +46,10 @@ def _steady_drift(series: Floats, limit: float) -> Drift | None:
 
 def _between_levels(parts: list[Floats], bounds: list[int], limit: float) -> tuple[tuple[Step, ...], Drift | None]:
     levels = np.array([np.median(part) for part in parts])
-    doubt = _doubt(sum(map(_squares, parts)), bounds[-1], fitted=len(parts))
+    margin = _margin(sum(map(_squares, parts)), bounds[-1], fitted=len(parts))
 
     def proved(change: float, first: int, last: int) -> bool:
-        return abs(change) > max(limit, doubt * math.sqrt(1 / len(parts[first]) + 1 / len(parts[last])))
+        return abs(change) > max(limit, margin * math.sqrt(1 / len(parts[first]) + 1 / len(parts[last])))
 
     def ends(first: int, last: int) -> dict[str, float]:
         return {"before_s": math.exp(levels[first]), "after_s": math.exp(levels[last])}
@@ -98,10 +98,10 @@ def _partition(series: Floats, penalty: float) -> list[int]:
     return bounds[::-1]
 
 
-def _doubt(squares: float, count: int, fitted: int) -> float:
+def _margin(squares: float, count: int, fitted: int) -> float:
     """Student's multiple of the deviation that a fit leaves."""
     degrees, places = count - fitted, count - 2 * SHORTEST_LEVEL + 1
-    return -student_quantile(degrees, SERIES_RISK / places / 2) * max(QUIET_NOISE, math.sqrt(squares / degrees))
+    return critical(degrees, SERIES_RISK / places / 2) * max(QUIET_NOISE, math.sqrt(squares / degrees))
 
 
 def _is_abrupt(before: Floats, after: Floats) -> bool:

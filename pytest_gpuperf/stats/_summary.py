@@ -2,17 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pytest_gpuperf.records.statistics import RunSummary
-
-Floats = NDArray[np.float64]
+from pytest_gpuperf.stats._distributions import mean
 
 SHORTEST_S = 1e-9  # No timer resolves less; it stands in for zero wherever a ratio is taken.
 LONGEST_S = 1e18  # Longer than the universe is old; below it, no sum or ratio overflows.
+MAD_TO_SD = 1.4826  # Scales a median absolute deviation to the standard deviation of a normal sample.
+TIMER_STEPS_S = (1024e-9, 32e-9)  # The steps of CUDA event timers, coarsest first.
+WIDEST_STEP_S = 1.5 * TIMER_STEPS_S[0]  # A wider gap between two readings is the kernel's doing, not the timer's.
+SAME_READING_S = 1e-13  # Closer values differ only by floating-point rounding.
+STEP_SLACK = 1.01  # Summaries are rounded, and that must not make a change of one step look like more.
+REACH = 2.0  # An error is half the distance to the quantile two errors away, so a second mode nearby counts in full.
+TAIL_REACH = 4.0  # Stray slow launches come in far from normal numbers, so the tail looks twice as far down.
+BLOCK_SAMPLES = 100_000  # Runs are summarised in blocks that fit the processor's cache.
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 
 def as_vector(samples_s: ArrayLike, label: str) -> Floats:
@@ -44,14 +53,6 @@ def checked(samples_s: ArrayLike, label: str) -> Floats:
     else:
         cause = "NaN" if math.isnan(value) else "infinite"
     raise ValueError(f"{label}: sample {index} is {cause}; each must be a duration in seconds")
-
-
-MAD_TO_SD = 1.4826  # Scales a median absolute deviation to the standard deviation of a normal sample.
-TIMER_STEPS_S = (1024e-9, 32e-9)  # The steps of CUDA event timers, coarsest first.
-WIDEST_STEP_S = 1.5 * TIMER_STEPS_S[0]  # A wider gap between two readings is the kernel's doing, not the timer's.
-SAME_READING_S = 1e-13  # Closer values differ only by floating-point rounding.
-
-Indices = NDArray[np.intp]
 
 
 class SortedRuns:
@@ -141,11 +142,6 @@ def effective_count(runs: Floats, median_s: Floats) -> Floats:
     return effective
 
 
-REACH = 2.0  # An error is half the distance to the quantile two errors away, so a second mode nearby counts in full.
-TAIL_REACH = 4.0  # Stray slow launches come in far from normal numbers, so the tail looks twice as far down.
-BLOCK_SAMPLES = 100_000  # Runs are summarised in blocks that fit the processor's cache.
-
-
 def summarize(samples_s: ArrayLike, *, name: str = "samples") -> RunSummary:
     """Summarise the launch times of one process, in the order measured. `name` is for error messages."""
     return summarize_all([(name, samples_s)])[0]
@@ -214,3 +210,27 @@ def _rounded(values: Floats, digits: int) -> Floats:
     scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.maximum(values, 1e-15))))
     rounded: Floats = np.rint(values * scale) / scale
     return rounded
+
+
+def logs(times_s: Iterable[float]) -> list[float]:
+    return [math.log(max(time_s, SHORTEST_S)) for time_s in times_s]
+
+
+def launch_spread(runs: Sequence[RunSummary]) -> float:
+    """The spread within a process, without the part that is only the timer's step."""
+    total = sum(max(run.spread**2 - (MAD_TO_SD * run.tie_s / max(run.median_s, SHORTEST_S)) ** 2, 0.0) for run in runs)
+    return math.sqrt(total / len(runs))
+
+
+def median_quantization_s(runs: Sequence[RunSummary]) -> float:
+    """How far the timer can put the median off, if all launches start at the same point of its step.
+
+    With a share p above a half on one step, the median is off by at most p - 1/2 steps. `tie_s` is p steps, and
+    the median absolute deviation is at most 1 - p steps.
+    """
+    return mean([max(STEP_SLACK * run.tie_s - run.spread * run.median_s / MAD_TO_SD, 0.0) for run in runs]) / 2
+
+
+def percentile_quantization_s(runs: Sequence[RunSummary]) -> float:
+    """An outer percentile can jump a whole step between two runs when only half of their launches tie."""
+    return STEP_SLACK * mean([run.tie_s for run in runs])
