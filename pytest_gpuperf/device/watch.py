@@ -23,6 +23,11 @@ class Watch:
         self._thread.start()
         self._ready.wait(PATIENCE_S)
 
+    def saw(self, throttle_reason: str) -> bool:
+        """In its latest reading."""
+        latest = self._during[-1] if self._during else self._before
+        return latest is not None and throttle_reason in (latest.throttle_reasons or ())
+
     def finish(self) -> Conditions:
         if not self._done.is_set():
             self._done.set()

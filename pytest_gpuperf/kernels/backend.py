@@ -77,15 +77,14 @@ class CudaBackend(Backend):
         rig = current_rig()
         card = nvml_card(runtime.getDevice())
         with ExitStack() as stack:
-            conditions: Callable[[], Conditions] = Conditions
-            if card:
-                conditions = stack.callback(Watch(partial(card.state, 1 + self._relatives)).finish)
+            watch = Watch(partial(card.state, 1 + self._relatives)) if card else None
+            conditions: Callable[[], Conditions] = stack.callback(watch.finish) if watch else Conditions
             stack.enter_context(frameworks.on_stream(rig.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
             recorder = (stack.enter_context(activity.recording()),) if TIMERS[name] is CuptiTimer else ()
             timer = TIMERS[name](rig, call, options, conditions, *recorder)
             if options.load == "rested":
-                rig.bursts.start(capped=card is not None and "power cap" in (card.state(1).throttle_reasons or ()))
+                rig.bursts.start(capped=watch is not None and watch.saw("power cap"))
             yield timer
             devices.synchronize(devices.other_devices())
 

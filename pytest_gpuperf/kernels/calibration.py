@@ -14,7 +14,7 @@ from pytest_gpuperf.kernels.support import support_kernel
 _READINGS = 32
 _MOST_TIMEOUTS = 3
 _TIMEOUT_S = 0.025
-_STEP_SPAN_NS = 4200  # a few of the coarsest steps known, which are 1,024 ns
+_STEP_SPAN_NS = 8400  # several of the coarsest steps known, which are 1,024 ns
 
 
 @dataclass(frozen=True)
