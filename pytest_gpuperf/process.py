@@ -1,0 +1,63 @@
+"""Starts a process that cannot outlive this one, and ends it with everything that it started."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+EXIT_TIMEOUT_S = 5.0  # a process that is stuck inside the driver may never die
+# The system closes the watchdog's input however this process ends. The watchdog then kills its own process group.
+_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT QUIT TERM TTIN TTOU; read _; kill -s KILL 0")
+
+
+class SupervisedProcess(subprocess.Popen[bytes]):
+    """A `Popen` in a process group of its own, which a watchdog leads. The program needs to know nothing of this.
+
+    The terminal's Ctrl-C does not reach the group: leaving a `with` block, or calling `end`, ends it.
+    """
+
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        null = subprocess.DEVNULL
+        self._watchdog = subprocess.Popen(
+            _WATCHDOG, stdin=subprocess.PIPE, stdout=null, stderr=null, env={}, process_group=0
+        )
+        try:
+            super().__init__(command, **{"stdin": null, **options}, process_group=self._watchdog.pid)
+        except BaseException:
+            self._watchdog.communicate()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        self.end()
+
+    def kill(self) -> None:
+        """Kill the group, which orphans stay in, and any group that a descendant has moved to. It does not wait."""
+        if self._watchdog.returncode is not None:  # the group's id may be another's by now
+            return
+        groups = {self._watchdog.pid}
+        if self.poll() is None:
+            with suppress(psutil.Error):
+                for member in (child := psutil.Process(self.pid), *child.children(recursive=True)):
+                    with suppress(ProcessLookupError):
+                        groups.add(os.getpgid(member.pid))
+        for group in groups - {os.getpgrp()}:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+
+    def end(self, timeout_s: float = EXIT_TIMEOUT_S) -> None:
+        """Kill whatever is left, and wait for the process. `returncode` stays None if it does not die in time."""
+        self.kill()
+        if self._watchdog.returncode is None:
+            self._watchdog.communicate()
+        with suppress(subprocess.TimeoutExpired):
+            self.wait(timeout_s)
+
+
+def log_tail(log: Path, lines: int) -> str:
+    """The last lines that a process wrote to its log."""
+    return "\n".join(log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-lines:])
