@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_gpuperf.device import publish
+from pytest_gpuperf.device import status_files
 from pytest_gpuperf.device.host import processor
 from pytest_gpuperf.records.device import Device
 
@@ -54,10 +54,10 @@ def publishing_cost():
     device, durations_ns, rounds = Device(model="Model"), [1000.0] * 5000, 2000
     started_s = time.process_time()
     for _ in range(rounds):
-        with publish.measurement("test_cost", device, None, 1.0) as update:
+        with status_files.measurement("test_cost", device, None, 1.0) as update:
             update("sampling", durations_ns)
     whole_us = 1e6 * (time.process_time() - started_s) / rounds
-    with publish.measurement("test_cost", device, None, 1.0) as update:
+    with status_files.measurement("test_cost", device, None, 1.0) as update:
         started_s = time.process_time()
         for _ in range(100 * rounds):
             update("sampling", durations_ns)
@@ -79,7 +79,7 @@ def watch(options):
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
     threading.Thread(target=drain, args=(ours,), daemon=True).start()
     command = [sys.executable, *entry, "monitor", "--interval", options.interval]
-    notice = publish.measurement("test_cost", Device(model="Model"), None, 60 * options.minutes)
+    notice = status_files.measurement("test_cost", Device(model="Model"), None, 60 * options.minutes)
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as run, notice:
         try:
             time.sleep(STARTUP_S)

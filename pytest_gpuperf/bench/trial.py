@@ -19,7 +19,7 @@ from pytest_gpuperf.bench.referee import Referee
 from pytest_gpuperf.bench.registry import Backends
 from pytest_gpuperf.bench.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.bench.settings import Settings
-from pytest_gpuperf.device import publish
+from pytest_gpuperf.device import status_files
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Run
 from pytest_gpuperf.records.errors import GpuperfError
@@ -208,7 +208,7 @@ class Trial:
                 progress.show(f"{label.partition('::')[2] or label}: {phase}, {len(durations_ns)} launches, {estimate}")
 
         options = TimerOptions(timer=settings.timer, cache=settings.cache, sync=settings.sync, load=settings.load)
-        notice = publish.measurement(label, backend.device(), launch, (1 + WARMUP_SHARE) * settings.max_time)
+        notice = status_files.measurement(label, backend.device(), launch, (1 + WARMUP_SHARE) * settings.max_time)
         with notice as post, backend.annotate(label), backend.timer(call, options) as timer:
             tail = settings.tail_threshold is not None
             yield Sampler(timer, settings.max_time, settings.threshold, backend.annotate, on_batch, for_tail=tail)

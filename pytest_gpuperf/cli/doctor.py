@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pytest_gpuperf.children import checkup
 from pytest_gpuperf.cli import FAILED, OK
+from pytest_gpuperf.doctor.findings import Checkup, Finding, Status
+from pytest_gpuperf.doctor.run import LIMIT_S, examine
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.finding import Checkup, Finding, Status
 from pytest_gpuperf.report.text import WIDTH, printable, wrapped
 
 _LABEL = "{:<9}{:<14}"
@@ -24,7 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings and their readings as JSON")
     parser.add_argument(
         "--timeout",
-        default=f"{checkup.LIMIT_S:g}s",
+        default=f"{LIMIT_S:g}s",
         metavar="DURATION",
         help="the limit on all the checks together (default: %(default)s)",
     )
@@ -33,7 +33,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.device < 0:
         raise GpuperfError(f"there is no device {options.device}: they count from 0")
-    found = checkup.examine(options.device, units.parse_duration(options.timeout))
+    found = examine(options.device, units.parse_duration(options.timeout))
     print(msgspec.json.format(msgspec.json.encode(found)).decode() if options.json else "\n".join(_page(found)))
     return OK if found.fit else FAILED
 

@@ -8,9 +8,9 @@ from pytest_gpuperf.cli import FAILED, INTERRUPTED, OK
 from pytest_gpuperf.monitor.collector import Collector
 from pytest_gpuperf.monitor.export import as_json
 from pytest_gpuperf.monitor.stress.console import run_stress
+from pytest_gpuperf.monitor.stress.records import LOADS, Plan
 from pytest_gpuperf.monitor.view.plain import report_text, snapshot_text
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.stress import LOADS, Plan
 from pytest_gpuperf.records.units import parse_duration
 
 ONCE_PATIENCE_S = 10.0  # without persistence mode, NVML takes seconds to wake the cards

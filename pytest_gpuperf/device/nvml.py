@@ -1,5 +1,6 @@
 """NVML, one guarded call for each metric: what a card or driver does not give is None."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -12,6 +13,10 @@ import pynvml
 from pytest_gpuperf.records.device import DeviceState
 
 _T = TypeVar("_T")
+
+WANDER_SHARE = 0.03  # of the clock: a step or two of 15 MHz is normal, and this much is the usual threshold
+# Someone's choice of clocks, or the ordinary ceiling of a card at full boost.
+HARMLESS = {"application clocks", "sync boost", "display clocks", "board limit", "reliability"}
 
 # Only the first is an NVMLError: the library lacks a version of the call, the bindings lack it, or a name is garbled.
 _NO_ANSWER = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, AttributeError, UnicodeDecodeError)
@@ -53,6 +58,11 @@ def driver_version() -> str | None:
 def has_visible_card() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and started() and bool(ask("nvmlDeviceGetCount", then=int))
+
+
+def card_digest(uuid: str) -> str:
+    """What locks and baselines call the card or instance that has this UUID in NVML."""
+    return hashlib.sha256(uuid.removeprefix("GPU-").removeprefix("MIG-").encode()).hexdigest()[:12]
 
 
 def throttle_reasons(mask: int) -> tuple[str, ...]:

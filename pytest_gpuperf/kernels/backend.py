@@ -11,8 +11,8 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import nvml
-from pytest_gpuperf.device.survey import card_digest
-from pytest_gpuperf.device.watch import Watch
+from pytest_gpuperf.device.nvml import card_digest
+from pytest_gpuperf.device.poller import Watch
 from pytest_gpuperf.kernels import activity, devices, driver, frameworks, inspection, nvtx, timeline
 from pytest_gpuperf.kernels.cupti_timer import CuptiTimer
 from pytest_gpuperf.kernels.events import EventTimer

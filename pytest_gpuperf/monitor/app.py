@@ -17,13 +17,13 @@ from textual.message import Message
 from pytest_gpuperf.monitor.canvas import Canvas
 from pytest_gpuperf.monitor.export import export
 from pytest_gpuperf.monitor.feed import Feed
+from pytest_gpuperf.monitor.snapshot import Snapshot
+from pytest_gpuperf.monitor.stress.records import LOADS, Plan, StressReport
 from pytest_gpuperf.monitor.stress.run import Stress
 from pytest_gpuperf.monitor.view import frame, pages, status
 from pytest_gpuperf.monitor.view.lines import Line, text
 from pytest_gpuperf.monitor.view.table import Panel
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.snapshot import Snapshot
-from pytest_gpuperf.records.stress import LOADS, Plan, StressReport
 
 Page = Literal["sections", "expanded", "help", "choice", "report"]
 NOTICE_S = 8.0

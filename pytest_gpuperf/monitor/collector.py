@@ -9,23 +9,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.device import board
-from pytest_gpuperf.device.survey import card_digest
+from pytest_gpuperf.device import status_files
+from pytest_gpuperf.device.nvml import card_digest
 from pytest_gpuperf.monitor import host
-from pytest_gpuperf.monitor.cards import CardReader
-from pytest_gpuperf.records.snapshot import (
+from pytest_gpuperf.monitor.gpu_reader import CardReader
+from pytest_gpuperf.monitor.snapshot import (
     DataFlow,
     Gpu,
     GpuMemory,
     History,
-    Kernel,
     Memory,
     Pressure,
     Process,
     Snapshot,
-    Transfer,
     Usage,
 )
+from pytest_gpuperf.records.status import Kernel, Transfer
 
 HISTORY_READINGS = 240  # one for each column of a very wide terminal
 # The least share of its memory that must be free for each level; below them all it is critical.
@@ -44,7 +43,7 @@ class Collector:
         gpus = tuple(self._completed(reading.gpu) for reading in cards.readings)
         errors = [f"GPU {gpu.index} {gpu.error}" for gpu in gpus if gpu.error]
         try:
-            entries = board.read()
+            entries = status_files.read()
         except OSError as error:
             entries = []
             errors.append(f"Running benchmarks cannot be seen: {error}")

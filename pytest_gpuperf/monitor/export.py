@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_gpuperf.records.snapshot import Snapshot
-from pytest_gpuperf.records.stress import StressReport
+from pytest_gpuperf.monitor.snapshot import Snapshot
+from pytest_gpuperf.monitor.stress.records import StressReport
 
 
 def as_json(value: object) -> str:

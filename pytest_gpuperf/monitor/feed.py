@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from pytest_gpuperf.monitor.collector import Collector
-from pytest_gpuperf.records.snapshot import Snapshot
+from pytest_gpuperf.monitor.snapshot import Snapshot
 
 PATIENCE_S = 0.4  # for NVML, in each snapshot; a card that takes longer shows its last reading
 

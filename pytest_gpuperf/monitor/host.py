@@ -9,7 +9,7 @@ import psutil
 from msgspec.structs import replace
 
 from pytest_gpuperf.device.host import processor
-from pytest_gpuperf.records.snapshot import Cpu, Process, Usage
+from pytest_gpuperf.monitor.snapshot import Cpu, Process, Usage
 
 SHORTEST_WINDOW_S = 0.1  # the system counts a processor's time in ticks of 10 ms
 SENSORS_INTERVAL_S = 10.0  # each core's clock and temperature is a file to read, which adds up on a large machine

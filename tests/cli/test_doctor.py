@@ -1,15 +1,11 @@
-"""The command as a whole. inside/check_doctor.py has each probe both ways, in one process."""
+"""The command as a whole. tests/doctor has each probe both ways, in one process."""
 
 import json
 import os
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from pytest_gpuperf.children import checkup
-from pytest_gpuperf.kernels import fitness, toolchain
-from pytest_gpuperf.kernels.fitness import CacheReading, HoldReading, SpinReading
+from pytest_gpuperf.doctor import run as doctor_run
 
 PATIENT = "--timeout=200s"
 HEALTHY = {"kernels": {"gpuperf_chase": {"ns": 90_000, "warm_ns": 40_000}}, "event_floor_ns": 3000}
@@ -44,11 +40,6 @@ def with_module(project, name, source):
     return {"PYTHONPATH": str(project.write(f"shadow/{name}.py", source).parent)}
 
 
-def test_each_probe_both_ways(project):
-    project.use_standin(devices=[{}, {"mig": "3g.40gb"}])
-    project.check_inside(Path(__file__).parent / "inside" / "check_doctor.py")
-
-
 def test_a_warning_exits_0_and_the_clock_command_is_for_that_card_and_is_not_run(project, doctor):
     card = {"uuid": UUID, "max_sm_clock_mhz": 1410, "other_processes": 1}
     project.use_standin(**HEALTHY, devices=[{}, card])
@@ -58,7 +49,7 @@ def test_a_warning_exits_0_and_the_clock_command_is_for_that_card_and_is_not_run
     assert done.status == 0
     assert "warning processes NVML shows 1 other process" in done.text
     assert f"nvidia-smi -i {UUID} --lock-gpu-clocks=1050,1050\n" in done.output
-    assert all(f"ok {name} " in done.text for name in checkup.CHECKS.keys() - {"processes", "system"})
+    assert all(f"ok {name} " in done.text for name in doctor_run.CHECKS.keys() - {"processes", "system"})
     assert "This machine is fit to gate on, with" in done.text
     assert not (project.path / "ran").exists()
 
@@ -67,7 +58,7 @@ def test_a_fault_in_one_probe_fails_and_hides_no_other(project, doctor):
     project.use_standin(kernels={"gpuperf_chase": {"fault": 700}})
     done = doctor("--json")
     assert (done.status, json.loads(done.output)["fit"]) == (1, False)
-    assert list(findings(done)) == list(checkup.CHECKS)
+    assert list(findings(done)) == list(doctor_run.CHECKS)
     assert having("failed", done) == ["flush"]
     assert "illegal" in findings(done)["flush"]["text"].lower()
     assert findings(done)["flush"]["remedy"]
@@ -76,8 +67,8 @@ def test_a_fault_in_one_probe_fails_and_hides_no_other(project, doctor):
 
 def test_a_probe_that_hangs_is_stopped(project, doctor, monkeypatch):
     project.use_standin(kernels={"gpuperf_chase": 10**12})
-    monkeypatch.setattr(checkup, "PROBING_SHARE", 0.002)
-    monkeypatch.setattr(checkup, "_STARTING", checkup.CHECKS.keys() - {"flush"})
+    monkeypatch.setattr(doctor_run, "PROBING_SHARE", 0.002)
+    monkeypatch.setattr(doctor_run, "_STARTING", doctor_run.CHECKS.keys() - {"flush"})
     done = doctor("--json")
     assert having("failed", done) == ["flush"]
     assert "was stopped" in findings(done)["flush"]["text"]
@@ -117,63 +108,3 @@ def test_a_device_that_does_not_exist_is_bad_usage(project, doctor, device, mess
     done = doctor(f"--device={device}")
     assert done.status == 2
     assert message in done.text
-
-
-def test_no_driver(monkeypatch):
-    monkeypatch.setattr(toolchain, "_LIBRARY", "libabsent.so.1")
-    found = toolchain.check_driver()
-    assert (found.status, found.text) == ("failed", "There is no NVIDIA driver: libabsent.so.1 cannot be loaded.")
-
-
-@pytest.mark.parametrize(
-    ("driver", "cupy", "nvrtc", "ptx", "status", "words"),
-    [
-        ((13, 0), (13, 0), (13, 0), True, "ok", "they agree."),
-        ((13, 1), (12, 9), (12, 9), True, "ok", "they agree."),
-        ((12, 2), (12, 9), (12, 8), False, "ok", "minor version compatibility"),
-        ((12, 2), (12, 9), (12, 8), True, "failed", "PTX"),
-        ((12, 8), (13, 2), (13, 0), False, "failed", "pytest-gpuperf[cuda12]"),
-        ((13, 0), (13, 2), (12, 9), False, "failed", "pytest-gpuperf[cuda13]"),
-        ((11, 8), (12, 9), (12, 9), False, "failed", "CUDA 12 or later"),
-    ],
-)
-def test_versions(driver, cupy, nvrtc, ptx, status, words):
-    found = toolchain.agreement(driver, cupy, nvrtc, ptx)
-    assert found.status == status
-    assert words in repr(found)
-
-
-@pytest.mark.parametrize(
-    ("holds", "releases", "waited_s", "words"),
-    [
-        (False, True, 0.05, "ran before it was released"),
-        (True, False, 0.05, "does not see the host"),
-        (True, True, None, "did not end by itself"),
-        (True, True, 0.002, "ended after 2 ms"),
-    ],
-)
-def test_faults_of_the_hold_that_the_stand_in_cannot_have(holds, releases, waited_s, words):
-    found = fitness.hold(HoldReading(False, holds, releases, 0.05, waited_s))
-    assert found.status == "failed"
-    assert words in found.text
-
-
-@pytest.mark.parametrize(
-    ("true_ns", "error_ns", "status"),
-    [
-        (10_240, 6_000, "ok"),  # the floor, a step of the events and a tick of the device's clock
-        (10_240, -1_024, "ok"),
-        (10_240, 12_000, "warning"),
-        (1e7, 1e5, "warning"),
-        (1e7, 5e5, "failed"),
-        (1e7, -5e5, "failed"),
-    ],
-)
-def test_durations_on_a_card_with_coarse_clocks(true_ns, error_ns, status):
-    calibration = SimpleNamespace(floor_ns=3072, step_ns=1024)
-    assert fitness.durations([SpinReading(1e5, 3072), SpinReading(true_ns, error_ns)], calibration).status == status
-
-
-@pytest.mark.parametrize(("flushed_ns", "status"), [(1020, "ok"), (900, "ok"), (800, "warning"), (600, "failed")])
-def test_a_flush_that_cools_part_of_l2(flushed_ns, status):
-    assert fitness.flush(CacheReading(400, flushed_ns, 1000)).status == status

@@ -3,26 +3,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from pytest_gpuperf.device.survey import link_bytes_per_s
 from pytest_gpuperf.monitor import collector
-from pytest_gpuperf.monitor.cards import CardReader, Cards
-from pytest_gpuperf.monitor.view import frame, status
-from pytest_gpuperf.monitor.view.lines import plain
-from pytest_gpuperf.monitor.view.plain import snapshot_text
-from pytest_gpuperf.records.snapshot import (
+from pytest_gpuperf.monitor.gpu_reader import CardReader, Cards
+from pytest_gpuperf.monitor.inventory import link_bytes_per_s
+from pytest_gpuperf.monitor.snapshot import (
     Cpu,
     DataFlow,
     Gpu,
     GpuMemory,
     Instance,
-    Kernel,
     Link,
     Memory,
     Process,
     Snapshot,
-    Transfer,
     Usage,
 )
+from pytest_gpuperf.monitor.view import frame, status
+from pytest_gpuperf.monitor.view.lines import plain
+from pytest_gpuperf.monitor.view.plain import snapshot_text
+from pytest_gpuperf.records.status import Kernel, Transfer
 
 
 def free(percent):

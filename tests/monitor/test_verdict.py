@@ -1,10 +1,10 @@
 import pytest
 
+from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress import verdict
 from pytest_gpuperf.monitor.stress.protocol import Order, Rate
+from pytest_gpuperf.monitor.stress.records import Plan
 from pytest_gpuperf.monitor.view.plain import report_text
-from pytest_gpuperf.records.snapshot import Gpu
-from pytest_gpuperf.records.stress import Plan
 
 TIMES_S = [tenth / 10 for tenth in range(1, 301)]
 ORDER = Order(device="GPU 0", loads=("compute",), duration_s=30)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 
+from pytest_gpuperf.monitor.stress.records import Plan, StressReport
 from pytest_gpuperf.monitor.stress.run import Stress
-from pytest_gpuperf.records.stress import Plan, StressReport
 from pytest_gpuperf.report.progress import Progress
 
 POLL_S = 0.05

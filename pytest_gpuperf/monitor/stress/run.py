@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pytest_gpuperf.device import board
-from pytest_gpuperf.monitor.cards import CardReader
-from pytest_gpuperf.monitor.stress import crew, verdict
-from pytest_gpuperf.monitor.stress.crew import Worker
+from pytest_gpuperf.device import status_files
+from pytest_gpuperf.monitor.gpu_reader import CardReader
+from pytest_gpuperf.monitor.snapshot import Gpu
+from pytest_gpuperf.monitor.stress import verdict
+from pytest_gpuperf.monitor.stress.records import Plan, StressReport
+from pytest_gpuperf.monitor.stress.workers import Worker, dismiss, orders
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.snapshot import Gpu, Kernel
-from pytest_gpuperf.records.stress import Plan, StressReport
+from pytest_gpuperf.records.status import Kernel
 
 TICK_S = 0.1  # between readings: a card cannot heat by a degree in that time
 STARTUP_S = 180.0  # for every worker to import CuPy, make a context and compile
@@ -49,9 +50,9 @@ class Stress:
             fault = self._load(active, trace) if active else None
             elapsed_s = min(self.elapsed_s or 0.0, self.plan.duration_s)
         finally:
-            crew.dismiss(self._workers)
+            dismiss(self._workers)
             with suppress(OSError):
-                board.read()  # clears away the workers' notices
+                status_files.read()  # clears away the workers' notices
         rates = [(worker.order, worker.rates) for worker in active]
         return verdict.report(self.plan, elapsed_s, trace, rates, fault, self._notes)
 
@@ -67,7 +68,7 @@ class Stress:
         if cause := _danger(gpus):
             raise GpuperfError(f"stress does not start: {cause}")
         try:
-            for order, gpu in crew.orders(self.plan, gpus):
+            for order, gpu in orders(self.plan, gpus):
                 if not self._stopped.is_set():
                     self._workers.append(Worker(order, gpu))
         except OSError as error:
@@ -139,7 +140,9 @@ class Stress:
 
 def _benchmarking() -> int | None:
     with suppress(OSError):
-        return next((entry.pid for entry in board.read() if isinstance(entry, Kernel | board.Claim)), None)
+        return next(
+            (entry.pid for entry in status_files.read() if isinstance(entry, Kernel | status_files.Claim)), None
+        )
     return None
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median, median_low
 
-from pytest_gpuperf.device.fitness import HARMLESS, WANDER_SHARE
+from pytest_gpuperf.device.nvml import HARMLESS, WANDER_SHARE
+from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress.protocol import Order, Rate
+from pytest_gpuperf.monitor.stress.records import CardStress, Plan, StressReport, Throughput
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.snapshot import Gpu
-from pytest_gpuperf.records.stress import CardStress, Plan, StressReport, Throughput
 
 EDGE_SHARE = 0.2  # of the test: its start and its end are this long
 FEWEST_RATES = 3  # at each end, so that one stray rate is not the median

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
-from pytest_gpuperf.device import board, lock, publish
+from pytest_gpuperf.device import lock, status_files
 from pytest_gpuperf.monitor.stress.protocol import Order, Rate, State
 from pytest_gpuperf.records.errors import GpuperfError
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.kernels.stress import Lane
+    from pytest_gpuperf.monitor.stress.loads import Lane
 
 RATE_WINDOW_S = 0.05  # many rates in a short test, and few enough in a long one
 GRACE_S = 2.0  # past its duration it ends itself, in case its parent is suspended
@@ -88,10 +88,10 @@ def _hash(started_at_s: float) -> None:
 
 def _gpu_jobs(order: Order, uuid: str, stack: ExitStack) -> list[Callable[[float], None]]:
     try:
-        from pytest_gpuperf.kernels import stress
+        from pytest_gpuperf.monitor.stress import loads
     except ImportError as error:
         raise GpuperfError(f"loading a GPU needs the cuda12 or cuda13 extra of pytest-gpuperf ({error})") from None
-    if (ordinal := stress.find_ordinal(uuid)) is None:
+    if (ordinal := loads.find_ordinal(uuid)) is None:
         _say(State("hidden"))
         os._exit(0)
 
@@ -100,12 +100,12 @@ def _gpu_jobs(order: Order, uuid: str, stack: ExitStack) -> list[Callable[[float
 
     entries = []
     with suppress(OSError):
-        entries = board.read()
+        entries = status_files.read()
     for entry in entries:
-        if isinstance(entry, board.Claim) and entry.card in order.neighbours:
+        if isinstance(entry, status_files.Claim) and entry.card in order.neighbours:
             raise GpuperfError(f"a benchmark is using it (process {entry.pid})")
     stack.enter_context(lock.exclusive(lock.card_lock(order.card), refuse))
-    return [partial(_drive, lane, order.device) for lane in stress.lanes(ordinal, order.loads)]
+    return [partial(_drive, lane, order.device) for lane in loads.lanes(ordinal, order.loads)]
 
 
 def _drive(lane: "Lane", device: str, started_at_s: float) -> None:
@@ -120,7 +120,7 @@ def _drive(lane: "Lane", device: str, started_at_s: float) -> None:
         if first.direction is None:
             turn()
             continue
-        with publish.transfer(f"stress, {device}", first.direction, PASS_BYTES) as moved:
+        with status_files.transfer(f"stress, {device}", first.direction, PASS_BYTES) as moved:
             for _ in range(PASS_BYTES // first.amount):
                 turn()
                 moved(first.amount)

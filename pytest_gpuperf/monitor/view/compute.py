@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 
-from pytest_gpuperf.device.fitness import HARMLESS
+from pytest_gpuperf.device.nvml import HARMLESS
+from pytest_gpuperf.monitor.snapshot import Cpu, Gpu, History, Instance, Process, Snapshot
 from pytest_gpuperf.monitor.view.lines import (
     Line,
     Tone,
@@ -18,7 +19,6 @@ from pytest_gpuperf.monitor.view.lines import (
 )
 from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, beside, table
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.snapshot import Cpu, Gpu, History, Instance, Process, Snapshot
 from pytest_gpuperf.records.units import UNKNOWN
 
 WARM_C, HOT_C = 15, 5  # short of the slowdown temperature

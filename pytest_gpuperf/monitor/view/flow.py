@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
+from pytest_gpuperf.monitor.snapshot import Link, Snapshot
 from pytest_gpuperf.monitor.view.lines import Line, bar, figure, load_tone, text
 from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, table, tiles
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.snapshot import Link, Snapshot, Transfer
+from pytest_gpuperf.records.status import Transfer
 from pytest_gpuperf.records.units import UNKNOWN
 
 _METER = (Column("", 4), Column("", 3, "drawing"))

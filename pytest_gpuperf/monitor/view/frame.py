@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pytest_gpuperf.monitor.snapshot import Snapshot
 from pytest_gpuperf.monitor.view import compute, flow, kernels, memory
 from pytest_gpuperf.monitor.view.lines import Line, Span, fit, glyphs, plain, text, width_of
 from pytest_gpuperf.monitor.view.table import Detail, Panel
-from pytest_gpuperf.records.snapshot import Snapshot
 
 SECTIONS = (compute.panel, memory.panel, flow.panel, kernels.panel)
 MARGIN = 4  # a border and a space, on each side

@@ -2,11 +2,12 @@
 
 from functools import partial
 
+from pytest_gpuperf.monitor.snapshot import Snapshot
 from pytest_gpuperf.monitor.view.compute import model
 from pytest_gpuperf.monitor.view.lines import Line, bar, paragraph, text
 from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, table
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.snapshot import Kernel, Snapshot
+from pytest_gpuperf.records.status import Kernel
 from pytest_gpuperf.report.text import short_names
 
 _COLUMNS = (

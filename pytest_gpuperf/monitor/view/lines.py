@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from wcwidth import wcswidth
 
-from pytest_gpuperf.records.snapshot import History
+from pytest_gpuperf.monitor.snapshot import History
 from pytest_gpuperf.records.units import UNKNOWN
 from pytest_gpuperf.report.text import printable
 

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
+from pytest_gpuperf.monitor.snapshot import GpuMemory, Pressure, Snapshot, Usage
 from pytest_gpuperf.monitor.view.lines import Line, Tone, bar, chart, figure, glyphs, load_tone, sparkline, text
 from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, beside, table, tiles
-from pytest_gpuperf.records.snapshot import GpuMemory, Pressure, Snapshot, Usage
 from pytest_gpuperf.records.units import UNKNOWN
 
 _GIB = 2**30

@@ -1,10 +1,10 @@
 """The pages that take the place of the sections: help, the choice of a stress test, and its report."""
 
+from pytest_gpuperf.monitor.stress.records import LOADS, CardStress, Plan, StressReport
 from pytest_gpuperf.monitor.view.compute import model
 from pytest_gpuperf.monitor.view.lines import Line, Tone, figure, paragraph, text
 from pytest_gpuperf.monitor.view.table import Column, Panel, table
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.stress import LOADS, CardStress, Plan, StressReport
 from pytest_gpuperf.records.units import UNKNOWN
 
 _KEYS = {

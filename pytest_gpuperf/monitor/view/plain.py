@@ -1,11 +1,11 @@
 """Plain text for logs and pipes: no colour, no drawings, and nothing cut short."""
 
+from pytest_gpuperf.monitor.snapshot import Snapshot
+from pytest_gpuperf.monitor.stress.records import StressReport
 from pytest_gpuperf.monitor.view import pages
 from pytest_gpuperf.monitor.view.frame import SECTIONS
 from pytest_gpuperf.monitor.view.lines import plain
 from pytest_gpuperf.monitor.view.table import Detail, Panel
-from pytest_gpuperf.records.snapshot import Snapshot
-from pytest_gpuperf.records.stress import StressReport
 from pytest_gpuperf.records.units import UNKNOWN
 from pytest_gpuperf.report.text import printable
 

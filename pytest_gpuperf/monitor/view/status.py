@@ -1,7 +1,7 @@
 """The status line."""
 
+from pytest_gpuperf.monitor.snapshot import Snapshot
 from pytest_gpuperf.monitor.view.lines import Line, fit, glyphs, text
-from pytest_gpuperf.records.snapshot import Snapshot
 from pytest_gpuperf.records.units import UNKNOWN
 
 

@@ -5,8 +5,8 @@ import threading
 import cupy
 import pytest
 
-from pytest_gpuperf.device import survey
 from pytest_gpuperf.kernels.backend import nvml_card
+from pytest_gpuperf.monitor import inventory
 from standin import gpu
 
 work = cupy.RawKernel('extern "C" __global__ void work() {}', "work")
@@ -29,7 +29,7 @@ def processes():
     """How many a benchmark takes for neighbours, and how many the monitor lists."""
     ordinal = cupy.cuda.runtime.getDevice()
     cupy.cuda.runtime.deviceSynchronize()
-    listed = survey.read_card(ordinal, throughput=False).gpu.processes
+    listed = inventory.read_card(ordinal, throughput=False).gpu.processes
     return nvml_card(ordinal).state(1).other_processes, listed and len(listed)
 
 

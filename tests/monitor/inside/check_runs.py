@@ -8,22 +8,23 @@ import psutil
 import pytest
 from screen import NEVER_S, monitor, piloted
 
-from pytest_gpuperf.device import board, lock, survey
+from pytest_gpuperf.device import lock, nvml, status_files
+from pytest_gpuperf.monitor import inventory
+from pytest_gpuperf.monitor.stress.records import Plan
 from pytest_gpuperf.monitor.stress.run import Stress
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.stress import Plan
 from standin import gpu
 
 # Its setup stalls for good once the monitor has something to show, so nothing here depends on being quick.
 BENCHMARK = """
 import time
 import cupy
-from pytest_gpuperf.device import board
+from pytest_gpuperf.device import status_files
 
 kernel = cupy.RawKernel('extern "C" __global__ void slow() {}', "slow")
 
 def stall():
-    if any(getattr(entry, "estimate_s", None) for entry in board.read()):
+    if any(getattr(entry, "estimate_s", None) for entry in status_files.read()):
         time.sleep(3600)
 
 def test_watched(gpu_bench):
@@ -43,8 +44,8 @@ def benchmark(folder):
 
 
 def card_is_locked():
-    survey.count_cards()
-    path = lock.card_lock(survey.card_digest(survey.read_card(0, throughput=False).gpu.uuid))
+    inventory.count_cards()
+    path = lock.card_lock(nvml.card_digest(inventory.read_card(0, throughput=False).gpu.uuid))
 
     def busy():
         raise TimeoutError
@@ -77,7 +78,7 @@ async def test_a_real_run_shows_in_kernels_keeps_stress_off_its_card_and_goes_wh
             assert card_is_locked(), "stress and benchmarks name the card differently"
             await screen.press("escape")
         await screen.shows("Nothing is being measured")
-    assert board.read() == []
+    assert status_files.read() == []
 
 
 @piloted
@@ -97,7 +98,7 @@ async def test_stress_holds_the_card_shows_its_transfers_and_stops_when_it_is_to
         assert screen.app.report.verdict == "unsteady"
         assert screen.app.report.gpus[0].peak_temperature_c == 89
         assert psutil.Process().children() == []
-        assert board.read() == []
+        assert status_files.read() == []
         assert not card_is_locked()
 
         await screen.press("s", "enter")
@@ -118,8 +119,8 @@ async def test_a_key_stops_stress_and_leaves_no_process(key):
 
 
 def test_stress_does_not_start_on_a_locked_card():
-    survey.count_cards()
-    instance = survey.read_card(2, throughput=False).gpu.mig_instances[0]
-    held = lock.exclusive(lock.card_lock(survey.card_digest(instance.uuid)), lambda: None)
+    inventory.count_cards()
+    instance = inventory.read_card(2, throughput=False).gpu.mig_instances[0]
+    held = lock.exclusive(lock.card_lock(nvml.card_digest(instance.uuid)), lambda: None)
     with held, pytest.raises(GpuperfError, match=r"GPU 2\.0: a benchmark or another stress test is using it"):
         Stress(Plan(loads=("memory",), gpus=(2,), duration_s=1)).run()

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pytest_gpuperf.monitor.app import MonitorApp
-from pytest_gpuperf.records.stress import Plan
+from pytest_gpuperf.monitor.stress.records import Plan
 from standin import gpu
 
 PATIENCE_S = 120

@@ -1,6 +1,5 @@
 """Every card that NVML lists, with the readings that the monitor adds to a benchmark's: links, limits and MIG."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import pynvml
 
 from pytest_gpuperf.device.nvml import ask, process_lists, throttle_reasons
+from pytest_gpuperf.monitor.snapshot import Gpu, GpuMemory, Instance, Link, Process, Usage
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.snapshot import Gpu, GpuMemory, Instance, Link, Process, Usage
 
 # For each generation: transfers a second on one lane, and the share of its bits that line coding leaves for data.
 _LANES = {
@@ -104,11 +103,6 @@ def read_card(index: int, throughput: bool = True) -> Reading:
     parts = [GpuMemory(gpu=index, mig_instance=slot, usage=_usage(handle)) for slot, handle in instances.items()]
     link = _link(index, board, memory_bus_pct, throughput)
     return Reading(gpu, (GpuMemory(gpu=index, usage=_usage(board)), *parts), link)
-
-
-def card_digest(uuid: str) -> str:
-    """What locks and baselines call the card or instance that has this UUID in NVML."""
-    return hashlib.sha256(uuid.removeprefix("GPU-").removeprefix("MIG-").encode()).hexdigest()[:12]
 
 
 def link_bytes_per_s(generation: int | None, width: int | None) -> int | None:

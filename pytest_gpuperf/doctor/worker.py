@@ -8,13 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_gpuperf.children import checkup
-from pytest_gpuperf.device import fitness as card_fitness
 from pytest_gpuperf.device import lock, nvml
-from pytest_gpuperf.kernels import driver, fitness, toolchain
+from pytest_gpuperf.doctor.checks import device, timers, toolchain
+from pytest_gpuperf.doctor.findings import Finding, Status
+from pytest_gpuperf.doctor.run import REFUSAL, broken, next_check, note
+from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.finding import Finding, Status
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -38,11 +38,11 @@ class Examiner:
 
     def check(self, name: str) -> Finding:
         of_card: dict[str, Callable[[nvml.Card], Finding]] = {
-            "processes": lambda card: card_fitness.neighbours(card, int(driver.has_context(self._ordinal))),
-            "mig": card_fitness.mig,
-            "compute mode": card_fitness.sharing,
-            "clocks": lambda card: card_fitness.clocks(card, self._loaded_states),
-            "throttling": lambda card: card_fitness.throttling(card, self._loaded_states),
+            "processes": lambda card: device.neighbours(card, int(driver.has_context(self._ordinal))),
+            "mig": device.mig,
+            "compute mode": device.sharing,
+            "clocks": lambda card: device.clocks(card, self._loaded_states),
+            "throttling": lambda card: device.throttling(card, self._loaded_states),
         }
         if name in of_card:
             return of_card[name](self._card) if self._card else Finding(name, Status.SKIPPED, "It needs nvml.")
@@ -52,13 +52,13 @@ class Examiner:
             "cupy": toolchain.check_cupy,
             "nvrtc": toolchain.check_nvrtc,
             "versions": toolchain.check_versions,
-            "nvml": lambda: card_fitness.answers(self._card),
+            "nvml": lambda: device.answers(self._card),
             "launch": self._launch,
-            "hold": lambda: fitness.hold(self._probes.try_hold(self._rig)),
-            "timer": lambda: fitness.timer(self._calibration),
-            "durations": lambda: fitness.durations(self._probes.try_spins(self._rig), self._calibration),
-            "flush": lambda: fitness.flush(self._probes.try_flush(self._rig)),
-            "system": lambda: card_fitness.system(self._card, self._probes.has_watchdog(self._ordinal)),
+            "hold": lambda: timers.hold(self._probes.try_hold(self._rig)),
+            "timer": lambda: timers.timer(self._calibration),
+            "durations": lambda: timers.durations(self._probes.try_spins(self._rig), self._calibration),
+            "flush": lambda: timers.flush(self._probes.try_flush(self._rig)),
+            "system": lambda: device.system(self._card, self._probes.has_watchdog(self._ordinal)),
         }
         return others[name]()
 
@@ -77,7 +77,7 @@ class Examiner:
 
     @property
     def _probes(self) -> "ModuleType":
-        from pytest_gpuperf.kernels import checkup as probes
+        from pytest_gpuperf.doctor import probes
 
         return probes
 
@@ -118,14 +118,14 @@ def main(journal: str, ordinal: str) -> None:
     path = Path(journal)
     with ExitStack() as stack:
         examiner = Examiner(int(ordinal), stack)
-        while name := checkup.next_check(path):
+        while name := next_check(path):
             try:
-                checkup.note(path, examiner.check(name))
+                note(path, examiner.check(name))
             except Exception as error:
                 if name == "gpu" and isinstance(error, GpuperfError):
-                    path.with_name(checkup.REFUSAL).write_text(str(error), encoding="utf-8")
+                    path.with_name(REFUSAL).write_text(str(error), encoding="utf-8")
                 else:
                     cause = " ".join(str(error).split())[:300]
-                    checkup.note(path, checkup.broken(name, f"It raised {type(error).__name__}: {cause}"))
+                    note(path, broken(name, f"It raised {type(error).__name__}: {cause}"))
                 break
     os._exit(0)  # tearing down a faulted context can itself hang, or print tracebacks

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuperf import clock
+from pytest_gpuperf.doctor.findings import Checkup, Finding, Status
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.finding import Checkup, Finding, Status
 
 # In order, each with the checks that it needs. NVML is asked about neighbours before we load the card ourselves.
 CHECKS: dict[str, tuple[str, ...]] = {
@@ -44,9 +44,7 @@ PROBING_SHARE = 0.2  # of the limit: every other check takes a second or two
 _STARTING = ("driver", "gpu", "cupy", "nvrtc", "nvml", "launch")
 _POLL_S = 0.02
 _DEATH_S = 1.0  # a process that is stuck inside the driver may never die
-_CHILD = (
-    "import sys; sys.path.append(sys.argv[1]); from pytest_gpuperf.children.examiner import main; main(*sys.argv[2:])"
-)
+_CHILD = "import sys; sys.path.append(sys.argv[1]); from pytest_gpuperf.doctor.worker import main; main(*sys.argv[2:])"
 
 
 def examine(device: int, limit_s: float = LIMIT_S) -> Checkup:

@@ -1,7 +1,7 @@
 import threading
 
 from factories import state
-from pytest_gpuperf.device import watch
+from pytest_gpuperf.device import poller
 from pytest_gpuperf.records.device import Conditions, DeviceState
 
 
@@ -14,7 +14,7 @@ def test_readings_are_taken_before_during_and_after_on_another_thread():
             several.set()
         return state(temperature_c=len(threads))
 
-    watching = watch.Watch(read)
+    watching = poller.Watch(read)
     assert several.wait(60)
     seen = watching.finish()
     assert 1 == seen.before.temperature_c < seen.during.temperature_c < seen.after.temperature_c
@@ -23,19 +23,19 @@ def test_readings_are_taken_before_during_and_after_on_another_thread():
 
 
 def test_a_card_that_never_answers_does_not_stop_the_benchmark(monkeypatch):
-    monkeypatch.setattr(watch, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(poller, "PATIENCE_S", 0.01)
     recovered = threading.Event()
     try:
-        assert watch.Watch(lambda: recovered.wait(60)).finish() == Conditions()
+        assert poller.Watch(lambda: recovered.wait(60)).finish() == Conditions()
     finally:
         recovered.set()
 
 
 def test_brief_throttling_and_a_passing_neighbour_survive_the_summary():
     brief = state(sm_clock_mhz=900, throttle_reasons=("power cap",), other_processes=1)
-    assert watch.typical([state(), brief, state()]) == state(throttle_reasons=("power cap",), other_processes=1)
+    assert poller.typical([state(), brief, state()]) == state(throttle_reasons=("power cap",), other_processes=1)
 
 
 def test_unknown_is_not_zero():
-    assert watch.typical([]) is None
-    assert watch.typical([DeviceState(), DeviceState(power_w=80), DeviceState()]) == DeviceState(power_w=80)
+    assert poller.typical([]) is None
+    assert poller.typical([DeviceState(), DeviceState(power_w=80), DeviceState()]) == DeviceState(power_w=80)

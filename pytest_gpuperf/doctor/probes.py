@@ -8,10 +8,10 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
+from pytest_gpuperf.doctor.checks.timers import CacheReading, HoldReading, SpinReading
 from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.kernels.calibration import Calibration, calibrate
 from pytest_gpuperf.kernels.events import HOLD_TIMEOUTS_S, EventTimer
-from pytest_gpuperf.kernels.fitness import CacheReading, HoldReading, SpinReading
 from pytest_gpuperf.kernels.rig import Rig
 from pytest_gpuperf.kernels.support import support_kernel
 from pytest_gpuperf.records.device import Conditions

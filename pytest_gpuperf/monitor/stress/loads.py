@@ -10,7 +10,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from pytest_gpuperf.kernels import driver
-from pytest_gpuperf.records.snapshot import Direction
+from pytest_gpuperf.records.status import Direction
 
 _THREADS, _BLOCKS_PER_SM = 256, 8
 _CHAINS, _CHAIN_STEPS, _COMPUTE_LAUNCHES = 8, 1 << 14, 8
@@ -72,7 +72,7 @@ def lanes(ordinal: int, loads: Collection[str]) -> list[Lane]:
 
 
 def _kernel(name: str) -> Any:
-    code = resources.files(__package__).joinpath("stress.cu").read_text(encoding="utf-8")
+    code = resources.files(__package__).joinpath("loads.cu").read_text(encoding="utf-8")
     kernel = cupy.RawKernel(code, f"gpuperf_stress_{name}")
     kernel.compile()
     return kernel

@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.device import survey
-from pytest_gpuperf.device.survey import Reading
+from pytest_gpuperf.monitor import inventory
+from pytest_gpuperf.monitor.inventory import Reading
+from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.snapshot import Gpu
 
 _T = TypeVar("_T")
 
@@ -75,7 +75,7 @@ class CardReader:
         self._census.start()
         count, driver, absence = self._census.answer(patience_s)
         for index in range(len(self._errands), count):
-            read = partial(survey.read_card, index, self._throughput)
+            read = partial(inventory.read_card, index, self._throughput)
             self._errands.append(_Errand(read, partial(Reading.failed, index)))
         for errand in self._errands:
             errand.start()
@@ -94,6 +94,6 @@ class CardReader:
 
 def _census() -> tuple[int, str | None, str | None]:
     try:
-        return survey.count_cards(), survey.driver_version(), None
+        return inventory.count_cards(), inventory.driver_version(), None
     except GpuperfError as error:
         return 0, None, str(error)

@@ -9,9 +9,10 @@ import pynvml
 import pytest
 from filelock import FileLock
 
-from pytest_gpuperf.children import examiner
-from pytest_gpuperf.device import fitness, lock, nvml
-from pytest_gpuperf.kernels import checkup, driver, flush
+from pytest_gpuperf.device import lock, nvml
+from pytest_gpuperf.doctor import probes, worker
+from pytest_gpuperf.doctor.checks import device as device_checks
+from pytest_gpuperf.kernels import driver, flush
 from pytest_gpuperf.kernels.backend import CudaBackend
 from pytest_gpuperf.kernels.rig import current_rig
 from pytest_gpuperf.records.device import DeviceState
@@ -24,10 +25,10 @@ CARD = {"sm_clock_mhz": 1980, "throttle": 0, "other_processes": 0, "utilization"
 def healthy(monkeypatch):
     chase = {"gpuperf_chase": {"ns": 90_000, "warm_ns": 40_000}}
     gpu.configure(devices=[CARD], kernels=chase, event_floor_ns=3000, timer_step_ns=32, serialize_launches=False)
-    monkeypatch.setattr(checkup, "_RAMP_S", 0)
-    monkeypatch.setattr(checkup, "_BUSY_NS", 1000)
-    monkeypatch.setattr(checkup, "_REPEATS", 3)
-    monkeypatch.setattr(fitness, "UTILIZATION_WINDOW_S", 0)
+    monkeypatch.setattr(probes, "_RAMP_S", 0)
+    monkeypatch.setattr(probes, "_BUSY_NS", 1000)
+    monkeypatch.setattr(probes, "_REPEATS", 3)
+    monkeypatch.setattr(device_checks, "UTILIZATION_WINDOW_S", 0)
     monkeypatch.setattr(platform, "release", lambda: "6.8.0-generic")
 
 
@@ -41,7 +42,7 @@ def refuse(monkeypatch):
 
 def check(name, device=0):
     with ExitStack() as stack:
-        found = examiner.Examiner(device, stack).check(name)
+        found = worker.Examiner(device, stack).check(name)
     assert found.remedy or found.status in ("ok", "skipped")
     return found
 
@@ -76,14 +77,14 @@ def test_versions(monkeypatch):
 
 def test_launch_waits_for_no_other_measurement(monkeypatch):
     expect("launch", "ok")
-    monkeypatch.setattr(examiner, "_LOCK_TRIES", 1)
+    monkeypatch.setattr(worker, "_LOCK_TRIES", 1)
     with FileLock(lock.card_lock(CudaBackend().device().card)):
         expect("launch", "failed", "Another gpuperf run")
 
 
 def test_hold(monkeypatch):
     assert expect("hold", "ok").readings["timed_out_after_s"] >= 0.05
-    monkeypatch.setattr(checkup, "HOLD_TIMEOUTS_S", (0.01, 0.01))
+    monkeypatch.setattr(probes, "HOLD_TIMEOUTS_S", (0.01, 0.01))
     gpu.configure(serialize_launches=True)
     expect("hold", "failed", "CUDA_LAUNCH_BLOCKING")
 
@@ -100,7 +101,7 @@ def test_timer(floor_ns, step_ns, status):
 
 
 def test_a_timer_that_cannot_be_calibrated(monkeypatch):
-    monkeypatch.setattr(checkup, "try_timer", lambda rig: None)
+    monkeypatch.setattr(probes, "try_timer", lambda rig: None)
     expect("timer", "failed", "overloaded")
 
 
@@ -108,7 +109,7 @@ def test_a_timer_that_cannot_be_calibrated(monkeypatch):
 def test_durations(step_ns, status):
     gpu.configure(timer_step_ns=step_ns)
     spins = expect("durations", status).readings["spins"]
-    assert [spin["true_ns"] for spin in spins] == list(checkup.SPINS_NS)
+    assert [spin["true_ns"] for spin in spins] == list(probes.SPINS_NS)
 
 
 def test_flush(monkeypatch):
@@ -140,7 +141,7 @@ def test_processes(others, busy_pct, status, words):
 
 def test_the_load_of_a_process_that_has_just_ended_does_not_count(monkeypatch):
     gpu.configure(devices=[{"utilization": 100}])
-    monkeypatch.setattr(fitness.clock, "sleep", lambda seconds: gpu.configure(devices=[{"utilization": 0}]))
+    monkeypatch.setattr(device_checks.clock, "sleep", lambda seconds: gpu.configure(devices=[{"utilization": 0}]))
     expect("processes", "ok")
 
 
@@ -149,7 +150,7 @@ def test_mig():
     expect("mig", "warning", "MIG instance", device=1)
     expect("nvml", "ok", "not utilisation", device=1)
     instance = nvml.Card.find(driver.device_uuid(1))
-    command = fitness.clocks(instance, [DeviceState(sm_clock_mhz=1410)]).commands[0]
+    command = device_checks.clocks(instance, [DeviceState(sm_clock_mhz=1410)]).commands[0]
     assert f"-i {pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(1))} " in command
 
 
@@ -163,7 +164,7 @@ def test_compute_mode(monkeypatch):
 
 def test_system(monkeypatch):
     expect("system", "ok")
-    monkeypatch.setattr(checkup, "has_watchdog", lambda ordinal: True)
+    monkeypatch.setattr(probes, "has_watchdog", lambda ordinal: True)
     expect("system", "warning", "watchdog")
     monkeypatch.setattr(pynvml, "nvmlDeviceGetVirtualizationMode", lambda _: pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU)
     expect("system", "warning", "virtual GPU")
@@ -186,13 +187,13 @@ def test_the_clock_to_lock_is_one_that_the_card_supports(monkeypatch):
 @pytest.mark.parametrize(("later_mhz", "status"), [(1965, "ok"), (1700, "warning")])
 def test_a_clock_that_moves_under_load(monkeypatch, later_mhz, status):
     clocks = iter([1980] * 8 + [later_mhz] * 8)
-    monkeypatch.setattr(checkup, "keep_busy", lambda rig: gpu.configure(devices=[{"sm_clock_mhz": next(clocks)}]))
+    monkeypatch.setattr(probes, "keep_busy", lambda rig: gpu.configure(devices=[{"sm_clock_mhz": next(clocks)}]))
     expect("clocks", status)
 
 
 def test_idle_clocks_are_left_before_any_is_read(monkeypatch):
     gpu.configure(devices=[{"sm_clock_mhz": 345, "throttle": 0x1}])
-    monkeypatch.setattr(checkup, "leave_idle_clocks", lambda rig: gpu.configure(devices=[CARD]))
+    monkeypatch.setattr(probes, "leave_idle_clocks", lambda rig: gpu.configure(devices=[CARD]))
     expect("clocks", "ok", "steady at 1980 MHz")
 
 
@@ -212,7 +213,7 @@ def test_throttling(mask, status, words):
 
 def test_a_brake_in_one_reading_is_no_throttling(monkeypatch):
     masks = iter([0x8] + [0] * 20)
-    monkeypatch.setattr(checkup, "keep_busy", lambda rig: gpu.configure(devices=[{"throttle": next(masks)}]))
+    monkeypatch.setattr(probes, "keep_busy", lambda rig: gpu.configure(devices=[{"throttle": next(masks)}]))
     expect("throttling", "ok")
 
 

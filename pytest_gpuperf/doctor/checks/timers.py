@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from pytest_gpuperf.doctor.findings import Finding, Status
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD
-from pytest_gpuperf.records.finding import Finding, Status
 
 if TYPE_CHECKING:
     from pytest_gpuperf.kernels.calibration import Calibration

@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 
-from pytest_gpuperf.device import board, publish
+from pytest_gpuperf.device import status_files
 from pytest_gpuperf.monitor import transfer
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
@@ -25,10 +25,10 @@ with transfer("weights", "to_device"):
 """
 SEEN_FROM_INSIDE = """
 import os, pathlib
-from pytest_gpuperf.device import board
+from pytest_gpuperf.device import status_files
 
 def work():
-    if any(entry.pid == os.getpid() and entry.name.endswith("test_it") for entry in board.read()):
+    if any(entry.pid == os.getpid() and entry.name.endswith("test_it") for entry in status_files.read()):
         pathlib.Path(__file__).with_name(f"seen-{os.getpid()}").touch()
     return 1000
 
@@ -45,14 +45,14 @@ def folder(tmp_path, monkeypatch):
 
 def measuring(name="test_a"):
     launch = Launch(kernel="saxpy", grid=(7, 1, 1), block=(32, 1, 1), shared_mem=0)
-    return publish.measurement(name, Device(model="Model"), launch, cap_s=1.0)
+    return status_files.measurement(name, Device(model="Model"), launch, cap_s=1.0)
 
 
 def test_a_measurement_is_posted_privately_while_it_lasts(folder):
     with measuring("test_\udcff") as update:
-        assert board.read()[0].phase == "preparing"
+        assert status_files.read()[0].phase == "preparing"
         update("sampling", [9000.0, 1000.0, 2000.0])
-        (kernel,) = board.read()
+        (kernel,) = status_files.read()
         assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600]
     assert (kernel.name, kernel.phase, kernel.launches, kernel.grid) == ("test_\\udcff", "sampling", 3, (7, 1, 1))
     assert kernel.estimate_s == pytest.approx(2e-6)
@@ -62,18 +62,18 @@ def test_a_measurement_is_posted_privately_while_it_lasts(folder):
 def test_updates_are_rationed_and_a_shorter_one_replaces_a_longer(folder, monkeypatch):
     with measuring() as update:
         update("a phase with a long name", [1.0])
-        monkeypatch.setattr(board, "INTERVAL_S", 0.0)
+        monkeypatch.setattr(status_files, "INTERVAL_S", 0.0)
         update("short", [1.0])
-        monkeypatch.setattr(board, "INTERVAL_S", 3600.0)
+        monkeypatch.setattr(status_files, "INTERVAL_S", 3600.0)
         update("too soon", [1.0])
-        assert board.read()[0].phase == "short"
+        assert status_files.read()[0].phase == "short"
 
 
 def test_a_half_written_notice_is_passed_over(folder):
     with measuring():
         (path,) = folder.iterdir()
         path.write_bytes(path.read_bytes().replace(b"test_a", b"test_b"))
-        assert board.read() == []
+        assert status_files.read() == []
 
 
 def test_a_killed_run_is_gone_though_its_forked_child_lives(folder):
@@ -82,10 +82,10 @@ def test_a_killed_run_is_gone_though_its_forked_child_lives(folder):
         [sys.executable, "-c", FORKING_RUN], env=os.environ | {"TMPDIR": str(folder.parent)}, **pipes
     ) as run:
         run.stdout.readline()
-        assert [entry.label for entry in board.read()] == ["weights"]
+        assert [entry.label for entry in status_files.read()] == ["weights"]
         run.send_signal(signal.SIGKILL)
         run.wait()
-        assert board.read() == []
+        assert status_files.read() == []
     assert list(folder.iterdir()) == []
 
 
@@ -105,7 +105,7 @@ def test_a_useless_temp_folder_raises_nothing(folder, monkeypatch, target, code)
         with measuring() as update:
             update("sampling", [1.0])
     assert calls
-    assert board.read() == []
+    assert status_files.read() == []
 
 
 @pytest.mark.parametrize("kind", ["shared", "link"])
@@ -118,7 +118,7 @@ def test_a_folder_that_is_not_private_is_not_used(folder, kind):
     with measuring():
         assert list(real.iterdir()) == []
     with pytest.raises(PermissionError, match="not a folder private to this user"):
-        board.read()
+        status_files.read()
 
 
 def test_a_transfer_needs_a_direction(folder):

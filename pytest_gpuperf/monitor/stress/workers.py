@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import msgspec
 
-from pytest_gpuperf.device.survey import card_digest
+from pytest_gpuperf.device.nvml import card_digest
+from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress.protocol import Order, Rate, State
-from pytest_gpuperf.records.snapshot import Gpu
-from pytest_gpuperf.records.stress import Plan
+from pytest_gpuperf.monitor.stress.records import Plan
 
 EXIT_PATIENCE_S = 5.0  # a process stuck in a sick driver cannot die, and must not keep us
 MOST_RATES = 2000  # for each worker's load: a long test keeps a sample of them

@@ -5,8 +5,8 @@ import os
 import sys
 from importlib import metadata
 
+from pytest_gpuperf.doctor.findings import Finding, Status
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.finding import Finding, Status
 from pytest_gpuperf.records.units import counted
 
 Version = tuple[int, int]

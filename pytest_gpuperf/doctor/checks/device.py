@@ -12,20 +12,17 @@ import pynvml
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.device import nvml
-from pytest_gpuperf.device.nvml import Card, ask
+from pytest_gpuperf.device.nvml import HARMLESS, WANDER_SHARE, Card, ask
+from pytest_gpuperf.doctor.findings import Finding, Status
 from pytest_gpuperf.records.device import DeviceState
-from pytest_gpuperf.records.finding import Finding, Status
 from pytest_gpuperf.records.units import counted
 
 BUSY_PCT = 30  # a desktop's compositor stays under this; a neighbour above it lands in most benchmarks
 IDLE_PCT = 5  # under this, whatever else has the card open is not using it
 UTILIZATION_WINDOW_S = 1.1  # NVML averages over up to a second, so a process that has just ended still shows
-WANDER_SHARE = 0.03  # of the clock: a step or two of 15 MHz is normal, and this much is the usual threshold
 LOW_CLOCK_SHARE = 0.35  # of the peak: idle clocks lie under this, and the base clocks of cards that are sold over it
 LOCK_SHARE = 0.75  # of the peak: a starting point that most cards hold under heavy load without meeting a limit
 BRAKES = {"hardware slowdown", "hardware thermal", "power brake"}  # these halve the clock or more
-# Someone's choice of clocks, or the ordinary ceiling of a card at full boost.
-HARMLESS = {"application clocks", "sync boost", "display clocks", "board limit", "reliability"}
 # Without these, the gate cannot tell a disturbed run from a slower kernel.
 ESSENTIAL = ("sm_clock_mhz", "throttle_reasons", "other_processes")
 

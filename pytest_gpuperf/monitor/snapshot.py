@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pytest_gpuperf.records.status import Kernel, Transfer
+
 Pressure = Literal["ok", "elevated", "warning", "critical"]
-Direction = Literal["to_device", "to_host", "between_devices"]
 History = tuple[int | None, ...]
 """One reading for each refresh, the newest last."""
 
@@ -105,43 +106,9 @@ class Link(Struct, frozen=True, kw_only=True):
     memory_bus_pct: int | None = None
 
 
-class Transfer(Struct, frozen=True, kw_only=True, tag=True, tag_field="kind"):
-    label: str
-    direction: Direction
-    pid: int
-    started_at_s: float
-    """Since the epoch."""
-    done_bytes: int | None = None
-    total_bytes: int | None = None
-    progress: float | None = None
-
-
 class DataFlow(Struct, frozen=True, kw_only=True):
     links: tuple[Link, ...] = ()
     transfers: tuple[Transfer, ...] = ()
-
-
-class Kernel(Struct, frozen=True, kw_only=True, tag=True, tag_field="kind"):
-    """A measurement under way."""
-
-    name: str
-    device: str
-    pid: int
-    started_at_s: float
-    """Since the epoch."""
-    card: str | None = None
-    """The digest that a baseline stores."""
-    gpu: str | None = None
-    """The card's index, followed by the MIG instance's."""
-    kernel: str | None = None
-    grid: tuple[int, ...] | None = None
-    block: tuple[int, ...] | None = None
-    phase: str = "preparing"
-    launches: int = 0
-    progress: float = 0.0
-    """The share of its cap on time that is spent. It ends sooner once its estimate is tight."""
-    elapsed_s: float = 0.0
-    estimate_s: float | None = None
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

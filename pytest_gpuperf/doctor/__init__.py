@@ -1,0 +1,1 @@
+"""`gpuperf doctor`: checks whether a machine is fit to gate on."""
