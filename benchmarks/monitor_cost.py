@@ -102,8 +102,8 @@ def main():
     parser.add_argument("--interval", default="2s")
     parser.add_argument("--standin", type=int, metavar="CARDS", help="use the stand-in, not this machine's cards")
     options = parser.parse_args()
-    cards = f"{options.standin} stand-in cards" if options.standin else "this machine's cards"
-    print(f"{processor()}, {cards}, {options.size}, every {options.interval}")
+    gpus = f"{options.standin} stand-in cards" if options.standin else "this machine's cards"
+    print(f"{processor()}, {gpus}, {options.size}, every {options.interval}")
     with tempfile.TemporaryDirectory() as folder:
         tempfile.tempdir = os.environ["TMPDIR"] = folder
         publishing_cost()

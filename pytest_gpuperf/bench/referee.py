@@ -87,7 +87,7 @@ class Referee:
             yield
             return
         card = backend.device().card
-        path = lock.card_lock(card) if card else self._locks / f"{backend.name}.lock"
+        path = lock.gpu_lock(card) if card else self._locks / f"{backend.name}.lock"
         try:
             with lock.exclusive(path, lambda: self.progress.show("gpuperf: waiting for another measurement")):
                 yield

@@ -82,6 +82,6 @@ class Backends:
         try:
             return self.get("cuda")
         except BackendUnavailableError as error:
-            if nvml.has_visible_card():
+            if nvml.has_visible_gpu():
                 raise BackendUnavailableError(f"this machine has a GPU, but {error}") from None
             return self.get("host")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import msgspec
 
 from pytest_gpuperf.cli import FAILED, OK
-from pytest_gpuperf.doctor.findings import Checkup, Finding, Status
-from pytest_gpuperf.doctor.run import LIMIT_S, examine
+from pytest_gpuperf.doctor.findings import DoctorReport, Finding, Status
+from pytest_gpuperf.doctor.run import LIMIT_S, run_checks
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import WIDTH, printable, wrapped
@@ -33,12 +33,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.device < 0:
         raise GpuperfError(f"there is no device {options.device}: they count from 0")
-    found = examine(options.device, units.parse_duration(options.timeout))
+    found = run_checks(options.device, units.parse_duration(options.timeout))
     print(msgspec.json.format(msgspec.json.encode(found)).decode() if options.json else "\n".join(_page(found)))
     return OK if found.fit else FAILED
 
 
-def _page(found: Checkup) -> Iterator[str]:
+def _page(found: DoctorReport) -> Iterator[str]:
     blocked = [finding.check for finding in found.findings if finding.status == Status.SKIPPED and not found.fit]
     for finding in found.findings:
         if finding.check not in blocked or finding.commands:

@@ -13,7 +13,7 @@ from pytest_gpuperf.monitor.view.plain import report_text, snapshot_text
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import parse_duration
 
-ONCE_PATIENCE_S = 10.0  # without persistence mode, NVML takes seconds to wake the cards
+ONCE_TIMEOUT_S = 10.0  # without persistence mode, NVML takes seconds to wake the GPUs
 MOST_CPU_WORKERS = 1024
 
 
@@ -36,7 +36,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         type=int,
         action="append",
         metavar="N",
-        help="a card, by nvidia-smi's number; repeatable (default: all)",
+        help="a GPU, by nvidia-smi's number; repeatable (default: all)",
     )
     stress.add_argument(
         "--cpu-workers", type=int, metavar="N", help="processes that load the CPU (default: one a core)"
@@ -46,7 +46,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     plan, interval_s = _plan(options), _seconds("--interval", options.interval, "100ms", "60min")
     if options.once:
-        snapshot = Collector().snapshot(ONCE_PATIENCE_S)
+        snapshot = Collector().snapshot(ONCE_TIMEOUT_S)
         _print(as_json(snapshot) if options.json else snapshot_text(snapshot))
         return OK
     if options.stress is not None:
@@ -73,7 +73,7 @@ def _plan(options: argparse.Namespace) -> Plan:
     if options.cpu_workers is not None and not 1 <= options.cpu_workers <= MOST_CPU_WORKERS:
         raise GpuperfError(f"--cpu-workers must be from 1 to {MOST_CPU_WORKERS}")
     if options.gpu and options.once:
-        raise GpuperfError("--gpu chooses the cards of a stress test; --once shows them all")
+        raise GpuperfError("--gpu chooses the GPUs of a stress test; --once shows them all")
     return Plan(
         loads=tuple(load for load in LOADS if load in loads),
         duration_s=_seconds("--duration", options.duration, "1s", "60min"),

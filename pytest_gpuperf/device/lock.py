@@ -1,4 +1,4 @@
-"""Keeps two measurements from overlapping on one card."""
+"""Keeps two measurements from overlapping on one GPU."""
 
 import os
 import tempfile
@@ -11,16 +11,16 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from pytest_gpuperf.records.errors import GpuperfError
 
-_NOTICE_S = 0.5
+_RETRY_S = 0.5
 _SHARED_PREFIX = "gpuperf-everyone-"
 
 
-def card_lock(card: str) -> Path:
-    """The lock that all of this user's gpuperf processes share for a card, or everyone's in GPUPERF_LOCK_DIR."""
+def gpu_lock(gpu_id: str) -> Path:
+    """The lock that all of this user's gpuperf processes share for a GPU, or everyone's in GPUPERF_LOCK_DIR."""
     if shared := os.environ.get("GPUPERF_LOCK_DIR"):
-        return Path(shared) / f"{_SHARED_PREFIX}{card}.lock"
+        return Path(shared) / f"{_SHARED_PREFIX}{gpu_id}.lock"
     user = os.getuid() if hasattr(os, "getuid") else "user"
-    return Path(tempfile.gettempdir()) / f"gpuperf-{user}-{card}.lock"
+    return Path(tempfile.gettempdir()) / f"gpuperf-{user}-{gpu_id}.lock"
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def exclusive(path: Path, waiting: Callable[[], None]) -> Iterator[None]:
     lock = _lock(path)
     while True:
         try:
-            lock.acquire(timeout=_NOTICE_S)
+            lock.acquire(timeout=_RETRY_S)
             break
         except Timeout:
             waiting()

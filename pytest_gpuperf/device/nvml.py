@@ -1,4 +1,4 @@
-"""NVML, one guarded call for each metric: what a card or driver does not give is None."""
+"""NVML, one guarded call for each metric: what a GPU or driver does not give is None."""
 
 import hashlib
 import os
@@ -14,14 +14,14 @@ from pytest_gpuperf.records.device import DeviceState
 
 _T = TypeVar("_T")
 
-WANDER_SHARE = 0.03  # of the clock: a step or two of 15 MHz is normal, and this much is the usual threshold
-# Someone's choice of clocks, or the ordinary ceiling of a card at full boost.
-HARMLESS = {"application clocks", "sync boost", "display clocks", "board limit", "reliability"}
+CLOCK_TOLERANCE = 0.03  # of the clock: a step or two of 15 MHz is normal, and this much is the usual threshold
+# Someone's choice of clocks, or the ordinary ceiling of a GPU at full boost.
+HARMLESS_THROTTLING = {"application clocks", "sync boost", "display clocks", "board limit", "reliability"}
 
 # Only the first is an NVMLError: the library lacks a version of the call, the bindings lack it, or a name is garbled.
 _NO_ANSWER = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, AttributeError, UnicodeDecodeError)
 _MPS_SERVER = "nvidia-cuda-mps-server"
-_IDLE = 0x1  # an idle card lowers its clocks, but nothing is holding it back
+_IDLE = 0x1  # an idle GPU lowers its clocks, but nothing is holding it back
 _THROTTLE_REASONS = {
     0x2: "application clocks",
     0x4: "power cap",
@@ -36,7 +36,7 @@ _THROTTLE_REASONS = {
 }
 
 
-def ask(names: str, *args: object, then: Callable[[Any], _T]) -> _T | None:
+def try_call(names: str, *args: object, then: Callable[[Any], _T]) -> _T | None:
     """The answer of the first of these calls that has one. NVML renames calls, so old names follow new."""
     for name in names.split():
         try:
@@ -48,20 +48,20 @@ def ask(names: str, *args: object, then: Callable[[Any], _T]) -> _T | None:
 
 @cache
 def started() -> bool:
-    return bool(ask("nvmlInit", then=lambda _: True))
+    return bool(try_call("nvmlInit", then=lambda _: True))
 
 
 def driver_version() -> str | None:
-    return ask("nvmlSystemGetDriverVersion", then=str) if started() else None
+    return try_call("nvmlSystemGetDriverVersion", then=str) if started() else None
 
 
-def has_visible_card() -> bool:
+def has_visible_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and started() and bool(ask("nvmlDeviceGetCount", then=int))
+    return not hidden and started() and bool(try_call("nvmlDeviceGetCount", then=int))
 
 
-def card_digest(uuid: str) -> str:
-    """What locks and baselines call the card or instance that has this UUID in NVML."""
+def gpu_id(uuid: str) -> str:
+    """What locks and baselines call the GPU or instance that has this UUID in NVML."""
     return hashlib.sha256(uuid.removeprefix("GPU-").removeprefix("MIG-").encode()).hexdigest()[:12]
 
 
@@ -75,50 +75,52 @@ def process_lists(handle: Any) -> tuple[list[Any], list[Any], list[Any]] | None:
 
     def listed(kind: str) -> list[Any] | None:
         name = f"nvmlDeviceGet{kind}RunningProcesses"
-        return ask(f"{name} {name}_v2", handle, then=list)
+        return try_call(f"{name} {name}_v2", handle, then=list)
 
     compute = listed("Compute")
     return None if compute is None else (compute, listed("Graphics") or [], listed("MPSCompute") or [])
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     """A CUDA device as NVML knows it. Under MIG, memory and processes are the instance's, and the rest the board's."""
 
     instance: Any
-    board: Any
+    parent: Any
 
     @classmethod
-    def find(cls, uuid: str) -> "Card | None":
+    def find(cls, uuid: str) -> "Gpu | None":
         """By UUID, since NVML's indices ignore CUDA_VISIBLE_DEVICES and CUDA's ordering."""
         if not started():
             return None
         for prefix in ("GPU-", "MIG-"):
-            handle = ask("nvmlDeviceGetHandleByUUID", prefix + uuid, then=lambda found: found)
+            handle = try_call("nvmlDeviceGetHandleByUUID", prefix + uuid, then=lambda found: found)
             if handle is not None:
-                board = ask("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", handle, then=lambda found: found)
-                return cls(handle, handle if board is None else board)
+                parent = try_call("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", handle, then=lambda found: found)
+                return cls(handle, handle if parent is None else parent)
         return None
 
     def state(self, own_processes: int) -> DeviceState:
         """A reading. Processes are counted, not matched by id, which a container translates."""
-        board = self.board
+        parent = self.parent
         processes = self.process_ids()
         return DeviceState(
-            sm_clock_mhz=ask("nvmlDeviceGetClockInfo", board, pynvml.NVML_CLOCK_SM, then=int),
-            memory_clock_mhz=ask("nvmlDeviceGetClockInfo", board, pynvml.NVML_CLOCK_MEM, then=int),
-            temperature_c=ask(
-                "nvmlDeviceGetTemperatureV nvmlDeviceGetTemperature", board, pynvml.NVML_TEMPERATURE_GPU, then=int
+            sm_clock_mhz=try_call("nvmlDeviceGetClockInfo", parent, pynvml.NVML_CLOCK_SM, then=int),
+            memory_clock_mhz=try_call("nvmlDeviceGetClockInfo", parent, pynvml.NVML_CLOCK_MEM, then=int),
+            temperature_c=try_call(
+                "nvmlDeviceGetTemperatureV nvmlDeviceGetTemperature", parent, pynvml.NVML_TEMPERATURE_GPU, then=int
             ),
-            power_w=ask("nvmlDeviceGetPowerUsage", board, then=_watts),
-            power_limit_w=ask("nvmlDeviceGetEnforcedPowerLimit", board, then=_watts),
-            throttle_reasons=ask(
+            power_w=try_call("nvmlDeviceGetPowerUsage", parent, then=_watts),
+            power_limit_w=try_call("nvmlDeviceGetEnforcedPowerLimit", parent, then=_watts),
+            throttle_reasons=try_call(
                 "nvmlDeviceGetCurrentClocksEventReasons nvmlDeviceGetCurrentClocksThrottleReasons",
-                board,
+                parent,
                 then=throttle_reasons,
             ),
-            utilization_pct=ask("nvmlDeviceGetUtilizationRates", self.instance, then=lambda rates: int(rates.gpu)),
-            memory_used_mib=ask("nvmlDeviceGetMemoryInfo", self.instance, then=lambda memory: int(memory.used) >> 20),
+            utilization_pct=try_call("nvmlDeviceGetUtilizationRates", self.instance, then=lambda rates: int(rates.gpu)),
+            memory_used_mib=try_call(
+                "nvmlDeviceGetMemoryInfo", self.instance, then=lambda memory: int(memory.used) >> 20
+            ),
             other_processes=None if processes is None else max(0, len(processes) - own_processes),
         )
 
@@ -132,7 +134,9 @@ class Card:
 
 def _mps_servers(compute: Counter[int], clients: Counter[int]) -> Counter[int]:
     """The server runs only its clients' work. A container hides its name, but where there are clients there is one."""
-    names = {pid: ask("nvmlSystemGetProcessName", pid, then=str) for pid in compute if not (pid and pid in clients)}
+    names = {
+        pid: try_call("nvmlSystemGetProcessName", pid, then=str) for pid in compute if not (pid and pid in clients)
+    }
     named = [pid for pid, name in names.items() if name and _MPS_SERVER in name]
     return Counter(named or ([pid for pid, name in names.items() if not name][:1] if clients else []))
 

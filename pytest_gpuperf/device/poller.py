@@ -1,4 +1,4 @@
-"""Reads a card's state before, during and after a benchmark, on a thread of its own."""
+"""Reads a GPU's state before, during and after a benchmark, on a thread of its own."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 from pytest_gpuperf.records.device import Conditions, DeviceState
 
 INTERVAL_S = 0.02  # a few readings within the shortest benchmark
-PATIENCE_S = 2.0  # NVML can block on a sick card; the benchmark then goes on without it
+TIMEOUT_S = 2.0  # NVML can block on a sick GPU; the benchmark then goes on without it
 
 
-class Watch:
+class Poller:
     def __init__(self, read: Callable[[], DeviceState]) -> None:
         self._read = read
         self._before: DeviceState | None = None
@@ -19,9 +19,9 @@ class Watch:
         self._after: DeviceState | None = None
         self._ready = threading.Event()
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._poll, name="gpuperf-watch", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="gpuperf-poller", daemon=True)
         self._thread.start()
-        self._ready.wait(PATIENCE_S)
+        self._ready.wait(TIMEOUT_S)
 
     def saw(self, throttle_reason: str) -> bool:
         """In its latest reading."""
@@ -31,7 +31,7 @@ class Watch:
     def finish(self) -> Conditions:
         if not self._done.is_set():
             self._done.set()
-            self._thread.join(PATIENCE_S)
+            self._thread.join(TIMEOUT_S)
         return Conditions(before=self._before, during=typical(self._during), after=self._after)
 
     def _poll(self) -> None:

@@ -33,11 +33,11 @@ INTERVAL_S = 0.1  # no screen refreshes faster
 _RECENT_LAUNCHES = 101  # the estimate's cost must not grow with the samples
 _LONGEST_NAME = 1000
 _LONGEST_BYTES = 1 << 16
-_ABANDONED_S = 60  # an empty notice is being made, unless it is this old
+_STALE_S = 60  # an empty notice is being made, unless it is this old
 
 
 class Claim(msgspec.Struct, frozen=True, tag=True, tag_field="kind"):
-    """A process that has measured on a card and is still alive: it may be between two benchmarks."""
+    """A process that has measured on a GPU and is still alive: it may be between two benchmarks."""
 
     card: str
     pid: int
@@ -45,17 +45,17 @@ class Claim(msgspec.Struct, frozen=True, tag=True, tag_field="kind"):
 
 Entry = Kernel | Transfer | Claim
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
-_open: set["Notice"] = set()
+_open: set["StatusFile"] = set()
 
 
-class Notice:
+class StatusFile:
     """Nothing here raises: a run does not depend on being watched, and its tests may have patched anything."""
 
     def __init__(self, entry: Entry) -> None:
         self._file: tuple[int, str] | None = None
-        self._posted_at_s = 0.0
+        self._updated_at_s = 0.0
         with suppress(Exception):
-            _sweep_once()
+            _remove_stale_once()
             self._file = tempfile.mkstemp(".notice", dir=_folder(create=True))
             _open.add(self)
             fcntl.flock(self._file[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -64,19 +64,19 @@ class Notice:
     @property
     def due(self) -> bool:
         with suppress(Exception):
-            return self._file is not None and clock.now_s() - self._posted_at_s >= INTERVAL_S
+            return self._file is not None and clock.now_s() - self._updated_at_s >= INTERVAL_S
         return False
 
-    def post(self, entry: Entry) -> None:
+    def update(self, entry: Entry) -> None:
         with suppress(Exception):
-            self._posted_at_s = clock.now_s()
+            self._updated_at_s = clock.now_s()
             self._write(entry)
 
     def close(self) -> None:
         if self._file:
             with suppress(Exception):
                 Path(self._file[1]).unlink()
-        self._let_go()
+        self._release()
 
     def _write(self, entry: Entry) -> None:
         """In place, in one call. The checksum tells a reader that it came in the middle."""
@@ -84,7 +84,7 @@ class Notice:
             text = msgspec.json.encode(entry)
             os.pwrite(self._file[0], b"%08x%b\n" % (zlib.crc32(text), text), 0)
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         file, self._file = self._file, None
         _open.discard(self)
         if file:
@@ -93,18 +93,18 @@ class Notice:
 
 
 @contextmanager
-def posted(entry: Entry) -> Iterator[Notice]:
-    notice = Notice(entry)
+def _opened(entry: Entry) -> Iterator[StatusFile]:
+    file = StatusFile(entry)
     try:
-        yield notice
+        yield file
     finally:
-        notice.close()
+        file.close()
 
 
 @cache
-def claim(card: str) -> None:
+def claim(gpu_id: str) -> None:
     """Until this process ends."""
-    atexit.register(Notice(Claim(card, os.getpid())).close)
+    atexit.register(StatusFile(Claim(gpu_id, os.getpid())).close)
 
 
 @contextmanager
@@ -123,14 +123,14 @@ def measurement(
 
     def update(phase: str, durations_ns: Sequence[float]) -> None:
         nonlocal first_batch_s
-        if notice.due and durations_ns:
+        if file.due and durations_ns:
             first_batch_s = first_batch_s or clock.epoch_s()  # compiling does not count against the cap
             progress = _share(clock.epoch_s() - first_batch_s, cap_s)
             estimate_s = float(median(durations_ns[-_RECENT_LAUNCHES:])) * 1e-9
             launches = len(durations_ns)
-            notice.post(replace(entry, phase=phase, launches=launches, progress=progress, estimate_s=estimate_s))
+            file.update(replace(entry, phase=phase, launches=launches, progress=progress, estimate_s=estimate_s))
 
-    with posted(entry) as notice:
+    with _opened(entry) as file:
         yield update
 
 
@@ -151,10 +151,10 @@ def transfer(label: str, direction: Direction, total_bytes: int | None = None) -
     def moved(count_bytes: int) -> None:
         nonlocal done_bytes
         done_bytes += int(count_bytes)
-        if notice.due:
-            notice.post(replace(entry, done_bytes=done_bytes, progress=_share(done_bytes, total) if total else None))
+        if file.due:
+            file.update(replace(entry, done_bytes=done_bytes, progress=_share(done_bytes, total) if total else None))
 
-    with posted(entry) as notice:
+    with _opened(entry) as file:
         yield moved
 
 
@@ -181,7 +181,7 @@ def read() -> list[Entry]:
 def _entry(path: Path) -> Entry | None:
     with suppress(OSError, msgspec.DecodeError), path.open("rb", buffering=0) as file:
         status = os.fstat(file.fileno())
-        if not status.st_size and clock.epoch_s() - status.st_mtime < _ABANDONED_S:
+        if not status.st_size and clock.epoch_s() - status.st_mtime < _STALE_S:
             return None
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -205,17 +205,17 @@ def _folder(create: bool) -> Path:
 
 
 @cache
-def _sweep_once() -> None:
+def _remove_stale_once() -> None:
     """So that the notices of killed runs do not pile up where no monitor ever looks."""
     read()
 
 
-def _disown() -> None:
+def _release_after_fork() -> None:
     """A forked child shares its parent's locks, and would keep the notices alive after the parent is killed."""
-    for notice in list(_open):
-        notice._let_go()
+    for file in list(_open):
+        file._release()
     claim.cache_clear()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(after_in_child=_release_after_fork)

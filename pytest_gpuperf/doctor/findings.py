@@ -24,7 +24,7 @@ class Finding(Struct, frozen=True):
     readings: dict[str, object] = {}
 
 
-class Checkup(Struct, frozen=True, kw_only=True):
+class DoctorReport(Struct, frozen=True, kw_only=True):
     fit: bool
     device: int
     findings: tuple[Finding, ...]

@@ -1,4 +1,4 @@
-"""Tries the hold, the event timer and the flush on a card. `fitness` judges what these probes read."""
+"""Tries the hold, the event timer and the flush on a GPU. `fitness` judges what these probes read."""
 
 from statistics import median
 
@@ -20,7 +20,7 @@ SPINS_NS = (10_000, 100_000, 1_000_000, 10_000_000)
 _REPEATS = 9
 _HELD_S = 0.005  # long enough for an empty kernel to have finished, were it not held
 _TIMEOUT_S = 0.05
-_TIMEOUT_PATIENCE_S = 1.5  # under the 2 s at which a display's watchdog ends a kernel
+_LONGEST_WAIT_S = 1.5  # under the 2 s at which a display's watchdog ends a kernel
 _RAMP_S = 0.2
 _BUSY_NS = 20_000_000
 _PENDING = 600
@@ -60,7 +60,7 @@ def try_hold(rig: Rig) -> HoldReading:
     try:
         hold.engage(_TIMEOUT_S)
         behind.record(rig.stream)
-        while clock.now_s() < started + _TIMEOUT_PATIENCE_S and runtime.eventQuery(behind.ptr) == _PENDING:
+        while clock.now_s() < started + _LONGEST_WAIT_S and runtime.eventQuery(behind.ptr) == _PENDING:
             clock.sleep(0.001)
         waited_s = clock.now_s() - started
     finally:
@@ -70,7 +70,7 @@ def try_hold(rig: Rig) -> HoldReading:
 
 
 def try_timer(rig: Rig) -> Calibration | None:
-    """Measured afresh, since the rig's own figures may date from a card that was still at its idle clocks."""
+    """Measured afresh, since the rig's own figures may date from a GPU that was still at its idle clocks."""
     leave_idle_clocks(rig)
     return calibrate(rig.stream, rig.hold, rig.spin) or rig.calibration
 

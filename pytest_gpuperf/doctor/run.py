@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuperf import clock
-from pytest_gpuperf.doctor.findings import Checkup, Finding, Status
+from pytest_gpuperf.doctor.findings import DoctorReport, Finding, Status
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 
-# In order, each with the checks that it needs. NVML is asked about neighbours before we load the card ourselves.
+# In order, each with the checks that it needs. NVML is asked about neighbours before we load the GPU ourselves.
 CHECKS: dict[str, tuple[str, ...]] = {
     "driver": (),
     "gpu": ("driver",),
@@ -36,9 +36,9 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "clocks": ("launch", "nvml"),
     "throttling": ("launch", "nvml"),
 }
-REFUSAL = "refusal"
+USAGE_ERROR = "refusal"
 LIMIT_S = 27.0  # with this process's own start and end, under 30 s
-STARTING_SHARE = 0.6  # of the limit: a cold import, or a driver waking eight cards, can take many seconds
+STARTING_SHARE = 0.6  # of the limit: a cold import, or a driver waking eight GPUs, can take many seconds
 PROBING_SHARE = 0.2  # of the limit: every other check takes a second or two
 
 _STARTING = ("driver", "gpu", "cupy", "nvrtc", "nvml", "launch")
@@ -47,7 +47,7 @@ _DEATH_S = 1.0  # a process that is stuck inside the driver may never die
 _CHILD = "import sys; sys.path.append(sys.argv[1]); from pytest_gpuperf.doctor.worker import main; main(*sys.argv[2:])"
 
 
-def examine(device: int, limit_s: float = LIMIT_S) -> Checkup:
+def run_checks(device: int, limit_s: float = LIMIT_S) -> DoctorReport:
     deadline = clock.now_s() + limit_s
     with tempfile.TemporaryDirectory(prefix="gpuperf-", ignore_cleanup_errors=True) as folder:
         journal = Path(folder, "findings")
@@ -56,11 +56,11 @@ def examine(device: int, limit_s: float = LIMIT_S) -> Checkup:
             if clock.now_s() < deadline:
                 _run_child(journal, device, deadline, limit_s)
             else:
-                note(journal, Finding(name, Status.FAILED, "No time was left for it.", "Raise --timeout."))
-            if (refusal := journal.with_name(REFUSAL)).exists():
-                raise GpuperfError(refusal.read_text(encoding="utf-8"))
+                append_finding(journal, Finding(name, Status.FAILED, "No time was left for it.", "Raise --timeout."))
+            if (usage_error := journal.with_name(USAGE_ERROR)).exists():
+                raise GpuperfError(usage_error.read_text(encoding="utf-8"))
         findings = _findings(journal)
-    return Checkup(fit=all(found.status != Status.FAILED for found in findings), device=device, findings=findings)
+    return DoctorReport(fit=all(found.status != Status.FAILED for found in findings), device=device, findings=findings)
 
 
 def next_check(journal: Path) -> str | None:
@@ -72,16 +72,16 @@ def next_check(journal: Path) -> str | None:
         if not (unmet := [need for need in needs if statuses[need] in (Status.FAILED, Status.SKIPPED)]):
             return name
         statuses[name] = Status.SKIPPED
-        note(journal, Finding(name, Status.SKIPPED, f"It needs {' and '.join(unmet)}."))
+        append_finding(journal, Finding(name, Status.SKIPPED, f"It needs {' and '.join(unmet)}."))
     return None
 
 
-def note(journal: Path, finding: Finding) -> None:
+def append_finding(journal: Path, finding: Finding) -> None:
     with journal.open("ab", buffering=0) as file:
         file.write(msgspec.json.encode(finding) + b"\n")
 
 
-def broken(name: str, text: str, advice: str = "") -> Finding:
+def crashed(name: str, text: str, advice: str = "") -> Finding:
     remedy = "See whether nvidia-smi answers and shows free memory, and look for Xid errors in dmesg."
     return Finding(name, Status.FAILED, text, f"{advice} {remedy}".strip())
 
@@ -97,7 +97,7 @@ def _run_child(journal: Path, device: int, deadline: float, limit_s: float) -> N
     with log.open("wb") as output:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
-        stuck_s = _watch(child, journal, deadline, limit_s)
+        stuck_s = _wait(child, journal, deadline, limit_s)
     finally:
         child.kill()
         with suppress(subprocess.TimeoutExpired):
@@ -107,14 +107,14 @@ def _run_child(journal: Path, device: int, deadline: float, limit_s: float) -> N
         return
     if stuck_s is not None:
         text = f"It had not finished after {units.duration(round(stuck_s, 1))}, and was stopped."
-        note(journal, broken(name, text, "If the machine is only slow, raise --timeout."))
+        append_finding(journal, crashed(name, text, "If the machine is only slow, raise --timeout."))
     elif child.returncode or not progressed:
         how = f"signal {-child.returncode}" if child.returncode < 0 else f"status {child.returncode}"
-        last_words = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2][:300]
-        note(journal, broken(name, f"Its process ended with {how}. {last_words}".strip()))
+        last_line = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2][:300]
+        append_finding(journal, crashed(name, f"Its process ended with {how}. {last_line}".strip()))
 
 
-def _watch(child: "subprocess.Popen[bytes]", journal: Path, deadline: float, limit_s: float) -> float | None:
+def _wait(child: "subprocess.Popen[bytes]", journal: Path, deadline: float, limit_s: float) -> float | None:
     """How long the check in progress had run when patience ran out; None if the child ended by itself."""
     names, since = list(CHECKS), clock.now_s()
     first = done = len(_findings(journal))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pytest_gpuperf.device import lock, nvml
 from pytest_gpuperf.doctor.checks import device, timers, toolchain
 from pytest_gpuperf.doctor.findings import Finding, Status
-from pytest_gpuperf.doctor.run import REFUSAL, broken, next_check, note
+from pytest_gpuperf.doctor.run import USAGE_ERROR, append_finding, crashed, next_check
 from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.errors import GpuperfError
@@ -26,54 +26,54 @@ _LOCK_TRIES = 4  # of half a second each: enough for one benchmark of another ru
 _LOADED_READINGS = 15
 
 
-class _CardTakenError(Exception):
+class _GpuBusyError(Exception):
     """Another gpuperf process is measuring."""
 
 
-class Examiner:
+class Checks:
     def __init__(self, ordinal: int, stack: ExitStack) -> None:
-        """`stack` keeps the card's lock, so that the probes disturb no other measurement."""
+        """`stack` keeps the GPU's lock, so that the probes disturb no other measurement."""
         self._ordinal = ordinal
         self._stack = stack
 
     def check(self, name: str) -> Finding:
-        of_card: dict[str, Callable[[nvml.Card], Finding]] = {
-            "processes": lambda card: device.neighbours(card, int(driver.has_context(self._ordinal))),
+        of_gpu: dict[str, Callable[[nvml.Gpu], Finding]] = {
+            "processes": lambda gpu: device.neighbours(gpu, int(driver.has_context(self._ordinal))),
             "mig": device.mig,
             "compute mode": device.sharing,
-            "clocks": lambda card: device.clocks(card, self._loaded_states),
-            "throttling": lambda card: device.throttling(card, self._loaded_states),
+            "clocks": lambda gpu: device.clocks(gpu, self._loaded_states),
+            "throttling": lambda gpu: device.throttling(gpu, self._loaded_states),
         }
-        if name in of_card:
-            return of_card[name](self._card) if self._card else Finding(name, Status.SKIPPED, "It needs nvml.")
+        if name in of_gpu:
+            return of_gpu[name](self._gpu) if self._gpu else Finding(name, Status.SKIPPED, "It needs nvml.")
         others: dict[str, Callable[[], Finding]] = {
             "driver": toolchain.check_driver,
             "gpu": lambda: toolchain.check_gpu(self._ordinal),
             "cupy": toolchain.check_cupy,
             "nvrtc": toolchain.check_nvrtc,
             "versions": toolchain.check_versions,
-            "nvml": lambda: device.answers(self._card),
+            "nvml": lambda: device.answers(self._gpu),
             "launch": self._launch,
             "hold": lambda: timers.hold(self._probes.try_hold(self._rig)),
             "timer": lambda: timers.timer(self._calibration),
             "durations": lambda: timers.durations(self._probes.try_spins(self._rig), self._calibration),
             "flush": lambda: timers.flush(self._probes.try_flush(self._rig)),
-            "system": lambda: device.system(self._card, self._probes.has_watchdog(self._ordinal)),
+            "system": lambda: device.system(self._gpu, self._probes.has_watchdog(self._ordinal)),
         }
         return others[name]()
 
     def _launch(self) -> Finding:
         try:
             self._rig.stream.synchronize()
-        except _CardTakenError:
-            text = "Another gpuperf run is measuring on this card, and the probes would disturb it."
+        except _GpuBusyError:
+            text = "Another gpuperf run is measuring on this GPU, and the probes would disturb it."
             return Finding("launch", Status.FAILED, text, "Run this again when it has finished.")
         return Finding("launch", Status.OK, "A kernel compiles, loads and runs.")
 
     @cached_property
-    def _card(self) -> nvml.Card | None:
+    def _gpu(self) -> nvml.Gpu | None:
         uuid = driver.device_uuid(self._ordinal)
-        return nvml.Card.find(uuid) if uuid else None
+        return nvml.Gpu.find(uuid) if uuid else None
 
     @property
     def _probes(self) -> "ModuleType":
@@ -90,10 +90,10 @@ class Examiner:
 
         def waiting() -> None:
             if next(tries) >= _LOCK_TRIES:
-                raise _CardTakenError
+                raise _GpuBusyError
 
-        if card := CudaBackend(self._ordinal).device().card:
-            self._stack.enter_context(lock.exclusive(lock.card_lock(card), waiting))
+        if gpu_id := CudaBackend(self._ordinal).device().card:
+            self._stack.enter_context(lock.exclusive(lock.gpu_lock(gpu_id), waiting))
         return current_rig()
 
     @cached_property
@@ -103,12 +103,12 @@ class Examiner:
 
     @cached_property
     def _loaded_states(self) -> list[DeviceState]:
-        assert self._card
+        assert self._gpu
         self._probes.leave_idle_clocks(self._rig)
         states = []
         for _ in range(_LOADED_READINGS):
             self._probes.keep_busy(self._rig)
-            states.append(self._card.state(1))
+            states.append(self._gpu.state(1))
         self._rig.stream.synchronize()
         return states
 
@@ -117,15 +117,15 @@ def main(journal: str, ordinal: str) -> None:
     """Goes on from where the journal ends. After an error it stops, since a CUDA fault lasts as long as its process."""
     path = Path(journal)
     with ExitStack() as stack:
-        examiner = Examiner(int(ordinal), stack)
+        checks = Checks(int(ordinal), stack)
         while name := next_check(path):
             try:
-                note(path, examiner.check(name))
+                append_finding(path, checks.check(name))
             except Exception as error:
                 if name == "gpu" and isinstance(error, GpuperfError):
-                    path.with_name(REFUSAL).write_text(str(error), encoding="utf-8")
+                    path.with_name(USAGE_ERROR).write_text(str(error), encoding="utf-8")
                 else:
                     cause = " ".join(str(error).split())[:300]
-                    note(path, broken(name, f"It raised {type(error).__name__}: {cause}"))
+                    append_finding(path, crashed(name, f"It raised {type(error).__name__}: {cause}"))
                 break
     os._exit(0)  # tearing down a faulted context can itself hang, or print tracebacks

@@ -11,8 +11,8 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import nvml
-from pytest_gpuperf.device.nvml import card_digest
-from pytest_gpuperf.device.poller import Watch
+from pytest_gpuperf.device.nvml import gpu_id
+from pytest_gpuperf.device.poller import Poller
 from pytest_gpuperf.kernels import activity, devices, driver, frameworks, inspection, nvtx, timeline
 from pytest_gpuperf.kernels.cupti_timer import CuptiTimer
 from pytest_gpuperf.kernels.events import EventTimer
@@ -77,14 +77,14 @@ class CudaBackend(Backend):
         rig = current_rig()
         card = nvml_card(runtime.getDevice())
         with ExitStack() as stack:
-            watch = Watch(partial(card.state, 1 + self._relatives)) if card else None
-            conditions: Callable[[], Conditions] = stack.callback(watch.finish) if watch else Conditions
+            poller = Poller(partial(card.state, 1 + self._relatives)) if card else None
+            conditions: Callable[[], Conditions] = stack.callback(poller.finish) if poller else Conditions
             stack.enter_context(frameworks.on_stream(rig.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
             recorder = (stack.enter_context(activity.recording()),) if TIMERS[name] is CuptiTimer else ()
             timer = TIMERS[name](rig, call, options, conditions, *recorder)
             if options.load == "rested":
-                rig.bursts.start(capped=watch is not None and watch.saw("power cap"))
+                rig.bursts.start(capped=poller is not None and poller.saw("power cap"))
             yield timer
             devices.synchronize(devices.other_devices())
 
@@ -148,9 +148,9 @@ def visible_models() -> list[str]:
 
 
 @cache
-def nvml_card(ordinal: int) -> nvml.Card | None:
+def nvml_card(ordinal: int) -> nvml.Gpu | None:
     uuid = driver.device_uuid(ordinal)
-    return nvml.Card.find(uuid) if uuid else None
+    return nvml.Gpu.find(uuid) if uuid else None
 
 
 @cache
@@ -167,7 +167,7 @@ def _identify(ordinal: int) -> Device:
     peak = 2 * 1e3 * attributes.get("MemoryClockRate", 0) * attributes.get("GlobalMemoryBusWidth", 0) / 8
     return Device(
         model=runtime.getDeviceProperties(ordinal)["name"].decode(),  # under MIG it ends with the profile
-        card=card_digest(uuid) if uuid else None,
+        card=gpu_id(uuid) if uuid else None,
         peak_bytes_per_s=peak or None,
         versions={name: version for name, version in versions.items() if version},
     )

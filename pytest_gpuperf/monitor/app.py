@@ -41,13 +41,13 @@ _MOVES = {"tab": 1, "right": 1, "down": 1, "shift+tab": -1, "left": -1, "up": -1
 _SCROLLS = {"down": 1, "up": -1, "pagedown": 10, "pageup": -10, "end": 10_000, "home": -10_000}
 
 
-class Taken(Message):
+class SnapshotTaken(Message):
     def __init__(self, outcome: Snapshot | Exception, asked: bool) -> None:
         super().__init__()
         self.outcome, self.asked = outcome, asked
 
 
-class Stressed(Message):
+class StressEnded(Message):
     def __init__(self, outcome: StressReport | str) -> None:
         super().__init__()
         self.outcome = outcome
@@ -69,9 +69,9 @@ class MonitorApp(App[None], inherit_bindings=False):
         self._section = self._scroll = 0
         self._notice: tuple[Line, float] = ([], 0.0)
         self._failure: str | None = None
-        self._refusal: str | None = None
+        self._stress_error: str | None = None
         self._stress_thread: threading.Thread | None = None
-        self._feed = Feed(interval_s, lambda outcome, asked: self._send(Taken(outcome, asked)))
+        self._feed = Feed(interval_s, lambda outcome, asked: self._send(SnapshotTaken(outcome, asked)))
         self._canvas = Canvas(self._draw, colour)
 
     def compose(self) -> ComposeResult:
@@ -89,17 +89,17 @@ class MonitorApp(App[None], inherit_bindings=False):
             self.stress.stop()
             self._stress_thread.join()
 
-    def on_taken(self, message: Taken) -> None:
+    def on_snapshot_taken(self, message: SnapshotTaken) -> None:
         if isinstance(message.outcome, Exception):
             self._failure = f"No snapshot could be taken: {message.outcome!r}"
         elif message.asked or not self._feed.paused:
             self.snapshot, self._failure = message.outcome, None
         self._canvas.redraw()
 
-    def on_stressed(self, message: Stressed) -> None:
+    def on_stress_ended(self, message: StressEnded) -> None:
         self.stress = None
         if isinstance(message.outcome, str):
-            self._refusal = message.outcome
+            self._stress_error = message.outcome
             self._show("choice")
         else:
             self.report = message.outcome
@@ -108,7 +108,7 @@ class MonitorApp(App[None], inherit_bindings=False):
 
     def on_key(self, event: events.Key) -> None:
         key = event.character if event.is_printable and event.character else event.key
-        self._notice, self._refusal = ([], 0.0), None
+        self._notice, self._stress_error = ([], 0.0), None
         if key in ("q", "ctrl+c", "ctrl+q"):
             self.exit()
         elif key in ("s", "escape") and self.stress:
@@ -155,7 +155,7 @@ class MonitorApp(App[None], inherit_bindings=False):
                 shorter = max((step for step in DURATIONS_S if step < plan.duration_s), default=plan.duration_s)
                 self._plan = replace(plan, duration_s=shorter if key == "-" else longer)
             case "enter" | "s" if not plan.loads:
-                self._refusal = "choose at least one load"
+                self._stress_error = "choose at least one load"
             case "enter" | "s":
                 self._start_stress()
             case _:
@@ -167,9 +167,9 @@ class MonitorApp(App[None], inherit_bindings=False):
 
         def run() -> None:
             try:
-                self._send(Stressed(stress.run()))
+                self._send(StressEnded(stress.run()))
             except Exception as error:
-                self._send(Stressed(str(error) if isinstance(error, GpuperfError) else f"stress failed: {error!r}"))
+                self._send(StressEnded(str(error) if isinstance(error, GpuperfError) else f"stress failed: {error!r}"))
 
         self._stress_thread = threading.Thread(target=run, name="gpuperf-stress", daemon=True)
         self._stress_thread.start()
@@ -217,7 +217,7 @@ class MonitorApp(App[None], inherit_bindings=False):
         if self._page == "help":
             return pages.help_page()
         if self._page == "choice":
-            return pages.stress_choice(self._plan, self._refusal, width - frame.MARGIN)
+            return pages.stress_choice(self._plan, self._stress_error, width - frame.MARGIN)
         if self._page == "report" and self.report:
             return pages.stress_report(self.report, width - frame.MARGIN)
         if self.snapshot:

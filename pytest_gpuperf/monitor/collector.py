@@ -1,4 +1,4 @@
-"""Puts the host, the cards and the notice board together into snapshots, and keeps their history."""
+"""Puts the host, the GPUs and the notice board together into snapshots, and keeps their history."""
 
 import platform
 import time
@@ -10,9 +10,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from pytest_gpuperf.device import status_files
-from pytest_gpuperf.device.nvml import card_digest
+from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.monitor import host
-from pytest_gpuperf.monitor.gpu_reader import CardReader
+from pytest_gpuperf.monitor.gpu_reader import GpuReader
 from pytest_gpuperf.monitor.snapshot import (
     DataFlow,
     Gpu,
@@ -34,13 +34,13 @@ PRESSURES: tuple[tuple[float, Pressure], ...] = ((0.50, "ok"), (0.30, "elevated"
 class Collector:
     def __init__(self) -> None:
         self._cpu = host.CpuReader()
-        self._cards = CardReader()
+        self._reader = GpuReader()
         self._history: defaultdict[str, deque[int | None]] = defaultdict(partial(deque, maxlen=HISTORY_READINGS))
 
-    def snapshot(self, patience_s: float) -> Snapshot:
-        """`patience_s` is how long NVML may take over the list of cards, and again over the cards."""
-        cards = self._cards.read(patience_s)
-        gpus = tuple(self._completed(reading.gpu) for reading in cards.readings)
+    def snapshot(self, timeout_s: float) -> Snapshot:
+        """`timeout_s` is how long NVML may take over the list of GPUs, and again over the GPUs."""
+        found = self._reader.read(timeout_s)
+        gpus = tuple(self._completed(reading.gpu) for reading in found.readings)
         errors = [f"GPU {gpu.index} {gpu.error}" for gpu in gpus if gpu.error]
         try:
             entries = status_files.read()
@@ -50,15 +50,15 @@ class Collector:
         entries_of_runs = [entry for entry in entries if isinstance(entry, Kernel | Transfer)]
         entries_of_runs.sort(key=lambda entry: entry.started_at_s)
         cpu, ram = self._cpu.read(), host.ram()
-        memories = tuple(memory for reading in cards.readings for memory in reading.memory)
+        memories = tuple(memory for reading in found.readings for memory in reading.memory)
         level, scarcest = pressure(ram, memories)
         return Snapshot(
             taken_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             host=platform.node(),
-            driver=cards.driver,
+            driver=found.driver,
             cpu=replace(cpu, history_pct=self._recorded("cpu", cpu.utilization_pct)),
             gpus=gpus,
-            no_gpus_reason=cards.absence,
+            no_gpus_reason=found.no_gpus_reason,
             memory=Memory(
                 ram=ram,
                 ram_history_pct=self._recorded("ram", ram.used_pct if ram else None),
@@ -67,7 +67,7 @@ class Collector:
                 scarcest=scarcest,
             ),
             data_flow=DataFlow(
-                links=tuple(reading.link for reading in cards.readings),
+                links=tuple(reading.link for reading in found.readings),
                 transfers=tuple(entry for entry in entries_of_runs if isinstance(entry, Transfer)),
             ),
             kernels=tuple(_placed(entry, gpus) for entry in entries_of_runs if isinstance(entry, Kernel)),
@@ -105,5 +105,5 @@ def _described(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | N
 def _placed(kernel: Kernel, gpus: Sequence[Gpu]) -> Kernel:
     uuids = {str(gpu.index): gpu.uuid for gpu in gpus}
     uuids |= {f"{gpu.index}.{part.index}": part.uuid for gpu in gpus for part in gpu.mig_instances}
-    label = next((label for label, uuid in uuids.items() if uuid and card_digest(uuid) == kernel.card), None)
+    label = next((label for label, uuid in uuids.items() if uuid and gpu_id(uuid) == kernel.card), None)
     return replace(kernel, gpu=label, elapsed_s=round(max(0.0, time.time() - kernel.started_at_s), 3))

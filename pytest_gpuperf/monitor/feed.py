@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pytest_gpuperf.monitor.collector import Collector
 from pytest_gpuperf.monitor.snapshot import Snapshot
 
-PATIENCE_S = 0.4  # for NVML, in each snapshot; a card that takes longer shows its last reading
+TIMEOUT_S = 0.4  # for NVML, in each snapshot; a GPU that takes longer shows its last reading
 
 
 class Feed:
@@ -40,6 +40,6 @@ class Feed:
             if asked or not self.paused:
                 due_s = time.monotonic() + self._interval_s
                 try:
-                    self._deliver(collector.snapshot(PATIENCE_S), asked)
+                    self._deliver(collector.snapshot(TIMEOUT_S), asked)
                 except Exception as error:
                     self._deliver(error, asked)

@@ -1,4 +1,4 @@
-"""Reads each card on a thread of its own, since NVML can block for good on a sick one."""
+"""Reads each GPU on a thread of its own, since NVML can block for good on a sick one."""
 
 import threading
 import time
@@ -20,16 +20,16 @@ STALE_S = 5.0  # a slow answer is still worth showing; after this long the last 
 
 
 @dataclass(frozen=True)
-class Cards:
+class GpuReadings:
     readings: tuple[Reading, ...]
     driver: str | None
-    absence: str | None
+    no_gpus_reason: str | None
     """Why there are no readings."""
     pending: bool
-    """Whether NVML has yet to give its first answer on the list of cards, or on one of them."""
+    """Whether NVML has yet to give its first answer on the list of GPUs, or on one of them."""
 
 
-class _Errand(Generic[_T]):
+class _BackgroundCall(Generic[_T]):
     """A call that may never return. Only one is ever in flight, so a stuck one costs one thread."""
 
     def __init__(self, call: Callable[[], _T], failed: Callable[[str], _T]) -> None:
@@ -45,10 +45,10 @@ class _Errand(Generic[_T]):
             self._thread = threading.Thread(target=self._run, name="gpuperf-nvml", daemon=True)
             self._thread.start()
 
-    def answer(self, patience_s: float) -> _T:
+    def answer(self, timeout_s: float) -> _T:
         """The patience runs from the call's start, so one that is already late delays nobody again."""
         assert self._thread
-        self._thread.join(max(0.0, self._started_at_s + patience_s - time.monotonic()))
+        self._thread.join(max(0.0, self._started_at_s + timeout_s - time.monotonic()))
         waited_s = time.monotonic() - self._started_at_s
         answer = self._answer
         self.pending = answer is None
@@ -63,25 +63,25 @@ class _Errand(Generic[_T]):
             self._answer = self._failed(f"cannot be read: {error!r}")
 
 
-class CardReader:
+class GpuReader:
     def __init__(self, throughput: bool = True) -> None:
         self._throughput = throughput
-        self._census = _Errand(_census, lambda cause: (0, None, f"NVML {cause}"))
-        self._errands: list[_Errand[Reading]] = []
+        self._listing = _BackgroundCall(_listing, lambda cause: (0, None, f"NVML {cause}"))
+        self._calls: list[_BackgroundCall[Reading]] = []
         self._identities: dict[int, Gpu] = {}
 
-    def read(self, patience_s: float) -> Cards:
-        """A card that has been seen stays in the list, with an error for as long as it cannot be read."""
-        self._census.start()
-        count, driver, absence = self._census.answer(patience_s)
-        for index in range(len(self._errands), count):
-            read = partial(inventory.read_card, index, self._throughput)
-            self._errands.append(_Errand(read, partial(Reading.failed, index)))
-        for errand in self._errands:
-            errand.start()
-        readings = tuple(self._named(errand.answer(patience_s)) for errand in self._errands)
-        pending = self._census.pending or any(errand.pending for errand in self._errands)
-        return Cards(readings, driver, None if readings else absence, pending)
+    def read(self, timeout_s: float) -> GpuReadings:
+        """A GPU that has been seen stays in the list, with an error for as long as it cannot be read."""
+        self._listing.start()
+        count, driver, no_gpus_reason = self._listing.answer(timeout_s)
+        for index in range(len(self._calls), count):
+            read = partial(inventory.read_gpu, index, self._throughput)
+            self._calls.append(_BackgroundCall(read, partial(Reading.failed, index)))
+        for call in self._calls:
+            call.start()
+        readings = tuple(self._named(call.answer(timeout_s)) for call in self._calls)
+        pending = self._listing.pending or any(call.pending for call in self._calls)
+        return GpuReadings(readings, driver, None if readings else no_gpus_reason, pending)
 
     def _named(self, reading: Reading) -> Reading:
         gpu = reading.gpu
@@ -92,8 +92,8 @@ class CardReader:
         return reading
 
 
-def _census() -> tuple[int, str | None, str | None]:
+def _listing() -> tuple[int, str | None, str | None]:
     try:
-        return inventory.count_cards(), inventory.driver_version(), None
+        return inventory.count_gpus(), inventory.driver_version(), None
     except GpuperfError as error:
         return 0, None, str(error)

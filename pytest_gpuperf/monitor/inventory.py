@@ -1,4 +1,4 @@
-"""Every card that NVML lists, with the readings that the monitor adds to a benchmark's: links, limits and MIG."""
+"""Every GPU that NVML lists, with the readings that the monitor adds to a benchmark's: links, limits and MIG."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from pytest_gpuperf.device.nvml import ask, process_lists, throttle_reasons
+from pytest_gpuperf.device.nvml import process_lists, throttle_reasons, try_call
 from pytest_gpuperf.monitor.snapshot import Gpu, GpuMemory, Instance, Link, Process, Usage
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -48,7 +48,7 @@ class Reading:
         return cls(Gpu(index=index, error=error), (GpuMemory(gpu=index),), Link(gpu=index))
 
 
-def count_cards() -> int:
+def count_gpus() -> int:
     """At least one: a GpuperfError says why there is none."""
     try:
         _start()
@@ -61,48 +61,48 @@ def count_cards() -> int:
 
 
 def driver_version() -> str | None:
-    return ask("nvmlSystemGetDriverVersion", then=str)
+    return try_call("nvmlSystemGetDriverVersion", then=str)
 
 
-def read_card(index: int, throughput: bool = True) -> Reading:
+def read_gpu(index: int, throughput: bool = True) -> Reading:
     """With `throughput` it takes 40 ms or more: NVML watches each direction of the link for 20 ms."""
     try:
-        board = pynvml.nvmlDeviceGetHandleByIndex(index)
-        temperature_c = ask(_TEMPERATURE, board, pynvml.NVML_TEMPERATURE_GPU, then=int)
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        temperature_c = try_call(_TEMPERATURE, handle, pynvml.NVML_TEMPERATURE_GPU, then=int)
         if temperature_c is None:
-            _probe(board)
+            _raise_if_faulty(handle)
     except pynvml.NVMLError as error:
         return Reading.failed(index, _FAULTS.get(error.value, f"cannot be read: {error}"))
-    instances = _instances(board)
-    rates = ask("nvmlDeviceGetUtilizationRates", board, then=lambda rates: (int(rates.gpu), int(rates.memory)))
+    instances = _instances(handle)
+    rates = try_call("nvmlDeviceGetUtilizationRates", handle, then=lambda rates: (int(rates.gpu), int(rates.memory)))
     utilization_pct, memory_bus_pct = rates or (None, None)
     gpu = Gpu(
         index=index,
-        name=ask("nvmlDeviceGetName", board, then=str),
-        uuid=ask("nvmlDeviceGetUUID", board, then=str),
+        name=try_call("nvmlDeviceGetName", handle, then=str),
+        uuid=try_call("nvmlDeviceGetUUID", handle, then=str),
         utilization_pct=utilization_pct,
         temperature_c=temperature_c,
-        slowdown_temperature_c=_slowdown_c(board, temperature_c),
-        power_w=ask("nvmlDeviceGetPowerUsage", board, then=_watts),
-        power_limit_w=ask("nvmlDeviceGetEnforcedPowerLimit", board, then=_watts),
-        sm_clock_mhz=ask("nvmlDeviceGetClockInfo", board, pynvml.NVML_CLOCK_SM, then=int),
-        max_sm_clock_mhz=ask("nvmlDeviceGetMaxClockInfo", board, pynvml.NVML_CLOCK_SM, then=int),
-        memory_clock_mhz=ask("nvmlDeviceGetClockInfo", board, pynvml.NVML_CLOCK_MEM, then=int),
-        throttle_reasons=ask(_THROTTLE, board, then=throttle_reasons),
-        processes=_processes(board),
+        slowdown_temperature_c=_slowdown_c(handle, temperature_c),
+        power_w=try_call("nvmlDeviceGetPowerUsage", handle, then=_watts),
+        power_limit_w=try_call("nvmlDeviceGetEnforcedPowerLimit", handle, then=_watts),
+        sm_clock_mhz=try_call("nvmlDeviceGetClockInfo", handle, pynvml.NVML_CLOCK_SM, then=int),
+        max_sm_clock_mhz=try_call("nvmlDeviceGetMaxClockInfo", handle, pynvml.NVML_CLOCK_SM, then=int),
+        memory_clock_mhz=try_call("nvmlDeviceGetClockInfo", handle, pynvml.NVML_CLOCK_MEM, then=int),
+        throttle_reasons=try_call(_THROTTLE, handle, then=throttle_reasons),
+        processes=_processes(handle),
         mig_instances=tuple(
             Instance(
                 index=slot,
-                name=ask("nvmlDeviceGetName", handle, then=str),
-                uuid=ask("nvmlDeviceGetUUID", handle, then=str),
-                processes=_processes(handle),
+                name=try_call("nvmlDeviceGetName", instance, then=str),
+                uuid=try_call("nvmlDeviceGetUUID", instance, then=str),
+                processes=_processes(instance),
             )
-            for slot, handle in instances.items()
+            for slot, instance in instances.items()
         ),
     )
-    parts = [GpuMemory(gpu=index, mig_instance=slot, usage=_usage(handle)) for slot, handle in instances.items()]
-    link = _link(index, board, memory_bus_pct, throughput)
-    return Reading(gpu, (GpuMemory(gpu=index, usage=_usage(board)), *parts), link)
+    parts = [GpuMemory(gpu=index, mig_instance=slot, usage=_usage(instance)) for slot, instance in instances.items()]
+    link = _link(index, handle, memory_bus_pct, throughput)
+    return Reading(gpu, (GpuMemory(gpu=index, usage=_usage(handle)), *parts), link)
 
 
 def link_bytes_per_s(generation: int | None, width: int | None) -> int | None:
@@ -119,33 +119,33 @@ def _start() -> None:
     pynvml.nvmlInit()
 
 
-def _probe(board: Any) -> None:
-    """Raises if a reading is missing because the card is in trouble, not because it never gives it."""
+def _raise_if_faulty(handle: Any) -> None:
+    """Raises if a reading is missing because the GPU is in trouble, not because it never gives it."""
     try:
-        pynvml.nvmlDeviceGetClockInfo(board, pynvml.NVML_CLOCK_SM)
+        pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
     except pynvml.NVMLError as error:
         if error.value not in _UNSUPPORTED:
             raise
 
 
-def _instances(board: Any) -> dict[int, Any]:
+def _instances(handle: Any) -> dict[int, Any]:
     """Slots may be empty, and handles go stale when an instance is made again."""
-    if not ask("nvmlDeviceGetMigMode", board, then=lambda modes: modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
+    if not try_call("nvmlDeviceGetMigMode", handle, then=lambda modes: modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
         return {}
-    slots = range(ask("nvmlDeviceGetMaxMigDeviceCount", board, then=int) or 0)
-    found = {slot: ask("nvmlDeviceGetMigDeviceHandleByIndex", board, slot, then=lambda it: it) for slot in slots}
-    return {slot: handle for slot, handle in found.items() if handle is not None}
+    slots = range(try_call("nvmlDeviceGetMaxMigDeviceCount", handle, then=int) or 0)
+    found = {slot: try_call("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot, then=lambda it: it) for slot in slots}
+    return {slot: instance for slot, instance in found.items() if instance is not None}
 
 
-def _slowdown_c(board: Any, temperature_c: int | None) -> int | None:
+def _slowdown_c(handle: Any, temperature_c: int | None) -> int | None:
     """From Ada on, limits are stated as margins: the degrees still to go, and the margin at which it slows down."""
-    stated = ask("nvmlDeviceGetTemperatureThreshold", board, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN, then=int)
+    stated = try_call("nvmlDeviceGetTemperatureThreshold", handle, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN, then=int)
     if stated and stated < 200:  # a negative margin reads as a huge unsigned number
         return stated
-    margin = ask("nvmlDeviceGetMarginTemperature", board, then=int)
+    margin = try_call("nvmlDeviceGetMarginTemperature", handle, then=int)
     if margin is None or temperature_c is None:
         return None
-    last_margin = ask("nvmlDeviceGetFieldValues", board, [_SLOWDOWN_TLIMIT], then=_signed_field)
+    last_margin = try_call("nvmlDeviceGetFieldValues", handle, [_SLOWDOWN_TLIMIT], then=_signed_field)
     return temperature_c + margin - (last_margin or 0)
 
 
@@ -157,19 +157,19 @@ def _signed_field(fields: Any) -> int | None:
     return int(fields[0].value.siVal) if fields[0].nvmlReturn == pynvml.NVML_SUCCESS else None
 
 
-def _usage(handle: Any) -> Usage | None:
+def _usage(instance: Any) -> Usage | None:
     """The second version leaves the driver's reserve out of what is used, as nvidia-smi does."""
 
     def usage(memory: Any) -> Usage:
         return Usage.of(int(memory.total), int(memory.used), int(memory.free))
 
-    newer = ask("nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2, then=usage)
-    return newer or ask("nvmlDeviceGetMemoryInfo", handle, then=usage)
+    newer = try_call("nvmlDeviceGetMemoryInfo", instance, pynvml.nvmlMemory_v2, then=usage)
+    return newer or try_call("nvmlDeviceGetMemoryInfo", instance, then=usage)
 
 
-def _processes(handle: Any) -> tuple[Process, ...] | None:
+def _processes(instance: Any) -> tuple[Process, ...] | None:
     """The MPS server is among them, since it holds memory."""
-    if (lists := process_lists(handle)) is None:
+    if (lists := process_lists(instance)) is None:
         return None
     found: list[Process] = []
     for listed in lists:
@@ -178,18 +178,22 @@ def _processes(handle: Any) -> tuple[Process, ...] | None:
     return tuple(found)
 
 
-def _link(index: int, board: Any, memory_bus_pct: int | None, throughput: bool) -> Link:
+def _link(index: int, handle: Any, memory_bus_pct: int | None, throughput: bool) -> Link:
     def rate(counter: int) -> int | None:
-        return ask("nvmlDeviceGetPcieThroughput", board, counter, then=lambda kb: _KB * int(kb)) if throughput else None
+        return (
+            try_call("nvmlDeviceGetPcieThroughput", handle, counter, then=lambda kb: _KB * int(kb))
+            if throughput
+            else None
+        )
 
-    generation = ask("nvmlDeviceGetCurrPcieLinkGeneration", board, then=int)
-    width = ask("nvmlDeviceGetCurrPcieLinkWidth", board, then=int)
+    generation = try_call("nvmlDeviceGetCurrPcieLinkGeneration", handle, then=int)
+    width = try_call("nvmlDeviceGetCurrPcieLinkWidth", handle, then=int)
     return Link(
         gpu=index,
         generation=generation,
         width=width,
-        max_generation=ask("nvmlDeviceGetMaxPcieLinkGeneration", board, then=int),
-        max_width=ask("nvmlDeviceGetMaxPcieLinkWidth", board, then=int),
+        max_generation=try_call("nvmlDeviceGetMaxPcieLinkGeneration", handle, then=int),
+        max_width=try_call("nvmlDeviceGetMaxPcieLinkWidth", handle, then=int),
         peak_bytes_per_s=link_bytes_per_s(generation, width),
         transmit_bytes_per_s=rate(pynvml.NVML_PCIE_UTIL_TX_BYTES),
         receive_bytes_per_s=rate(pynvml.NVML_PCIE_UTIL_RX_BYTES),

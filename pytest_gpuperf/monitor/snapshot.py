@@ -31,7 +31,7 @@ class Process(Struct, frozen=True, kw_only=True):
 
 
 class Instance(Struct, frozen=True, kw_only=True):
-    """A MIG instance. Its sensors and clocks are its card's."""
+    """A MIG instance. Its sensors and clocks are its GPU's."""
 
     index: int
     name: str | None = None
@@ -41,7 +41,7 @@ class Instance(Struct, frozen=True, kw_only=True):
 
 class Gpu(Struct, frozen=True, kw_only=True):
     index: int
-    """NVML's, as in nvidia-smi; CUDA may number the cards otherwise."""
+    """NVML's, as in nvidia-smi; CUDA may number the GPUs otherwise."""
     name: str | None = None
     uuid: str | None = None
     error: str | None = None
@@ -92,7 +92,7 @@ class Memory(Struct, frozen=True, kw_only=True):
 
 
 class Link(Struct, frozen=True, kw_only=True):
-    """A card's PCIe link and memory bus. Transmit is from the card to the host."""
+    """A GPU's PCIe link and memory bus. Transmit is from the GPU to the host."""
 
     gpu: int
     generation: int | None = None

@@ -29,7 +29,7 @@ class Kernel(Struct, frozen=True, kw_only=True, tag=True, tag_field="kind"):
     card: str | None = None
     """The digest that a baseline stores."""
     gpu: str | None = None
-    """The card's index, followed by the MIG instance's."""
+    """The GPU's index, followed by the MIG instance's."""
     kernel: str | None = None
     grid: tuple[int, ...] | None = None
     block: tuple[int, ...] | None = None

@@ -10,8 +10,8 @@ from pytest_gpuperf.monitor import inventory
 @pytest.fixture
 def reading(cupy):
     """Of the card that holds CUDA's first device."""
-    for index in range(inventory.count_cards()):
-        found = inventory.read_card(index)
+    for index in range(inventory.count_gpus()):
+        found = inventory.read_gpu(index)
         uuids = [found.gpu.uuid, *(part.uuid for part in found.gpu.mig_instances)]
         if any(uuid and uuid.endswith(driver.device_uuid(0)) for uuid in uuids):
             return found
@@ -21,7 +21,7 @@ def reading(cupy):
 def test_the_monitor_s_readings_are_plausible(reading, report):
     started_s, cpu_started_s = time.perf_counter(), time.process_time()
     for _ in range(10):
-        inventory.read_card(reading.gpu.index)
+        inventory.read_gpu(reading.gpu.index)
     wall_ms, cpu_ms = 100 * (time.perf_counter() - started_s), 100 * (time.process_time() - cpu_started_s)
     report(f"the monitor reads a card in {wall_ms:.1f} ms, of which {cpu_ms:.1f} ms is CPU time")
     report(f"it slows down at {reading.gpu.slowdown_temperature_c} C; {reading.link}")

@@ -16,29 +16,29 @@ NEIGHBOUR = "import cupy; memory = cupy.cuda.Memory(1 << 20); print('ready', flu
 @pytest.fixture
 def card(cupy):
     cupy.cuda.Memory(1)  # makes a context
-    found = nvml.Card.find(driver.device_uuid(0))
+    found = nvml.Gpu.find(driver.device_uuid(0))
     assert found, "NVML has no device with CUDA's UUID"
     return found
 
 
 def test_nvml_finds_the_card_that_cuda_uses(cupy, card):
-    address = nvml.ask("nvmlDeviceGetPciInfo", card.board, then=lambda pci: (pci.domain, pci.bus, pci.device))
+    address = nvml.try_call("nvmlDeviceGetPciInfo", card.parent, then=lambda pci: (pci.domain, pci.bus, pci.device))
     properties = cupy.cuda.runtime.getDeviceProperties(0)
     assert address == (properties["pciDomainID"], properties["pciBusID"], properties["pciDeviceID"])
 
 
 def test_a_reading_has_the_clocks_and_is_quick(card, report, monkeypatch):
-    durations_s, answered, ask = defaultdict(list), {}, nvml.ask
+    durations_s, answered, try_call = defaultdict(list), {}, nvml.try_call
 
-    def timed_ask(names, *args, then):
+    def timed_call(names, *args, then):
         started = time.perf_counter()
-        answer = ask(names, *args, then=then)
+        answer = try_call(names, *args, then=then)
         call = names.split()[0]
         durations_s[call].append(time.perf_counter() - started)
         answered[call] = answer is not None
         return answer
 
-    monkeypatch.setattr(nvml, "ask", timed_ask)
+    monkeypatch.setattr(nvml, "try_call", timed_call)
     states = [card.state(own_processes=1) for _ in range(20)]
     for call, taken in durations_s.items():
         outcome = "answers" if answered[call] else "has no answer"

@@ -40,9 +40,9 @@ def with_module(project, name, source):
     return {"PYTHONPATH": str(project.write(f"shadow/{name}.py", source).parent)}
 
 
-def test_a_warning_exits_0_and_the_clock_command_is_for_that_card_and_is_not_run(project, doctor):
-    card = {"uuid": UUID, "max_sm_clock_mhz": 1410, "other_processes": 1}
-    project.use_standin(**HEALTHY, devices=[{}, card])
+def test_a_warning_exits_0_and_the_clock_command_is_for_that_gpu_and_is_not_run(project, doctor):
+    gpu = {"uuid": UUID, "max_sm_clock_mhz": 1410, "other_processes": 1}
+    project.use_standin(**HEALTHY, devices=[{}, gpu])
     for name in ("nvidia-smi", "sudo"):
         project.write(f"bin/{name}", f"#!/bin/sh\n: > {project.path}/ran\n").chmod(0o755)
     done = doctor("--device=1", env={"PATH": f"{project.path / 'bin'}{os.pathsep}{os.environ['PATH']}"})
@@ -84,8 +84,8 @@ def test_the_timeout_covers_all_the_checks(doctor):
 
 def test_no_gpu_and_no_cupy_are_both_told(project):
     project.use_standin()
-    broken = with_module(project, "cupy", "raise ModuleNotFoundError(\"No module named 'cupy'\")")
-    done = project.gpuperf("doctor", PATIENT, env=broken | {"CUDA_VISIBLE_DEVICES": ""})
+    crashed = with_module(project, "cupy", "raise ModuleNotFoundError(\"No module named 'cupy'\")")
+    done = project.gpuperf("doctor", PATIENT, env=crashed | {"CUDA_VISIBLE_DEVICES": ""})
     assert done.status == 1
     assert "CUDA sees no GPU. CUDA_VISIBLE_DEVICES is ''" in done.text
     assert "CuPy cannot be imported (No module named 'cupy')" in done.text
@@ -94,7 +94,7 @@ def test_no_gpu_and_no_cupy_are_both_told(project):
     assert "Traceback" not in done.output
 
 
-def test_a_crash_in_cupy_leaves_the_checks_of_the_card(project, doctor):
+def test_a_crash_in_cupy_leaves_the_checks_of_the_gpu(project, doctor):
     project.use_standin()
     done = doctor("--json", env=with_module(project, "cupy", "import os; os.kill(os.getpid(), 9)"))
     assert having("failed", done) == ["cupy"]

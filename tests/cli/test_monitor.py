@@ -63,7 +63,7 @@ def test_once_as_json(project):
     assert snapshot["data_flow"]["links"][0]["peak_bytes_per_s"] == pytest.approx(15.754e9, rel=1e-4)
 
 
-def test_once_as_text_goes_on_past_a_lost_card(project):
+def test_once_as_text_goes_on_past_a_lost_gpu(project):
     project.use_standin(devices=[{"lost": 1}, {"memory_bytes": 2**29, "other_processes": 1}])
     done = monitor(project, "--once")
     assert (done.status, done.output.isascii(), "\x1b" in done.output) == (0, True, False)
@@ -82,15 +82,13 @@ def test_with_no_gpu_it_shows_the_host_and_says_why(project):
     assert (refused.status, "there is no GPU: NVIDIA's driver is not loaded" in refused.text) == (2, True)
 
 
-def test_stress_runs_for_its_time_on_the_cards_that_cuda_may_use(project):
+def test_stress_runs_for_its_time_on_the_gpus_that_cuda_may_use(project):
     project.use_standin(devices=[{}, {"throttle": 0x20, "temperature_c": 80}], default_ns=1_000_000)
     done = monitor(project, "--stress=compute,memory", "--duration=1s", "--json", env={"CUDA_VISIBLE_DEVICES": "1"})
     report = json.loads(done.output)
     assert (done.status, report["verdict"], report["elapsed_s"]) == (1, "unsteady", 1)
     assert "GPU 1 was held back by software thermal for 1.0 s." in report["reasons"]
-    assert [(card["gpu"], card["peak_temperature_c"], card["peak_power_w"]) for card in report["gpus"]] == [
-        (1, 80, 135)
-    ]
+    assert [(gpu["gpu"], gpu["peak_temperature_c"], gpu["peak_power_w"]) for gpu in report["gpus"]] == [(1, 80, 135)]
     assert [flow["load"] for flow in report["throughput"]] == ["compute", "memory"]
     assert "CUDA does not see GPU 0" in report["notes"][0]
 

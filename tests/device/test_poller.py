@@ -14,19 +14,19 @@ def test_readings_are_taken_before_during_and_after_on_another_thread():
             several.set()
         return state(temperature_c=len(threads))
 
-    watching = poller.Watch(read)
+    polling = poller.Poller(read)
     assert several.wait(60)
-    seen = watching.finish()
+    seen = polling.finish()
     assert 1 == seen.before.temperature_c < seen.during.temperature_c < seen.after.temperature_c
     assert threading.current_thread() not in threads
-    assert watching.finish() == seen
+    assert polling.finish() == seen
 
 
-def test_a_card_that_never_answers_does_not_stop_the_benchmark(monkeypatch):
-    monkeypatch.setattr(poller, "PATIENCE_S", 0.01)
+def test_a_gpu_that_never_answers_does_not_stop_the_benchmark(monkeypatch):
+    monkeypatch.setattr(poller, "TIMEOUT_S", 0.01)
     recovered = threading.Event()
     try:
-        assert poller.Watch(lambda: recovered.wait(60)).finish() == Conditions()
+        assert poller.Poller(lambda: recovered.wait(60)).finish() == Conditions()
     finally:
         recovered.set()
 

@@ -56,7 +56,7 @@ def test_faults_of_the_hold_that_the_stand_in_cannot_have(holds, releases, waite
         (1e7, -5e5, "failed"),
     ],
 )
-def test_durations_on_a_card_with_coarse_clocks(true_ns, error_ns, status):
+def test_durations_on_a_gpu_with_coarse_clocks(true_ns, error_ns, status):
     calibration = SimpleNamespace(floor_ns=3072, step_ns=1024)
     assert timers.durations([SpinReading(1e5, 3072), SpinReading(true_ns, error_ns)], calibration).status == status
 

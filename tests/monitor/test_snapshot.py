@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from pytest_gpuperf.monitor import collector
-from pytest_gpuperf.monitor.gpu_reader import CardReader, Cards
+from pytest_gpuperf.monitor.gpu_reader import GpuReader, GpuReadings
 from pytest_gpuperf.monitor.inventory import link_bytes_per_s
 from pytest_gpuperf.monitor.snapshot import (
     Cpu,
@@ -28,18 +28,18 @@ def free(percent):
     return Usage.of(total_bytes=1000, used_bytes=1000 - round(10 * percent), free_bytes=round(10 * percent))
 
 
-def unknown_machine(cards, name="x", kernels=1):
+def unknown_machine(gpus, name="x", kernels=1):
     parts = (Instance(index=0, name=name, processes=(Process(pid=1, user=name, command=name),)),)
     return Snapshot(
         taken_at="2026-01-01T00:00:00Z",
         host=name,
         driver=None,
         cpu=Cpu(name=name, history_pct=(0, None, 100)),
-        gpus=tuple(Gpu(index=index, name=name, mig_instances=parts) for index in range(cards)),
-        no_gpus_reason=None if cards else name,
-        memory=Memory(gpus=tuple(GpuMemory(gpu=index) for index in range(cards))),
+        gpus=tuple(Gpu(index=index, name=name, mig_instances=parts) for index in range(gpus)),
+        no_gpus_reason=None if gpus else name,
+        memory=Memory(gpus=tuple(GpuMemory(gpu=index) for index in range(gpus))),
         data_flow=DataFlow(
-            links=tuple(Link(gpu=index) for index in range(cards)),
+            links=tuple(Link(gpu=index) for index in range(gpus)),
             transfers=(Transfer(label=name, direction="to_host", pid=1, started_at_s=0),),
         ),
         kernels=(Kernel(name=name, device=name, pid=1, started_at_s=0),) * kernels,
@@ -53,9 +53,9 @@ def unknown_machine(cards, name="x", kernels=1):
     [(50, "ok"), (49.9, "elevated"), (30, "elevated"), (29.9, "warning"), (15, "warning"), (14.9, "critical")],
 )
 def test_pressure_follows_the_scarcest_memory(percent, level):
-    cards = [GpuMemory(gpu=0), GpuMemory(gpu=0, mig_instance=2, usage=free(percent)), GpuMemory(gpu=1, usage=free(99))]
-    assert collector.pressure(free(80), cards) == (level, "GPU 0.2")
-    assert collector.pressure(free(percent), cards[2:]) == (level, "RAM")
+    gpus = [GpuMemory(gpu=0), GpuMemory(gpu=0, mig_instance=2, usage=free(percent)), GpuMemory(gpu=1, usage=free(99))]
+    assert collector.pressure(free(80), gpus) == (level, "GPU 0.2")
+    assert collector.pressure(free(percent), gpus[2:]) == (level, "RAM")
 
 
 def test_pressure_is_unknown_with_no_figures():
@@ -76,7 +76,7 @@ def test_an_unknown_link_has_no_rate(generation, width):
 
 def test_history_is_bounded(monkeypatch):
     monkeypatch.setattr(collector, "HISTORY_READINGS", 2)
-    monkeypatch.setattr(CardReader, "read", lambda self, patience_s: Cards((), None, "none", False))
+    monkeypatch.setattr(GpuReader, "read", lambda self, timeout_s: GpuReadings((), None, "none", False))
     taker = collector.Collector()
     assert [len(taker.snapshot(0).memory.ram_history_pct) for _ in range(3)] == [1, 2, 2]
 
@@ -87,7 +87,7 @@ def test_unknown_is_never_shown_as_zero():
     assert not any(zero in text for zero in ("0%", "0C", "0W", "0MHz", "0.0/", "B/s", "None"))
 
 
-def test_many_kernels_do_not_push_cards_off_a_small_screen():
+def test_many_kernels_do_not_push_gpus_off_a_small_screen():
     lines = [plain(line) for line in frame.overview(unknown_machine(8, kernels=8), 0, 80, 22)]
     assert lines[9].startswith("│ 7 ")
     assert "and 7 more lines" in lines[-1]
@@ -95,13 +95,13 @@ def test_many_kernels_do_not_push_cards_off_a_small_screen():
 
 @settings(max_examples=60, deadline=None, database=None)
 @given(
-    cards=st.integers(0, 17),
+    gpus=st.integers(0, 17),
     name=st.text(st.sampled_from("a [/]\x1b\n\u202e漢é"), max_size=90),
     size=st.tuples(st.integers(20, 260), st.integers(6, 90)),
     focus=st.integers(0, 3),
 )
-def test_every_screen_is_filled_exactly_with_printable_text(cards, name, size, focus):
-    snapshot, (width, height) = unknown_machine(cards, name), size
+def test_every_screen_is_filled_exactly_with_printable_text(gpus, name, size, focus):
+    snapshot, (width, height) = unknown_machine(gpus, name), size
     page, _ = frame.page(frame.expanded(snapshot, focus, width, height - 2), 3, width, height - 2)
     ending = [frame.closing([("q", "quit")] * 9, width), status.line(snapshot, True, (1, 2), [], None, width)]
     for body in (frame.overview(snapshot, focus, width, height - 2), page):

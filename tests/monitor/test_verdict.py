@@ -2,12 +2,12 @@ import pytest
 
 from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress import verdict
-from pytest_gpuperf.monitor.stress.protocol import Order, Rate
+from pytest_gpuperf.monitor.stress.protocol import Rate, WorkerSpec
 from pytest_gpuperf.monitor.stress.records import Plan
 from pytest_gpuperf.monitor.view.plain import report_text
 
 TIMES_S = [tenth / 10 for tenth in range(1, 301)]
-ORDER = Order(device="GPU 0", loads=("compute",), duration_s=30)
+SPEC = WorkerSpec(device="GPU 0", loads=("compute",), duration_s=30)
 
 
 def judged(rate=lambda at_s: 100.0, workers=1, elapsed_s=30.0, fault=None, **readings):
@@ -16,10 +16,10 @@ def judged(rate=lambda at_s: 100.0, workers=1, elapsed_s=30.0, fault=None, **rea
     times_s = [at_s for at_s in TIMES_S if at_s <= elapsed_s]
     trace = [(at_s, Gpu(index=0, **{name: read(at_s) for name, read in readings.items()})) for at_s in times_s]
     rates = {"compute": [Rate("compute", at_s, rate(at_s)) for at_s in times_s if rate(at_s)]}
-    return verdict.report(Plan(duration_s=30), elapsed_s, {0: trace}, [(ORDER, rates)] * workers, fault)
+    return verdict.report(Plan(duration_s=30), elapsed_s, {0: trace}, [(SPEC, rates)] * workers, fault)
 
 
-def test_a_healthy_card_at_its_power_cap_is_steady():
+def test_a_healthy_gpu_at_its_power_cap_is_steady():
     report = judged(
         sm_clock_mhz=lambda at_s: 1980 if at_s < 4 else 1400 if round(10 * at_s) % 7 == 0 else 1500,
         throttle_reasons=lambda at_s: ("power cap", "application clocks") if at_s > 4 else ("application clocks",),
@@ -53,7 +53,7 @@ def test_a_clock_that_keeps_falling_never_settles():
     assert "never" in report_text(report)
 
 
-def test_what_the_card_does_not_give_is_unknown():
+def test_what_the_gpu_does_not_give_is_unknown():
     (card,) = judged(sm_clock_mhz=lambda at_s: None, throttle_reasons=lambda at_s: None).gpus
     assert (card.peak_temperature_c, card.peak_power_w, card.throttled_s, card.settled) == (None,) * 4
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 EARLY_TIMEOUT_SHARE = 0.5  # a busy host only lengthens the wait, and no drift between two clocks halves it
 HIGH_FLOOR_NS = 15_000  # events add about 3 us to a kernel on Linux, and more on Windows
-COARSEST_STEP_NS = 1_100  # an A100's events step by 1,024 ns, and it is a healthy card
+COARSEST_STEP_NS = 1_100  # an A100's events step by 1,024 ns, and it is a healthy GPU
 DEVICE_TICK_NS = 1_100  # the clock that a kernel reads may move only once a microsecond
 JITTER_NS = 2_000  # the floor moves with the clocks, and a kernel that stores its result takes a little longer to end
 CLOSE_SHARE = 0.005  # the accuracy that the event timer aims for, beyond its floor
@@ -22,7 +22,7 @@ VISIBLE_FACTOR = 1.1  # a load from memory takes 1.5 to 3 times one from L2, so 
 COOL_SHARE = 0.8  # of the gap between warm and coldest; the larger sweep also evicts address translations
 WARM_SHARE = 0.5  # under this, most of what a kernel read survives the flush
 
-_NEIGHBOURS = "Stop other work on the card and detach any profiler or debugger, then run this again."
+_STOP_OTHER_WORK = "Stop other work on the GPU and detach any profiler or debugger, then run this again."
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,16 @@ def hold(reading: HoldReading) -> Finding:
     if not reading.releases:
         return failed(
             "The hold does not see the host release it.",
-            f"Use a card that can read mapped host memory; confidential computing prevents it. {otherwise}",
+            f"Use a GPU that can read mapped host memory; confidential computing prevents it. {otherwise}",
         )
     if not reading.holds:
-        return failed("Work behind the hold ran before it was released.", f"{_NEIGHBOURS} {otherwise}")
+        return failed("Work behind the hold ran before it was released.", f"{_STOP_OTHER_WORK} {otherwise}")
     waited_s, timeout = reading.timed_out_after_s, units.duration(reading.timeout_s)
     if waited_s is None or waited_s < EARLY_TIMEOUT_SHARE * reading.timeout_s:
         ending = "did not end by itself" if waited_s is None else f"ended after {units.duration(waited_s)}"
         return failed(
             f"A hold with a timeout of {timeout} {ending}.",
-            f"{_NEIGHBOURS} If it persists, the device's clock is wrong: update the driver. {otherwise}",
+            f"{_STOP_OTHER_WORK} If it persists, the device's clock is wrong: update the driver. {otherwise}",
         )
     text = f"It holds and releases, and a timeout of {timeout} ends it after {units.duration(waited_s)}."
     return Finding("hold", Status.OK, text, readings=asdict(reading))
@@ -110,7 +110,7 @@ def durations(spins: Sequence[SpinReading], calibration: "Calibration | None") -
     text = f"A kernel of {_ns(worst.true_ns)} reads as {_ns(worst.true_ns + worst.error_ns)}."
     # Beside a very short kernel, a few microseconds say more about the floor than about the timer.
     wrong = any(beyond(spin) > WRONG_SHARE and abs(spin.error_ns) > floor_ns + HIGH_FLOOR_NS for spin in spins)
-    return Finding("durations", Status.FAILED if wrong else Status.WARNING, text, _NEIGHBOURS, readings=readings)
+    return Finding("durations", Status.FAILED if wrong else Status.WARNING, text, _STOP_OTHER_WORK, readings=readings)
 
 
 def flush(reading: CacheReading) -> Finding:
@@ -121,7 +121,7 @@ def flush(reading: CacheReading) -> Finding:
     remedy = 'Gate with cache="warm", or on inputs several times the size of L2.'
     if reading.coldest_ns <= VISIBLE_FACTOR * reading.warm_ns:
         status, verdict = Status.WARNING, "warm and cold cannot be told apart"
-        remedy = f"{_NEIGHBOURS} If it persists, the flush is unproven here. {remedy}"
+        remedy = f"{_STOP_OTHER_WORK} If it persists, the flush is unproven here. {remedy}"
     else:
         share = (reading.flushed_ns - reading.warm_ns) / (reading.coldest_ns - reading.warm_ns)
         if share >= COOL_SHARE:

@@ -18,7 +18,7 @@ _INIT_REMEDIES = {
     34: "The library found is the toolkit's stub. Take its stubs folder out of LD_LIBRARY_PATH.",
     802: "On a machine with NVSwitch, start the nvidia-fabricmanager service.",
     803: "The driver's library and its kernel module differ. Reboot, or remove a stale cuda-compat package.",
-    804: "This card does not support forward compatibility. Remove the cuda-compat package, or update the driver.",
+    804: "This GPU does not support forward compatibility. Remove the cuda-compat package, or update the driver.",
 }
 
 
@@ -43,9 +43,9 @@ def check_gpu(ordinal: int) -> Finding:
         remedy = _INIT_REMEDIES.get(status, "See whether nvidia-smi works, and look for Xid errors in dmesg.")
         return Finding("gpu", Status.FAILED, f"The driver does not start (CUDA error {status}).", remedy)
     if count.value == 0:
-        remedy = "See whether nvidia-smi lists one. A card in MIG mode needs an instance, and a container --gpus all."
+        remedy = "See whether nvidia-smi lists one. A GPU in MIG mode needs an instance, and a container --gpus all."
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            remedy = f"CUDA_VISIBLE_DEVICES is {visible!r}: unset it, or name a card that nvidia-smi -L lists."
+            remedy = f"CUDA_VISIBLE_DEVICES is {visible!r}: unset it, or name a GPU that nvidia-smi -L lists."
         return Finding("gpu", Status.FAILED, "CUDA sees no GPU.", remedy)
     if ordinal >= count.value:
         raise GpuperfError(f"there is no device {ordinal}: CUDA sees {counted(count.value, 'GPU')}, from 0")

@@ -1,1 +1,1 @@
-"""The stress test: worker processes load the machine, while this one watches the cards and judges."""
+"""The stress test: worker processes load the machine, while this one watches the GPUs and judges."""

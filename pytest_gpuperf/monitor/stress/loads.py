@@ -1,4 +1,4 @@
-"""The stress test's loads on a card, as steps of some milliseconds that the card's own events time."""
+"""The stress test's loads on a GPU, as steps of some milliseconds that the GPU's own events time."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Step:
     direction: Direction | None = None
 
 
-class Lane:
+class LoadStream:
     """Steps that take turns on one stream. Lanes run side by side, each from a thread of its own."""
 
     def __init__(self, ordinal: int, steps: list[Step]) -> None:
@@ -51,7 +51,7 @@ class Lane:
 
 
 def find_ordinal(uuid: str) -> int | None:
-    """CUDA's number for the card or instance that has this UUID in NVML; None if it is hidden. Makes no context."""
+    """CUDA's number for the GPU or instance that has this UUID in NVML; None if it is hidden. Makes no context."""
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
@@ -61,13 +61,13 @@ def find_ordinal(uuid: str) -> int | None:
     return next((ordinal for ordinal in range(count) if driver.device_uuid(ordinal) == uuid.partition("-")[2]), None)
 
 
-def lanes(ordinal: int, loads: Collection[str]) -> list[Lane]:
+def load_streams(ordinal: int, loads: Collection[str]) -> list[LoadStream]:
     """The two kernels take turns, since side by side each one's rate would depend on its share of the SMs."""
     runtime.setDevice(ordinal)
     kernels = [make() for load, make in (("compute", _compute), ("memory", _memory)) if load in loads]
-    found = [Lane(ordinal, kernels)] if kernels else []
+    found = [LoadStream(ordinal, kernels)] if kernels else []
     if "pcie" in loads:
-        found += [Lane(ordinal, [_copy("to_device")]), Lane(ordinal, [_copy("to_host")])]
+        found += [LoadStream(ordinal, [_copy("to_device")]), LoadStream(ordinal, [_copy("to_host")])]
     return found
 
 
@@ -91,7 +91,7 @@ def _compute() -> Step:
 
 def _memory() -> Step:
     kernel, blocks = _kernel("memory"), _blocks()
-    count = min(_BUFFER_BYTES, runtime.memGetInfo()[0] // 2) // 16  # it leaves room for whoever else is on the card
+    count = min(_BUFFER_BYTES, runtime.memGetInfo()[0] // 2) // 16  # it leaves room for whoever else is on the GPU
     args = (cupy.empty(4 * count, np.uint32), np.uint64(count))
     moved_bytes = 2 * 16 * count * _MEMORY_LAUNCHES
     return Step("memory", moved_bytes, lambda stream: kernel((blocks,), (_THREADS,), args), _MEMORY_LAUNCHES)

@@ -1,21 +1,21 @@
-"""What the stress test and its workers say to each other: an order as an argument, then lines of JSON."""
+"""What the stress test and its workers say to each other: a `WorkerSpec` as an argument, then lines of JSON."""
 
 from typing import Literal
 
 from msgspec import Struct
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class WorkerSpec(Struct, frozen=True, kw_only=True):
     device: str
     """What the report calls it."""
     loads: tuple[str, ...]
     duration_s: float
     uuid: str | None = None
     """None for the CPU."""
-    card: str = ""
-    """The digest that names its lock."""
+    gpu_id: str = ""
+    """It names the lock."""
     neighbours: tuple[str, ...] = ()
-    """The digests of all that shares its clocks and power, itself included."""
+    """The ids of all that shares its clocks and power, itself included."""
 
 
 class State(Struct, frozen=True, tag=True):

@@ -11,7 +11,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     loads: tuple[str, ...] = LOADS
     duration_s: float = 30.0
     gpus: tuple[int, ...] | None = None
-    """NVML's indices. None is every card that CUDA may use."""
+    """NVML's indices. None is every GPU that CUDA may use."""
     cpu_workers: int | None = None
     """None is one for each processor that this process may use."""
 
@@ -26,7 +26,7 @@ class Throughput(Struct, frozen=True, kw_only=True):
     """The share of the starting rate; negative for a gain."""
 
 
-class CardStress(Struct, frozen=True, kw_only=True):
+class GpuStress(Struct, frozen=True, kw_only=True):
     gpu: int
     name: str | None
     peak_temperature_c: int | None
@@ -47,5 +47,5 @@ class StressReport(Struct, frozen=True, kw_only=True):
     verdict: Literal["steady", "unsteady", "inconclusive"]
     reasons: tuple[str, ...]
     notes: tuple[str, ...]
-    gpus: tuple[CardStress, ...]
+    gpus: tuple[GpuStress, ...]
     throughput: tuple[Throughput, ...]

@@ -1,4 +1,4 @@
-"""One stress test, from choosing its cards to its report."""
+"""One stress test, from choosing its GPUs to its report."""
 
 import threading
 import time
@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pytest_gpuperf.device import status_files
-from pytest_gpuperf.monitor.gpu_reader import CardReader
+from pytest_gpuperf.monitor.gpu_reader import GpuReader
 from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress import verdict
 from pytest_gpuperf.monitor.stress.records import Plan, StressReport
-from pytest_gpuperf.monitor.stress.workers import Worker, dismiss, orders
+from pytest_gpuperf.monitor.stress.workers import Worker, stop_all, worker_specs
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.status import Kernel
 
-TICK_S = 0.1  # between readings: a card cannot heat by a degree in that time
+TICK_S = 0.1  # between readings: a GPU cannot heat by a degree in that time
 STARTUP_S = 180.0  # for every worker to import CuPy, make a context and compile
-NVML_STARTUP_S = 30.0  # without persistence mode, NVML wakes each card in turn
-ASSUMED_SLOWDOWN_C = 85  # for a card that does not state its own: on the low side of those that do
+NVML_STARTUP_S = 30.0  # without persistence mode, NVML wakes each GPU in turn
+ASSUMED_SLOWDOWN_C = 85  # for a GPU that does not state its own: on the low side of those that do
 
 
 class Stress:
@@ -27,7 +27,7 @@ class Stress:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._stopped = threading.Event()
-        self._cards = CardReader(throughput=False)
+        self._reader = GpuReader(throughput=False)
         self._workers: list[Worker] = []
         self._notes: list[str] = []
         self._started_at_s: float | None = None
@@ -50,10 +50,10 @@ class Stress:
             fault = self._load(active, trace) if active else None
             elapsed_s = min(self.elapsed_s or 0.0, self.plan.duration_s)
         finally:
-            dismiss(self._workers)
+            stop_all(self._workers)
             with suppress(OSError):
                 status_files.read()  # clears away the workers' notices
-        rates = [(worker.order, worker.rates) for worker in active]
+        rates = [(worker.spec, worker.rates) for worker in active]
         return verdict.report(self.plan, elapsed_s, trace, rates, fault, self._notes)
 
     def _prepare(self) -> list[Worker]:
@@ -65,12 +65,12 @@ class Stress:
         gpus = self._chosen()
         if self._stopped.is_set():
             return []
-        if cause := _danger(gpus):
+        if cause := _reason_to_stop(gpus):
             raise GpuperfError(f"stress does not start: {cause}")
         try:
-            for order, gpu in orders(self.plan, gpus):
+            for spec, gpu in worker_specs(self.plan, gpus):
                 if not self._stopped.is_set():
-                    self._workers.append(Worker(order, gpu))
+                    self._workers.append(Worker(spec, gpu))
         except OSError as error:
             raise GpuperfError(f"stress cannot start a worker: {error}") from None
         deadline_s = time.monotonic() + STARTUP_S
@@ -90,12 +90,12 @@ class Stress:
         if self.plan.loads == ("cpu",):
             return []
         deadline_s = time.monotonic() + NVML_STARTUP_S
-        while (cards := self._cards.read(TICK_S)).pending and time.monotonic() < deadline_s:
+        while (found := self._reader.read(TICK_S)).pending and time.monotonic() < deadline_s:
             if self._stopped.wait(TICK_S):
                 return []
-        gpus = {reading.gpu.index: reading.gpu for reading in cards.readings}
+        gpus = {reading.gpu.index: reading.gpu for reading in found.readings}
         if not gpus:
-            self._do_without(f"there is no GPU: {cards.absence}")
+            self._fall_back_to_cpu(f"there is no GPU: {found.no_gpus_reason}")
         for index in self.plan.gpus or ():
             if index not in gpus:
                 raise GpuperfError(f"there is no GPU {index}; NVML lists {', '.join(map(str, gpus))}")
@@ -106,13 +106,13 @@ class Stress:
         hidden = [str(gpu.index) for gpu in gpus if all(worker.gpu != gpu.index for worker in active)]
         cause = f"CUDA does not see GPU {', '.join(hidden)} (see CUDA_VISIBLE_DEVICES)"
         if hidden and (self.plan.gpus or len(hidden) == len(gpus)):
-            self._do_without(cause)
+            self._fall_back_to_cpu(cause)
         elif hidden:
             self._notes.append(f"{cause}.")
         return active
 
-    def _do_without(self, cause: str) -> None:
-        """Go on with the CPU alone, if it is among the loads and no card was asked for by number."""
+    def _fall_back_to_cpu(self, cause: str) -> None:
+        """Go on with the CPU alone, if it is among the loads and no GPU was asked for by number."""
         if self.plan.gpus or "cpu" not in self.plan.loads:
             raise GpuperfError(f"stress does not start: {cause}")
         self._notes.append(f"Only the CPU is loaded, since {cause}.")
@@ -124,7 +124,7 @@ class Stress:
             worker.go()
         started_at_s = self._started_at_s = time.monotonic()
         while True:
-            readings = self._cards.read(TICK_S).readings if indices else ()
+            readings = self._reader.read(TICK_S).readings if indices else ()
             gpus = [reading.gpu for reading in readings if reading.gpu.index in indices]
             elapsed_s, failure = time.monotonic() - started_at_s, _failure(active)
             for gpu in gpus:
@@ -132,7 +132,7 @@ class Stress:
                     trace[gpu.index].append((min(elapsed_s, self.plan.duration_s), gpu))
             if self._stopped.is_set():
                 return None
-            if (fault := _danger(gpus) or failure) or elapsed_s >= self.plan.duration_s:
+            if (fault := _reason_to_stop(gpus) or failure) or elapsed_s >= self.plan.duration_s:
                 return fault
             if self._stopped.wait(min(TICK_S, self.plan.duration_s - elapsed_s)):
                 return None
@@ -149,12 +149,12 @@ def _benchmarking() -> int | None:
 def _failure(workers: Sequence[Worker]) -> str | None:
     for worker in workers:
         if (state := worker.state) and state.state == "failed":
-            return f"{worker.order.device}: {state.cause}"
+            return f"{worker.spec.device}: {state.cause}"
     return None
 
 
-def _danger(gpus: Sequence[Gpu]) -> str | None:
-    """A card that cannot be read counts, since its temperature is then unknown."""
+def _reason_to_stop(gpus: Sequence[Gpu]) -> str | None:
+    """A GPU that cannot be read counts, since its temperature is then unknown."""
     for gpu in gpus:
         limit_c = gpu.slowdown_temperature_c or ASSUMED_SLOWDOWN_C
         if gpu.error:

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, NoReturn
 import msgspec
 
 from pytest_gpuperf.device import lock, status_files
-from pytest_gpuperf.monitor.stress.protocol import Order, Rate, State
+from pytest_gpuperf.monitor.stress.protocol import Rate, State, WorkerSpec
 from pytest_gpuperf.records.errors import GpuperfError
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.monitor.stress.loads import Lane
+    from pytest_gpuperf.monitor.stress.loads import LoadStream
 
 RATE_WINDOW_S = 0.05  # many rates in a short test, and few enough in a long one
 GRACE_S = 2.0  # past its duration it ends itself, in case its parent is suspended
@@ -26,17 +26,17 @@ PASS_BYTES = 256 << 30  # some seconds on the fastest link, so that a transfer's
 _HASHED_BYTES = 1 << 20
 
 
-def main(order: Order) -> NoReturn:
+def main(spec: WorkerSpec) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends this process
     go = threading.Event()
     threading.Thread(target=_follow_parent, args=(go,), daemon=True).start()
     with _reporting_failure(), ExitStack() as stack:
-        jobs = _gpu_jobs(order, order.uuid, stack) if order.uuid else [_hash]
-        _say(State("ready"))
+        jobs = _gpu_jobs(spec, spec.uuid, stack) if spec.uuid else [_hash]
+        _send(State("ready"))
         go.wait()
         for job in jobs:
             threading.Thread(target=_reporting_failure()(job), args=(time.monotonic(),), daemon=True).start()
-        time.sleep(order.duration_s + GRACE_S)
+        time.sleep(spec.duration_s + GRACE_S)
         os._exit(0)
 
 
@@ -53,11 +53,11 @@ def _reporting_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _say(State("failed", str(error) if isinstance(error, GpuperfError) else f"{type(error).__name__}: {error}"))
+        _send(State("failed", str(error) if isinstance(error, GpuperfError) else f"{type(error).__name__}: {error}"))
         os._exit(1)
 
 
-def _say(message: State | Rate) -> None:
+def _send(message: State | Rate) -> None:
     try:
         os.write(1, msgspec.json.encode(message) + b"\n")
     except OSError:
@@ -67,14 +67,14 @@ def _say(message: State | Rate) -> None:
 class _Meter:
     def __init__(self, load: str, started_at_s: float) -> None:
         self._load, self._started_at_s = load, started_at_s
-        self._amount, self._busy_s, self._said_at_s = 0, 0.0, started_at_s
+        self._amount, self._busy_s, self._sent_at_s = 0, 0.0, started_at_s
 
     def add(self, amount: int, busy_s: float) -> None:
         self._amount += amount
         self._busy_s += busy_s
-        if (now_s := time.monotonic()) - self._said_at_s >= RATE_WINDOW_S and self._busy_s > 0:
-            _say(Rate(self._load, now_s - self._started_at_s, self._amount / self._busy_s))
-            self._amount, self._busy_s, self._said_at_s = 0, 0.0, now_s
+        if (now_s := time.monotonic()) - self._sent_at_s >= RATE_WINDOW_S and self._busy_s > 0:
+            _send(Rate(self._load, now_s - self._started_at_s, self._amount / self._busy_s))
+            self._amount, self._busy_s, self._sent_at_s = 0, 0.0, now_s
 
 
 def _hash(started_at_s: float) -> None:
@@ -86,13 +86,13 @@ def _hash(started_at_s: float) -> None:
         meter.add(_HASHED_BYTES, last_s - before_s)
 
 
-def _gpu_jobs(order: Order, uuid: str, stack: ExitStack) -> list[Callable[[float], None]]:
+def _gpu_jobs(spec: WorkerSpec, uuid: str, stack: ExitStack) -> list[Callable[[float], None]]:
     try:
         from pytest_gpuperf.monitor.stress import loads
     except ImportError as error:
         raise GpuperfError(f"loading a GPU needs the cuda12 or cuda13 extra of pytest-gpuperf ({error})") from None
     if (ordinal := loads.find_ordinal(uuid)) is None:
-        _say(State("hidden"))
+        _send(State("hidden"))
         os._exit(0)
 
     def refuse() -> NoReturn:
@@ -102,20 +102,20 @@ def _gpu_jobs(order: Order, uuid: str, stack: ExitStack) -> list[Callable[[float
     with suppress(OSError):
         entries = status_files.read()
     for entry in entries:
-        if isinstance(entry, status_files.Claim) and entry.card in order.neighbours:
+        if isinstance(entry, status_files.Claim) and entry.card in spec.neighbours:
             raise GpuperfError(f"a benchmark is using it (process {entry.pid})")
-    stack.enter_context(lock.exclusive(lock.card_lock(order.card), refuse))
-    return [partial(_drive, lane, order.device) for lane in loads.lanes(ordinal, order.loads)]
+    stack.enter_context(lock.exclusive(lock.gpu_lock(spec.gpu_id), refuse))
+    return [partial(_drive, stream, spec.device) for stream in loads.load_streams(ordinal, spec.loads)]
 
 
-def _drive(lane: "Lane", device: str, started_at_s: float) -> None:
-    meters = [_Meter(step.load, started_at_s) for step in lane.steps]
+def _drive(stream: "LoadStream", device: str, started_at_s: float) -> None:
+    meters = [_Meter(step.load, started_at_s) for step in stream.steps]
 
     def turn() -> None:
-        for meter, step, busy_s in zip(meters, lane.steps, lane.turn(), strict=True):
+        for meter, step, busy_s in zip(meters, stream.steps, stream.turn(), strict=True):
             meter.add(step.amount, busy_s)
 
-    first = lane.steps[0]
+    first = stream.steps[0]
     while True:
         if first.direction is None:
             turn()
@@ -127,4 +127,4 @@ def _drive(lane: "Lane", device: str, started_at_s: float) -> None:
 
 
 if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Order))
+    main(msgspec.json.decode(sys.argv[1], type=WorkerSpec))

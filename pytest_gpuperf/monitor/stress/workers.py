@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import msgspec
 
-from pytest_gpuperf.device.nvml import card_digest
+from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.monitor.snapshot import Gpu
-from pytest_gpuperf.monitor.stress.protocol import Order, Rate, State
+from pytest_gpuperf.monitor.stress.protocol import Rate, State, WorkerSpec
 from pytest_gpuperf.monitor.stress.records import Plan
 
 EXIT_PATIENCE_S = 5.0  # a process stuck in a sick driver cannot die, and must not keep us
@@ -21,16 +21,16 @@ _DECODER: msgspec.json.Decoder[State | Rate] = msgspec.json.Decoder(State | Rate
 
 
 class Worker:
-    def __init__(self, order: Order, gpu: int | None) -> None:
-        self.order, self.gpu = order, gpu
+    def __init__(self, spec: WorkerSpec, gpu: int | None) -> None:
+        self.spec, self.gpu = spec, gpu
         self.state: State | None = None
         self.rates: dict[str, list[Rate]] = {}
         self._started = False
         environment = dict(os.environ)
-        if order.uuid:  # CUDA shows a process one MIG instance only; but the user's own choice of cards stands
-            environment.setdefault("CUDA_VISIBLE_DEVICES", order.uuid)
+        if spec.uuid:  # CUDA shows a process one MIG instance only; but the user's own choice of GPUs stands
+            environment.setdefault("CUDA_VISIBLE_DEVICES", spec.uuid)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.worker", msgspec.json.encode(order).decode()],
+            [sys.executable, "-P", "-m", f"{__package__}.worker", msgspec.json.encode(spec).decode()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -71,30 +71,32 @@ class Worker:
             self.state = message
             return
         kept = self.rates.setdefault(message.load, [])
-        if not kept or message.at_s - kept[-1].at_s >= self.order.duration_s / MOST_RATES:
+        if not kept or message.at_s - kept[-1].at_s >= self.spec.duration_s / MOST_RATES:
             kept.append(message)
 
 
-def orders(plan: Plan, gpus: Sequence[Gpu]) -> list[tuple[Order, int | None]]:
-    """One for each card or MIG instance, with the card's index, and one for each CPU worker."""
-    found: list[tuple[Order, int | None]] = []
+def worker_specs(plan: Plan, gpus: Sequence[Gpu]) -> list[tuple[WorkerSpec, int | None]]:
+    """One for each GPU or MIG instance, with the GPU's index, and one for each CPU worker."""
+    found: list[tuple[WorkerSpec, int | None]] = []
     loads = tuple(load for load in plan.loads if load != "cpu")
     for gpu in gpus:
         parts = {f"GPU {gpu.index}.{part.index}": part.uuid for part in gpu.mig_instances}
         uuids = {name: uuid for name, uuid in (parts or {f"GPU {gpu.index}": gpu.uuid}).items() if uuid}
-        neighbours = tuple(map(card_digest, uuids.values()))
-        for (name, uuid), card in zip(uuids.items(), neighbours, strict=True):
-            order = Order(
-                device=name, loads=loads, duration_s=plan.duration_s, uuid=uuid, card=card, neighbours=neighbours
+        neighbours = tuple(map(gpu_id, uuids.values()))
+        for (name, uuid), own in zip(uuids.items(), neighbours, strict=True):
+            spec = WorkerSpec(
+                device=name, loads=loads, duration_s=plan.duration_s, uuid=uuid, gpu_id=own, neighbours=neighbours
             )
-            found.append((order, gpu.index))
+            found.append((spec, gpu.index))
     if "cpu" in plan.loads:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        found += [(Order(device="CPU", loads=("cpu",), duration_s=plan.duration_s), None)] * (plan.cpu_workers or cores)
+        found += [(WorkerSpec(device="CPU", loads=("cpu",), duration_s=plan.duration_s), None)] * (
+            plan.cpu_workers or cores
+        )
     return found
 
 
-def dismiss(workers: Sequence[Worker]) -> None:
+def stop_all(workers: Sequence[Worker]) -> None:
     for worker in workers:
         worker.kill()
     for worker in workers:

@@ -1,10 +1,10 @@
-"""The Compute section: the CPU, each card, and the processes on it."""
+"""The Compute section: the CPU, each GPU, and the processes on it."""
 
 from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 
-from pytest_gpuperf.device.nvml import HARMLESS
+from pytest_gpuperf.device.nvml import HARMLESS_THROTTLING
 from pytest_gpuperf.monitor.snapshot import Cpu, Gpu, History, Instance, Process, Snapshot
 from pytest_gpuperf.monitor.view.lines import (
     Line,
@@ -145,8 +145,13 @@ def _throttle(gpu: Gpu) -> Line:
         return text(gpu.error.removeprefix("has "), "bad")
     if not gpu.throttle_reasons:
         return text(UNKNOWN if gpu.throttle_reasons is None else "none", "dim")
-    reasons = sorted(gpu.throttle_reasons, key=lambda reason: (reason in HARMLESS, reason == "power cap", reason))
-    return text(", ".join(reasons), "dim" if reasons[0] in HARMLESS else "warn" if reasons[0] == "power cap" else "bad")
+    reasons = sorted(
+        gpu.throttle_reasons, key=lambda reason: (reason in HARMLESS_THROTTLING, reason == "power cap", reason)
+    )
+    return text(
+        ", ".join(reasons),
+        "dim" if reasons[0] in HARMLESS_THROTTLING else "warn" if reasons[0] == "power cap" else "bad",
+    )
 
 
 def _host_note(cpu: Cpu) -> Line:
@@ -155,7 +160,7 @@ def _host_note(cpu: Cpu) -> Line:
 
 
 def _processes(gpus: Sequence[Gpu], width: int | None) -> list[Line]:
-    """A privileged user sees an instance's processes on its card too; they are listed once."""
+    """A privileged user sees an instance's processes on its GPU too; they are listed once."""
     found: list[tuple[str, Process]] = []
     for gpu in gpus:
         inside = [(f"{gpu.index}.{part.index}", it) for part in gpu.mig_instances for it in part.processes or ()]

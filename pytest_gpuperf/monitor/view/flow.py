@@ -1,4 +1,4 @@
-"""The Data flow section: each card's PCIe link and memory bus, and transfers in progress."""
+"""The Data flow section: each GPU's PCIe link and memory bus, and transfers in progress."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -59,7 +59,7 @@ def _meter(share: float | None) -> list[Cell]:
 
 
 def _link_row(link: Link) -> list[Cell]:
-    """An idle card lowers its generation to save power; fewer lanes than it has are worth a look."""
+    """An idle GPU lowers its generation to save power; fewer lanes than it has are worth a look."""
     shape = f"{link.generation} x{link.width}" if link.generation and link.width else UNKNOWN
     best = (link.max_generation, link.max_width)
     if shape != UNKNOWN and None not in best and best != (link.generation, link.width):

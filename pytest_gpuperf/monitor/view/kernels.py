@@ -31,7 +31,7 @@ def panel(snapshot: Snapshot, detail: Detail, width: int | None) -> Panel:
     if detail == Detail.COMPACT:
         return Panel("Kernels", rows, heading=heading)
     if detail == Detail.EXPANDED:
-        rows += [line for kernel in kernels for line in _particulars(kernel, width)]
+        rows += [line for kernel in kernels for line in _details(kernel, width)]
     return Panel("Kernels", [heading, *rows])
 
 
@@ -48,7 +48,7 @@ def _row(kernel: Kernel, name: str) -> list[Cell]:
     ]
 
 
-def _particulars(kernel: Kernel, width: int | None) -> list[Line]:
+def _details(kernel: Kernel, width: int | None) -> list[Line]:
     facts = [f"process {kernel.pid} on {kernel.device}", kernel.phase, units.counted(kernel.launches, "launch")]
     if kernel.kernel and kernel.block:
         facts.append(f"{kernel.kernel} in blocks of {units.shape(kernel.block)}")

@@ -12,7 +12,7 @@ from pytest_gpuperf.records.units import UNKNOWN
 
 _GIB = 2**30
 _WIDE = 110  # from here the history has a chart beside the bars
-_CARD = attrgetter("gpu")
+_GPU = attrgetter("gpu")
 _TONES: dict[Pressure | None, Tone] = {"ok": "good", "elevated": "warn", "warning": "bad", "critical": "alarm"}
 _COLUMNS = (
     Column("", 3, "label"),
@@ -32,9 +32,9 @@ def panel(snapshot: Snapshot, detail: Detail, width: int | None) -> Panel:
     history = partial(sparkline, memory.ram_history_pct)
     ram, swap = _cells("RAM", memory.ram), _cells("swap", memory.swap)
     if detail == Detail.COMPACT and width:
-        cards = [_cells(str(gpu), _whole(list(parts)), brief=True) for gpu, parts in groupby(memory.gpus, _CARD)]
+        gpus = [_cells(str(gpu), _whole(list(parts)), brief=True) for gpu, parts in groupby(memory.gpus, _GPU)]
         host = table(_HOST_LINE, [[*ram[:2], ram[3], history, *swap[:2], swap[3]]], width)[1]
-        return Panel("Memory", [host, *tiles(_TILE, cards, width, 17)], note)
+        return Panel("Memory", [host, *tiles(_TILE, gpus, width, 17)], note)
     rows = [ram, swap, *(_cells(f"GPU {part.label}", part.usage) for part in memory.gpus)]
     if width and width >= _WIDE and len(rows) > 4 and detail < Detail.EXPANDED:
         half = width // 2 - 1
@@ -48,7 +48,7 @@ def charts(snapshot: Snapshot, width: int, height: int) -> list[Line]:
 
 
 def _whole(parts: Sequence[GpuMemory]) -> Usage | None:
-    """A card's own figures, or its instances' together: under MIG only a privileged user gets the card's."""
+    """A GPU's own figures, or its instances' together: under MIG only a privileged user gets the GPU's."""
     known = [part.usage for part in parts if part.usage]
     if parts[0].usage or not known:
         return parts[0].usage

@@ -1,6 +1,6 @@
 """The pages that take the place of the sections: help, the choice of a stress test, and its report."""
 
-from pytest_gpuperf.monitor.stress.records import LOADS, CardStress, Plan, StressReport
+from pytest_gpuperf.monitor.stress.records import LOADS, GpuStress, Plan, StressReport
 from pytest_gpuperf.monitor.view.compute import model
 from pytest_gpuperf.monitor.view.lines import Line, Tone, figure, paragraph, text
 from pytest_gpuperf.monitor.view.table import Column, Panel, table
@@ -20,12 +20,12 @@ _KEYS = {
 _TERMS = {
     "pressure": "The scarcest of RAM and GPU memory: ok with 50% free,",
     "": "elevated from 30%, warning from 15%, critical below",
-    "throttle": "What holds a card's clock down",
+    "throttle": "What holds a GPU's clock down",
     "stolen": "CPU time that a hypervisor gave to other guests",
-    "tx, rx": "PCIe from and to the card, against the link's peak",
-    "bus": "The share of time that the card's memory is in use",
+    "tx, rx": "PCIe from and to the GPU, against the link's peak",
+    "bus": "The share of time that the GPU's memory is in use",
     "done": "The share of a measurement's cap on time that is spent",
-    "n/a": "The card or the system does not give it",
+    "n/a": "The GPU or the system does not give it",
 }
 _LOADS = {"cpu": "CPU", "compute": "GPU compute", "memory": "GPU memory", "pcie": "PCIe, both ways"}
 _VERDICTS: dict[str, tuple[str, Tone]] = {
@@ -33,7 +33,7 @@ _VERDICTS: dict[str, tuple[str, Tone]] = {
     "unsteady": ("Unsteady: this runner does not hold its speed under load.", "bad"),
     "inconclusive": ("Inconclusive.", "warn"),
 }
-_CARDS = (
+_GPUS = (
     Column("gpu", 3, "label"),
     Column("name", 8, "words"),
     Column("peak temp"),
@@ -52,24 +52,24 @@ def help_page() -> Panel:
     return Panel("Help", listed(_KEYS) + listed(_TERMS))
 
 
-def stress_choice(plan: Plan, refusal: str | None, width: int) -> Panel:
+def stress_choice(plan: Plan, error: str | None, width: int) -> Panel:
     rows: list[Line] = [[]]
     for key, load in enumerate(LOADS, 1):
         mark = "x" if load in plan.loads else " "
         rows.append(text(f"{key:<5}", "accent") + text(f"[{mark}] {_LOADS[load]}", "strong" if mark == "x" else "dim"))
-    cards = "every card" if plan.gpus is None else f"GPU {', '.join(map(str, plan.gpus))}"
+    gpus = "every card" if plan.gpus is None else f"GPU {', '.join(map(str, plan.gpus))}"
     rows += [
         [],
-        text("g    ", "accent") + text("on ") + text(cards, "strong"),
+        text("g    ", "accent") + text("on ") + text(gpus, "strong"),
         text("+ -  ", "accent") + text("for ") + text(f"{plan.duration_s:g} s", "strong"),
         [],
     ]
     warning = (
-        "The load slows everything else on this machine. It does not start on a card that one of your benchmarks is "
-        "using, and stops at a card's slowdown temperature. No setting of a card is changed."
+        "The load slows everything else on this machine. It does not start on a GPU that one of your benchmarks is "
+        "using, and stops at a GPU's slowdown temperature. No setting of a GPU is changed."
     )
-    if refusal:
-        rows += [*paragraph(f"{refusal[:1].upper()}{refusal[1:]}.", width, "bad"), []]
+    if error:
+        rows += [*paragraph(f"{error[:1].upper()}{error[1:]}.", width, "bad"), []]
     return Panel("Stress", rows + paragraph(warning, width, "dim"))
 
 
@@ -79,7 +79,7 @@ def stress_report(report: StressReport, width: int | None) -> Panel:
     for reason in report.reasons:
         rows += paragraph(reason, width)
     if report.gpus:
-        rows += [[], *table(_CARDS, [_card_row(card) for card in report.gpus], width)]
+        rows += [[], *table(_GPUS, [_gpu_row(gpu) for gpu in report.gpus], width)]
     rates = [
         [
             text(flow.device, "accent"),
@@ -97,15 +97,15 @@ def stress_report(report: StressReport, width: int | None) -> Panel:
     return Panel("Stress", rows, text(f"{', '.join(report.plan.loads)} for {report.elapsed_s:.1f} s", "dim"))
 
 
-def _card_row(card: CardStress) -> list[Line]:
-    slowdown = UNKNOWN if card.slowdown_temperature_c is None else f"{card.slowdown_temperature_c}C"
-    limit = UNKNOWN if card.power_limit_w is None else f"{card.power_limit_w}W"
+def _gpu_row(gpu: GpuStress) -> list[Line]:
+    slowdown = UNKNOWN if gpu.slowdown_temperature_c is None else f"{gpu.slowdown_temperature_c}C"
+    limit = UNKNOWN if gpu.power_limit_w is None else f"{gpu.power_limit_w}W"
     return [
-        text(str(card.gpu), "accent"),
-        text(model(card.name)),
-        figure(card.peak_temperature_c, f"{{}}/{slowdown}"),
-        figure(card.peak_power_w, f"{{}}/{limit}"),
-        figure(card.throttled_s, "{:.1f} s", "warn" if card.throttled_s else "plain"),
-        text("never", "bad") if card.settled is False else figure(card.settle_s, "{:.1f} s"),
-        figure(card.final_clock_mhz, "{}MHz"),
+        text(str(gpu.gpu), "accent"),
+        text(model(gpu.name)),
+        figure(gpu.peak_temperature_c, f"{{}}/{slowdown}"),
+        figure(gpu.peak_power_w, f"{{}}/{limit}"),
+        figure(gpu.throttled_s, "{:.1f} s", "warn" if gpu.throttled_s else "plain"),
+        text("never", "bad") if gpu.settled is False else figure(gpu.settle_s, "{:.1f} s"),
+        figure(gpu.final_clock_mhz, "{}MHz"),
     ]

@@ -29,7 +29,7 @@ def processes():
     """How many a benchmark takes for neighbours, and how many the monitor lists."""
     ordinal = cupy.cuda.runtime.getDevice()
     cupy.cuda.runtime.deviceSynchronize()
-    listed = inventory.read_card(ordinal, throughput=False).gpu.processes
+    listed = inventory.read_gpu(ordinal, throughput=False).gpu.processes
     return nvml_card(ordinal).state(1).other_processes, listed and len(listed)
 
 

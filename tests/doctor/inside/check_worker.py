@@ -18,13 +18,13 @@ from pytest_gpuperf.kernels.rig import current_rig
 from pytest_gpuperf.records.device import DeviceState
 from standin import gpu
 
-CARD = {"sm_clock_mhz": 1980, "throttle": 0, "other_processes": 0, "utilization": 0, "exclusive": False}
+HEALTHY = {"sm_clock_mhz": 1980, "throttle": 0, "other_processes": 0, "utilization": 0, "exclusive": False}
 
 
 @pytest.fixture(autouse=True)
 def healthy(monkeypatch):
     chase = {"gpuperf_chase": {"ns": 90_000, "warm_ns": 40_000}}
-    gpu.configure(devices=[CARD], kernels=chase, event_floor_ns=3000, timer_step_ns=32, serialize_launches=False)
+    gpu.configure(devices=[HEALTHY], kernels=chase, event_floor_ns=3000, timer_step_ns=32, serialize_launches=False)
     monkeypatch.setattr(probes, "_RAMP_S", 0)
     monkeypatch.setattr(probes, "_BUSY_NS", 1000)
     monkeypatch.setattr(probes, "_REPEATS", 3)
@@ -42,7 +42,7 @@ def refuse(monkeypatch):
 
 def check(name, device=0):
     with ExitStack() as stack:
-        found = worker.Examiner(device, stack).check(name)
+        found = worker.Checks(device, stack).check(name)
     assert found.remedy or found.status in ("ok", "skipped")
     return found
 
@@ -78,7 +78,7 @@ def test_versions(monkeypatch):
 def test_launch_waits_for_no_other_measurement(monkeypatch):
     expect("launch", "ok")
     monkeypatch.setattr(worker, "_LOCK_TRIES", 1)
-    with FileLock(lock.card_lock(CudaBackend().device().card)):
+    with FileLock(lock.gpu_lock(CudaBackend().device().card)):
         expect("launch", "failed", "Another gpuperf run")
 
 
@@ -149,7 +149,7 @@ def test_mig():
     expect("mig", "ok")
     expect("mig", "warning", "MIG instance", device=1)
     expect("nvml", "ok", "not utilisation", device=1)
-    instance = nvml.Card.find(driver.device_uuid(1))
+    instance = nvml.Gpu.find(driver.device_uuid(1))
     command = device_checks.clocks(instance, [DeviceState(sm_clock_mhz=1410)]).commands[0]
     assert f"-i {pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(1))} " in command
 
@@ -179,7 +179,7 @@ def test_clocks(mhz, status, locked):
     expect("clocks", status, f"--lock-gpu-clocks={locked},{locked}")
 
 
-def test_the_clock_to_lock_is_one_that_the_card_supports(monkeypatch):
+def test_the_clock_to_lock_is_one_that_the_gpu_supports(monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetSupportedGraphicsClocks", lambda handle, memory: [1980, 1492, 1477, 900])
     expect("clocks", "ok", "--lock-gpu-clocks=1477,1477")
 
@@ -193,7 +193,7 @@ def test_a_clock_that_moves_under_load(monkeypatch, later_mhz, status):
 
 def test_idle_clocks_are_left_before_any_is_read(monkeypatch):
     gpu.configure(devices=[{"sm_clock_mhz": 345, "throttle": 0x1}])
-    monkeypatch.setattr(probes, "leave_idle_clocks", lambda rig: gpu.configure(devices=[CARD]))
+    monkeypatch.setattr(probes, "leave_idle_clocks", lambda rig: gpu.configure(devices=[HEALTHY]))
     expect("clocks", "ok", "steady at 1980 MHz")
 
 

@@ -43,9 +43,9 @@ def benchmark(folder):
             run.kill()
 
 
-def card_is_locked():
-    inventory.count_cards()
-    path = lock.card_lock(nvml.card_digest(inventory.read_card(0, throughput=False).gpu.uuid))
+def gpu_is_locked():
+    inventory.count_gpus()
+    path = lock.gpu_lock(nvml.gpu_id(inventory.read_gpu(0, throughput=False).gpu.uuid))
 
     def busy():
         raise TimeoutError
@@ -58,7 +58,7 @@ def card_is_locked():
 
 
 @piloted
-async def test_a_real_run_shows_in_kernels_keeps_stress_off_its_card_and_goes_when_killed(tmp_path):
+async def test_a_real_run_shows_in_kernels_keeps_stress_off_its_gpu_and_goes_when_killed(tmp_path):
     async with monitor(loads=("compute",), gpus=(0,)) as screen:
         with benchmark(tmp_path) as run:
             await screen.until(
@@ -75,14 +75,14 @@ async def test_a_real_run_shows_in_kernels_keeps_stress_off_its_card_and_goes_wh
             await screen.shows(f"Stress does not start on GPU 0: a benchmark is using it (process {run.pid})")
             with pytest.raises(GpuperfError, match="does not load the CPU while a benchmark runs"):
                 Stress(Plan(loads=("cpu",), duration_s=1, cpu_workers=1)).run()
-            assert card_is_locked(), "stress and benchmarks name the card differently"
+            assert gpu_is_locked(), "stress and benchmarks name the GPU differently"
             await screen.press("escape")
         await screen.shows("Nothing is being measured")
     assert status_files.read() == []
 
 
 @piloted
-async def test_stress_holds_the_card_shows_its_transfers_and_stops_when_it_is_too_hot():
+async def test_stress_holds_the_gpu_shows_its_transfers_and_stops_when_it_is_too_hot():
     async with monitor(duration_s=NEVER_S) as screen:
         await screen.press("s", "1", "g")
         assert "[ ] CPU 2 [x] GPU compute" in screen.text
@@ -92,14 +92,14 @@ async def test_stress_holds_the_card_shows_its_transfers_and_stops_when_it_is_to
         await screen.until(lambda: any(it.progress for it in screen.app.snapshot.data_flow.transfers))
         assert "stress, GPU 0: to " in screen.text
         assert "STRESS" in screen.lines[-1]
-        assert card_is_locked()
+        assert gpu_is_locked()
         gpu.configure(devices=[{"temperature_c": 89}])
         await screen.shows("GPU 0 is at 89 C, and its slowdown temperature is 89 C")
         assert screen.app.report.verdict == "unsteady"
         assert screen.app.report.gpus[0].peak_temperature_c == 89
         assert psutil.Process().children() == []
         assert status_files.read() == []
-        assert not card_is_locked()
+        assert not gpu_is_locked()
 
         await screen.press("s", "enter")
         await screen.shows("Stress does not start: GPU 0 is at 89 C")
@@ -118,9 +118,9 @@ async def test_a_key_stops_stress_and_leaves_no_process(key):
     assert psutil.Process().children() == []
 
 
-def test_stress_does_not_start_on_a_locked_card():
-    inventory.count_cards()
-    instance = inventory.read_card(2, throughput=False).gpu.mig_instances[0]
-    held = lock.exclusive(lock.card_lock(nvml.card_digest(instance.uuid)), lambda: None)
+def test_stress_does_not_start_on_a_locked_gpu():
+    inventory.count_gpus()
+    instance = inventory.read_gpu(2, throughput=False).gpu.mig_instances[0]
+    held = lock.exclusive(lock.gpu_lock(nvml.gpu_id(instance.uuid)), lambda: None)
     with held, pytest.raises(GpuperfError, match=r"GPU 2\.0: a benchmark or another stress test is using it"):
         Stress(Plan(loads=("memory",), gpus=(2,), duration_s=1)).run()

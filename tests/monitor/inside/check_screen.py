@@ -1,4 +1,4 @@
-"""Over eight cards, of which number 2 is partitioned."""
+"""Over eight GPUs, of which number 2 is partitioned."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ TITLES = ["Compute", "Memory", "Data flow", "Kernels"]
 
 
 @piloted
-async def test_eight_cards_fit_80_by_24_and_a_larger_screen_shows_more():
+async def test_eight_gpus_fit_80_by_24_and_a_larger_screen_shows_more():
     gpu.configure(devices=[{"utilization": 97, "power_w": 690, "throttle": 0x4, "pcie_rx_kb_per_s": 44_000_000}])
     async with monitor() as screen:
         assert [strip.cell_length for strip in screen.strips] == [80] * 24
@@ -86,7 +86,7 @@ async def test_export_writes_the_snapshot_on_the_screen_and_overwrites_nothing(t
 
 
 @piloted
-async def test_a_lost_card_shows_in_the_status_line_until_it_is_back():
+async def test_a_lost_gpu_shows_in_the_status_line_until_it_is_back():
     async with monitor() as screen:
         gpu.configure(devices=[{}, {"lost": 1}])
         await screen.until(lambda: "GPU 1 has fallen off the bus" in screen.lines[-1])
@@ -99,7 +99,7 @@ async def test_a_lost_card_shows_in_the_status_line_until_it_is_back():
 
 
 @piloted
-async def test_a_card_that_never_answers_holds_up_neither_keys_nor_other_cards(monkeypatch):
+async def test_a_gpu_that_never_answers_holds_up_neither_keys_nor_other_gpus(monkeypatch):
     monkeypatch.setattr(gpu_reader, "STALE_S", 1.1)
     async with monitor() as screen:
         gpu.configure(devices=[{"nvml_delay_ns": NEVER_S * 1e9}])
@@ -124,9 +124,9 @@ async def test_names_stay_text_and_no_color_is_followed(monkeypatch):
         assert screen.focused[0] == "Compute"
 
 
-def test_what_a_card_omits_is_unknown():
+def test_what_a_gpu_omits_is_unknown():
     gpu.configure(nvml_missing=["nvmlDeviceGetPowerUsage", "nvmlDeviceGetPcieThroughput", "nvmlDeviceGetMemoryInfo"])
-    whole, _, partitioned = gpu_reader.CardReader().read(NEVER_S).readings[:3]
+    whole, _, partitioned = gpu_reader.GpuReader().read(NEVER_S).readings[:3]
     assert (whole.gpu.error, whole.gpu.power_w, whole.memory[0].usage) == (None, None, None)
     assert (whole.link.receive_bytes_per_s, whole.link.generation) == (None, 5)
     assert (partitioned.gpu.utilization_pct, partitioned.link.memory_bus_pct) == (None, None)
@@ -135,7 +135,7 @@ def test_what_a_card_omits_is_unknown():
 def test_the_slowdown_temperature_comes_from_margins_where_it_is_not_stated():
     def slowdown_c(*missing):
         gpu.configure(nvml_missing=missing)
-        return gpu_reader.CardReader(throughput=False).read(NEVER_S).readings[0].gpu.slowdown_temperature_c
+        return gpu_reader.GpuReader(throughput=False).read(NEVER_S).readings[0].gpu.slowdown_temperature_c
 
     stated = "nvmlDeviceGetTemperatureThreshold"
     assert slowdown_c() == slowdown_c(stated) == 89

@@ -11,13 +11,13 @@ from pytest_gpuperf.monitor.app import MonitorApp
 from pytest_gpuperf.monitor.stress.records import Plan
 from standin import gpu
 
-PATIENCE_S = 120
+TIMEOUT_S = 120
 NEVER_S = 3600
 HEALTHY = {"lost": 0, "nvml_delay_ns": 0, "temperature_c": 40, "throttle": 0, "utilization": 0}
 
 
 @pytest.fixture(autouse=True)
-def healthy_cards():
+def healthy_gpus():
     gpu.configure(devices=[HEALTHY] * 8, nvml_missing=[])
 
 
@@ -52,7 +52,7 @@ class Screen:
         return [piece.text.strip() for strip in self.strips[:-1] for piece in strip if piece.style.reverse]
 
     async def until(self, condition):
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not condition():
             assert time.monotonic() < deadline, "\n".join(self.lines)
             await asyncio.sleep(0.02)
@@ -68,7 +68,7 @@ class Screen:
 
 @asynccontextmanager
 async def monitor(size=(80, 24), interval_s=0.1, **plan):
-    """Once every card has answered."""
+    """Once every GPU has answered."""
     async with MonitorApp(interval_s, Plan(**plan)).run_test(size=size) as pilot:
         screen = Screen(pilot)
         await screen.until(lambda: screen.app.snapshot)
