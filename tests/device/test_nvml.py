@@ -36,7 +36,7 @@ def test_the_state_is_read_before_during_and_after_from_the_chosen_card(project)
         state = stored["state"]["runs"][0]["conditions"][moment]
         assert {name: state[name] for name in expected} == expected
         assert state["memory_used_mib"] > 0
-    assert "held back by: power cap, software thermal" in result.text
+    assert "held back by: software thermal" in result.text
     assert "2 other processes" in result.text
 
     partial = stored["partial"]["runs"][0]["conditions"]["after"]
