@@ -17,7 +17,7 @@ from pytest_gpuperf.profile.shell.session import Session
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="several are layers of one profile")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a profile; several files are joined into one")
     parser.add_argument(
         "-c",
         dest="commands",
@@ -27,7 +27,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON value, on one line, for each command")
     parser.add_argument(
-        "--storage", "--gpuperf-storage", metavar="DIR", help="saved profiles go in its profiles/ (default: as pytest)"
+        "--storage",
+        "--gpuperf-storage",
+        metavar="DIR",
+        help="save profiles in DIR/profiles (default: beside baselines)",
     )
 
 

@@ -30,24 +30,10 @@ class Tally(Table):
     frame: Ids = row_of("frames")
 
 
-class Activity(Table):
+class Activity(GpuWork):
     """All that kept a GPU busy at a known time, in order of start."""
 
-    name: Ids = text()
     kind: Ids = column(np.int32)
-    start_ns: Ints = number()
-    end_ns: Ints = number()
-    process: Ints = number()
-    device: Ints = number()
-    stream: Ints = number()
-    call: Ids = row_of("calls")
-    op: Ids = row_of("ops")
-    range: Ids = row_of("ranges")
-    step: Ids = row_of("ranges")
-
-    @property
-    def duration_ns(self) -> Ints:
-        return self.end_ns - self.start_ns
 
     def busy(self) -> Intervals:
         return Intervals.union(self.start_ns, self.end_ns)
@@ -62,12 +48,12 @@ class Activity(Table):
             return {int(self.device[0]): self}
         return {int(self.device[rows[0]]): self.take(rows) for rows in devices}
 
-    def reach_ns(self) -> Ints:
+    def busy_until_ns(self) -> Ints:
         """For each row, the latest end of the rows before it; for the first, its own start."""
         return np.concatenate((self.start_ns[:1], np.maximum.accumulate(self.end_ns)[:-1]))
 
 
-class Queues:
+class ByStream:
     """An activity table, stream by stream."""
 
     def __init__(self, activity: Activity) -> None:
@@ -75,8 +61,8 @@ class Queues:
         self.gap_ns: Ints = np.full(len(activity), UNKNOWN)
         """How long the stream was idle before each row; UNKNOWN for its first."""
         for rows in self.groups:
-            reach_ns = np.maximum.accumulate(activity.end_ns[rows[:-1]])
-            self.gap_ns[rows[1:]] = (activity.start_ns[rows[1:]] - reach_ns).clip(0)
+            busy_until_ns = np.maximum.accumulate(activity.end_ns[rows[:-1]])
+            self.gap_ns[rows[1:]] = (activity.start_ns[rows[1:]] - busy_until_ns).clip(0)
 
 
 def tally(kernels: Kernels, totals: Totals) -> Tally:
@@ -88,7 +74,7 @@ def tally(kernels: Kernels, totals: Totals) -> Tally:
 
 def activity(tables: Sequence[GpuWork]) -> Activity:
     """`tables` are in the order of `Kind`. Kernels keep their order."""
-    names = [spec.name for spec in Activity.schema() if spec.name != "kind"]
+    names = [spec.name for spec in GpuWork.schema()]
     parts = []
     for kind, work in zip(Kind, tables, strict=True):
         timed = int(work.timed.sum())

@@ -1,10 +1,8 @@
 """Makes a profile from rows or from whole columns, and links them.
 
     build = Builder()
-    build.op("aten::mm", 0, 50)
-    build.call("cudaLaunchKernel", 10, 5, correlation=1)
-    build.kernel("gemm", 100, 30, correlation=1, stream=7, grid=(8, 1, 1))
-    build.add("counters", name="gemm", compute_pct=80)
+    build.add("calls", name="cudaLaunchKernel", start_ns=10, duration_ns=5, correlation=1)
+    build.add("kernels", name="gemm", start_ns=100, duration_ns=30, correlation=1, grid=(8, 1, 1))
     profile = build.finish()
 
 Keywords are the model's columns; a text column takes a str, and None is the column's default.
@@ -61,27 +59,6 @@ class Builder:
 
     def size(self, table: str) -> int:
         return self._sizes[table]
-
-    def kernel(self, name: str, start_ns: int | None, duration_ns: int, **row: Any) -> int:
-        return self.add("kernels", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
-
-    def copy(self, name: str, start_ns: int, duration_ns: int, **row: Any) -> int:
-        return self.add("copies", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
-
-    def memset(self, name: str, start_ns: int, duration_ns: int, **row: Any) -> int:
-        return self.add("memsets", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
-
-    def call(self, name: str, start_ns: int, duration_ns: int, **row: Any) -> int:
-        return self.add("calls", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
-
-    def op(self, name: str, start_ns: int | None, duration_ns: int | None, **row: Any) -> int:
-        return self.add("ops", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
-
-    def range(self, name: str, start_ns: int | None, duration_ns: int | None, **row: Any) -> int:
-        return self.add("ranges", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
-
-    def frame(self, name: str, start_ns: int | None, duration_ns: int | None, **row: Any) -> int:
-        return self.add("frames", name=name, start_ns=start_ns, duration_ns=duration_ns, **row)
 
     def finish(self, origin_ns: int = 0, *, from_first_event: bool = False) -> Profile:
         """Sorts, nests and links the rows, and empties the builder.

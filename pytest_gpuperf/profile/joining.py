@@ -23,7 +23,6 @@ _FACTS = ("totals", "counters", "metrics", "advice")
 @dataclass
 class _Part:
     profile: Profile
-    first_layer: int
     tables: linking.Tables
     names: dict[str, str] = field(default_factory=dict)
     """Its spellings of kernels that an earlier part names otherwise."""
@@ -61,8 +60,7 @@ class _Part:
 
 
 def join(profiles: Sequence[Profile]) -> Profile:
-    firsts = np.cumsum([0, *(len(profile.layers) for profile in profiles)]).tolist()
-    given = [_Part(p, first, p.tables(), origin_ns=p.origin_ns) for p, first in zip(profiles, firsts, strict=False)]
+    given = [_Part(profile, profile.tables(), origin_ns=profile.origin_ns) for profile in profiles]
     parts = sorted(given, key=lambda part: (not part.has_timeline, PRECEDENCE.index(part.kind)))
     devices: dict[int, Device] = {}
     for at, part in enumerate(parts):
@@ -94,7 +92,7 @@ def _leave_out_shared(part: _Part, earlier: _Part) -> None:
         if _same_work(part, earlier, float(shared.mean()), others):
             part.tables = {name: t if name in _FACTS else t.take(slice(0)) for name, t in part.tables.items()}
             part.tables["totals"] = totals.take(slice(0))
-            part.notes.append(f"It records the same work as {earlier.label}, which gives the timeline.")
+            part.notes.append(f"It records the same work as {earlier.label}, so only that file's timeline is used.")
         if part.kind != earlier.kind or not part.has_timeline:
             part.names = sole | part.names
         return
@@ -103,9 +101,9 @@ def _leave_out_shared(part: _Part, earlier: _Part) -> None:
     part.tables["kernels"] = kernels.take(~shared)
     part.tables["totals"] = totals.having(counted=totals.counted & ~summed)
     if left_out := int(shared.sum() + totals.launches[summed].sum()):
-        part.notes.append(f"{left_out:,} of its launches are not counted, as {earlier.label} gives those kernels.")
+        part.notes.append(f"{left_out:,} of its launches are not counted, as {earlier.label} has those kernels too.")
     if doubtful := len(matches) - len(sole):
-        part.notes.append(f"{doubtful} of its kernel names fit several of {earlier.label}, and are joined to none.")
+        part.notes.append(f"{doubtful} of its kernels match several in {earlier.label}, so they are kept apart.")
 
 
 def _same_work(part: _Part, earlier: _Part, share: float, earlier_names: set[str]) -> bool:
@@ -145,7 +143,7 @@ def _place_devices(part: _Part, earlier: Sequence[_Part], devices: dict[int, Dev
             chosen = left[0]
         else:
             chosen = max(*devices, *part.profile.devices) + 1
-            part.notes.append(f"Its device {number} is not another layer's device {number}, and is shown as {chosen}.")
+            part.notes.append(f"Its GPU {number} is shown as GPU {chosen}, as another file uses that number.")
         facts = structs.asdict(devices.get(chosen, device))
         devices[chosen] = structs.replace(device, **{name: fact for name, fact in facts.items() if fact is not None})
         numbers[number] = chosen
@@ -194,7 +192,7 @@ def _align(parts: Sequence[_Part]) -> int:
     for (first_ns, last_ns), part in timed:
         if first_ns - end_ns > APART_NS:
             skipped_ns += first_ns - end_ns
-            part.notes.append("It was recorded at another time, and is placed straight after the layer before it.")
+            part.notes.append("It was recorded at another time, so it is placed straight after the earlier files.")
         end_ns = max(end_ns, last_ns)
         linking.shift(part.tables, part.origin_ns - origin_ns - skipped_ns)
     return origin_ns
@@ -205,7 +203,6 @@ def _concatenate(parts: Sequence[_Part]) -> tuple[tuple[str, ...], linking.Table
     for part in parts:
         texts = [strings[part.names.get(text, text)] for text in part.profile.strings]
         linking.renumber(part.tables, "strings", np.array(texts, np.int32))
-        linking.renumber(part.tables, "layers", part.first_layer + np.arange(len(part.profile.layers)))
         for name in rows:
             linking.renumber(part.tables, name, rows[name] + np.arange(len(part.tables[name])))
             rows[name] += len(part.tables[name])

@@ -1,5 +1,6 @@
 """Tells when two profilers' spellings name one kernel."""
 
+import ctypes
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -22,6 +23,9 @@ _REWRITES = [
     )
 ]
 _MANGLED_PART = re.compile(r"L?(\d{1,4})")
+_RUNTIME = ctypes.CDLL("libstdc++.so.6")  # NumPy has loaded it already
+_cxa_demangle = _RUNTIME["__cxa_demangle"]
+_cxa_demangle.restype = ctypes.c_void_p
 
 
 def normalise(name: str) -> str:
@@ -36,8 +40,14 @@ def normalise(name: str) -> str:
 
 
 def demangle(name: str) -> str:
-    """Through the C++ runtime. The name stays as it is where there is none, or it cannot."""
-    return _demangler()(name) if name.startswith("_Z") and name.isascii() and name.isprintable() else name
+    """Through the C++ runtime. A name that it cannot read stays as it is."""
+    if not (name.startswith("_Z") and name.isascii() and name.isprintable()):
+        return name
+    if not (address := _cxa_demangle(name.encode(), None, None, None)):
+        return name
+    text = ctypes.string_at(address).decode(errors="replace")
+    _RUNTIME.free(ctypes.c_void_p(address))
+    return text
 
 
 class Matcher:
@@ -71,37 +81,19 @@ def _signature(name: str) -> str:
 
 def _function(name: str) -> str:
     text = normalise(name)
-    if not text.startswith("_Z"):
-        return text.partition("<")[0]
+    return mangled_function(text) if text.startswith("_Z") else text.partition("<")[0]
+
+
+def mangled_function(text: str) -> str:
+    """The function's own name, out of a mangled name that the runtime may be unable to read."""
     nested = text.startswith("_ZN")
     at, last = 2 + nested, text
     while part := _MANGLED_PART.match(text, at):
         at = part.end() + int(part[1])
-        last = text[part.end() : at]
+        last = text[part.end() : at] or text
         if not nested:
             break
     return last
 
 
 _KEYS: tuple[Callable[[str], str], ...] = (_signature, normalise, _function)
-
-
-@cache
-def _demangler() -> Callable[[str], str]:
-    import ctypes
-
-    try:
-        runtime = ctypes.CDLL("libstdc++.so.6")
-    except OSError:
-        return str
-    function = runtime["__cxa_demangle"]
-    function.restype = ctypes.c_void_p
-
-    def demangled(name: str) -> str:
-        if not (address := function(name.encode(), None, None, None)):
-            return name
-        text = ctypes.string_at(address).decode(errors="replace")
-        runtime.free(ctypes.c_void_p(address))
-        return text
-
-    return demangled

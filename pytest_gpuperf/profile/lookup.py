@@ -16,13 +16,14 @@ def holds(name: str, pattern: str) -> bool:
     return pattern.casefold() in name.casefold()
 
 
-def kernel_names(data: Selection) -> list[int]:
-    """Every kernel that passes the filters, by total time and then by name."""
+def kernel_names(data: Selection, pattern: str = "") -> list[int]:
+    """Every kernel that passes the filters and holds the pattern, by total time and then by name."""
     count = len(data.profile.strings)
     time_ns = sums(data.tally.name, data.tally.duration_ns, count)
     present = np.zeros(count + 1, np.bool_)
     present[data.tally.name] = present[data.profile.counters.name[data.counter_rows]] = True
-    return sorted(np.flatnonzero(present[:-1]).tolist(), key=lambda name: (-int(time_ns[name]), data.name(name)))
+    names = (name for name in np.flatnonzero(present[:-1]).tolist() if holds(data.name(name), pattern))
+    return sorted(names, key=lambda name: (-int(time_ns[name]), data.name(name)))
 
 
 def matching_kernels(data: Selection, pattern: str) -> list[int]:

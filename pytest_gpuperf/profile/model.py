@@ -12,6 +12,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -47,13 +48,12 @@ class Spans(Table):
     """Always known for work on a GPU; may be zero."""
     process: Ints = number(0)
     """The process id; for results, the number of the run. Correlation, thread and stream ids are a process's own."""
-    layer: Ids = column(np.int32, 0, refers="layers")
 
     @property
     def timed(self) -> Flags:
         return np.not_equal(self.start_ns, UNKNOWN)
 
-    @property
+    @cached_property
     def end_ns(self) -> Ints:
         return np.where(self.timed, self.start_ns + self.duration_ns, UNKNOWN)
 
@@ -162,7 +162,6 @@ class Allocations(Table):
     """The allocator's own total for the device after this event."""
     reserved_bytes: Ints = number()
     op: Ids = row_of("ops")
-    layer: Ids = column(np.int32, 0, refers="layers")
 
 
 class Totals(Table):
@@ -176,7 +175,6 @@ class Totals(Table):
     frame: Ids = row_of("frames")
     counted: Flags = column(np.bool_, True)
     """False where another layer gives these launches, so that the row must not be added to any sum."""
-    layer: Ids = column(np.int32, 0, refers="layers")
 
 
 class Counters(Table):
@@ -201,7 +199,7 @@ class Counters(Table):
     """Moved to and from DRAM by the launch."""
     flops: Floats = figure()
     peak_bytes_per_s: Floats = figure()
-    """The roofs at this launch's clocks; `Device` has the card's."""
+    """The roofs at this launch's clocks; `Device` has the GPU's."""
     peak_flops_per_s: Floats = figure()
     achieved_occupancy_pct: Floats = figure()
     theoretical_occupancy_pct: Floats = figure()
@@ -211,10 +209,9 @@ class Counters(Table):
     limit_warps: Floats = figure()
     limit_blocks: Floats = figure()
     waves: Floats = figure()
-    """Waves for each SM: under 1, the grid does not fill the card."""
+    """Waves for each SM: under 1, the grid does not fill the GPU."""
     l1_hit_pct: Floats = figure()
     l2_hit_pct: Floats = figure()
-    layer: Ids = column(np.int32, 0, refers="layers")
 
 
 class Metrics(Table):
@@ -240,15 +237,10 @@ class Device(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str | None = None
     compute_capability: tuple[int, int] | None = None
     sm_count: int | None = None
-    memory_bytes: int | None = None
     peak_bytes_per_s: float | None = None
     peak_flops_per_s: float | None = None
     """In single precision, without tensor cores."""
     warp_size: int | None = None
-    max_threads_per_sm: int | None = None
-    max_blocks_per_sm: int | None = None
-    registers_per_sm: int | None = None
-    shared_bytes_per_sm: int | None = None
 
 
 class Layer(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pytest_gpuperf.profile.grouping import Groups
 from pytest_gpuperf.profile.table import UNKNOWN, Ids, Ints, look_up
 
 Keys = Sequence[Ints]
@@ -51,18 +52,8 @@ def depths(parent: Ids) -> Ids:
 
 def number_lanes(*sides: Keys) -> list[Ints]:
     """Small numbers in place of the keys, equal wherever the keys are."""
-    sizes = [len(side[0]) for side in sides]
-    numbers: Ints | None = None
-    for parts in zip(*sides, strict=True):
-        values = np.concatenate(parts)
-        if len(values) and values.min() != values.max():
-            ranks = _ranks(values)
-            numbers = ranks if numbers is None else _ranks(numbers * len(values) + ranks)
-    return np.split(np.zeros(sum(sizes), np.int64) if numbers is None else numbers, np.cumsum(sizes)[:-1])
-
-
-def _ranks(values: Ints) -> Ints:
-    return np.unique(values, return_inverse=True)[1]
+    numbers = Groups(*map(np.concatenate, zip(*sides, strict=True))).ids
+    return np.split(numbers, np.cumsum([len(side[0]) for side in sides])[:-1])
 
 
 def _last_reaching(ends: Ints, position: Ints, reach: Ints) -> Ints:

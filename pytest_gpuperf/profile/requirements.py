@@ -25,7 +25,7 @@ class MissingLayerError(GpuperfError):
 
 
 @dataclass(frozen=True)
-class Need:
+class Requirement:
     layer: str
     meaning: str
     collect: tuple[str, ...]
@@ -33,13 +33,12 @@ class Need:
 
     def check(self, profile: Profile) -> None:
         if not self.met_by(profile):
-            raise self.unmet(profile)
+            empty = (layer for layer in profile.layers if not layer.launches)
+            causes = (f"{Path(layer.path).name}: {note}" for layer in empty for note in layer.notes)
+            message = f"This command needs the {self.layer} layer ({self.meaning}), which none of the files holds."
+            raise self.unmet(" ".join((message, *causes)))
 
-    def unmet(self, profile: Profile) -> MissingLayerError:
-        causes = [
-            f"{Path(layer.path).name}: {note}" for layer in profile.layers if not layer.launches for note in layer.notes
-        ]
-        message = " ".join((f"This needs the {self.layer} layer ({self.meaning}), which is not loaded.", *causes))
+    def unmet(self, message: str) -> MissingLayerError:
         return MissingLayerError(self.layer, message, self.collect)
 
 
@@ -47,23 +46,25 @@ def _has_clock(profile: Profile) -> bool:
     return any(work.timed[:1].any() for work in (profile.kernels, profile.copies, profile.memsets, profile.graphs))
 
 
-KERNELS = Need("kernels", "time by kernel", (_NSYS, _OURS), lambda p: len(p.kernels) or len(p.totals))
-LAUNCHES = Need("launches", "each launch's duration", (_NSYS, _OURS), lambda p: len(p.kernels))
-TIMELINE = Need("timeline", "when work ran on the GPU", (_NSYS, _OURS), _has_clock)
-OPERATORS = Need(
+KERNELS = Requirement("kernels", "time by kernel", (_NSYS, _OURS), lambda p: len(p.kernels) or len(p.totals))
+LAUNCHES = Requirement("launches", "each launch's duration", (_NSYS, _OURS), lambda p: len(p.kernels))
+TIMELINE = Requirement("timeline", "when work ran on the GPU", (_NSYS, _OURS), _has_clock)
+OPERATORS = Requirement(
     "operators",
     "what launched each kernel",
     (_torch("record_shapes=True"), _NSYS),
     lambda p: len(p.ops) or len(p.ranges),
 )
-RANGES = Need("ranges", "NVTX ranges or profiler steps", (_NSYS, _torch("schedule=schedule")), lambda p: len(p.ranges))
-STACKS = Need("stacks", "Python frames", (_torch("with_stack=True"),), lambda p: len(p.frames))
-ALLOCATIONS = Need(
+RANGES = Requirement(
+    "ranges", "NVTX ranges or profiler steps", (_NSYS, _torch("schedule=schedule")), lambda p: len(p.ranges)
+)
+STACKS = Requirement("stacks", "Python frames", (_torch("with_stack=True"),), lambda p: len(p.frames))
+ALLOCATIONS = Requirement(
     "allocations",
     "memory events",
     ("nsys profile --cuda-memory-usage=true --export=sqlite -o memory python app.py", _torch("profile_memory=True")),
     lambda p: len(p.allocations),
 )
-COUNTERS = Need("counters", "hardware metrics, or declared bytes and flops", (_NCU,), lambda p: len(p.counters))
+COUNTERS = Requirement("counters", "hardware metrics, or declared bytes and flops", (_NCU,), lambda p: len(p.counters))
 
 ALL = (KERNELS, LAUNCHES, TIMELINE, OPERATORS, RANGES, STACKS, ALLOCATIONS, COUNTERS)

@@ -1,4 +1,4 @@
-"""The file that `save NAME` writes. Later releases must go on opening it: see docs/profile-formats.md."""
+"""The file that `save NAME` writes. Later releases must go on opening it: see docs/reference/profile-formats.md."""
 
 import zlib
 from pathlib import Path
@@ -10,10 +10,11 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from pytest_gpuperf.profile.model import Device, GpuWork, Layer, Profile
-from pytest_gpuperf.profile.readers.source import MAX_BYTES, SAVED_SIGNATURE, check_size
-from pytest_gpuperf.profile.table import UNKNOWN, Table
+from pytest_gpuperf.profile.readers.source import MAX_BYTES, SAVED_SIGNATURE
+from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store.files import write_atomically
+from pytest_gpuperf.store.unpacking import check_size
 
 VERSION = 1
 _CHECKSUM_BYTES = 4
@@ -64,19 +65,7 @@ def write(profile: Profile, path: Path) -> None:
     write_atomically(path, b"".join([*parts, checksum.to_bytes(_CHECKSUM_BYTES, "little")]))
 
 
-def read(path: Path) -> Profile:
-    try:
-        check_size(path.stat().st_size)
-        return decode(path.read_bytes())
-    except OSError as error:
-        raise GpuperfError(f"cannot read {path}: {error.strerror}") from None
-    except GpuperfError as error:
-        raise GpuperfError(f"cannot read {path}: {error}") from None
-
-
 def decode(data: bytes | bytearray) -> Profile:
-    if not data.startswith(SAVED_SIGNATURE):
-        raise GpuperfError("it is not a saved profile" if data else "it is empty")
     version = bytes(data[len(SAVED_SIGNATURE) : 32]).partition(b"\n")[0]
     if version.isdigit() and int(version) > VERSION:
         raise GpuperfError(
@@ -108,27 +97,22 @@ def _compact(values: NDArray[Any]) -> tuple[Kind, NDArray[Any]]:
 def _profile(header: _Header, blocks: memoryview) -> Profile:
     """Tables and columns that this release does not know are passed over, and those that are absent are unknown."""
     tables: dict[str, Any] = Profile().tables()
-    check_size(sum(8 * table.rows * max(len(table.columns), 1) for table in header.tables.values()) / 4)
+    check_size(sum(8 * table.rows * max(len(table.columns), 1) for table in header.tables.values()) / 4, MAX_BYTES)
     offset = 0
     for name, table in header.tables.items():
-        shapes = {spec.name: spec.metadata["shape"] for spec in tables.get(name, _Nothing).schema()}
+        shapes = {spec.name: spec.metadata["shape"] for spec in tables[name].schema()} if name in tables else {}
         columns = {}
         for column, stored in table.columns.items():
             values = np.frombuffer(blocks, stored.type, stored.values, offset)
             offset += values.nbytes
             if column in shapes:
-                columns[column] = (
-                    values[0] if stored.values == 1 else values.reshape(table.rows, *shapes[column]).copy()
-                )
+                shape = (table.rows, *shapes[column])
+                columns[column] = values[0] if stored.values == 1 else values.reshape(shape).copy()
         if name in tables:
             tables[name] = tables[name].of(table.rows, **columns)
     return Profile(
         strings=header.strings, layers=header.layers, devices=header.devices, origin_ns=header.origin_ns, **tables
     )
-
-
-class _Nothing(Table):
-    pass
 
 
 def _check_references(profile: Profile) -> None:

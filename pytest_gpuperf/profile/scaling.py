@@ -11,13 +11,13 @@ from pytest_gpuperf.profile.table import UNKNOWN, Flags
 from pytest_gpuperf.profile.view import Selection
 
 SAME_COUNT = 0.1  # A recording that is cut mid-step leaves launch counts this far from their common ratio.
-VOTERS = 500  # The kernels with most launches decide the ratio.
+MOST_KERNELS = 500  # The kernels with most launches decide the ratio.
 
 Basis = Literal["totals", "steps", "launch counts", "launches"]
 
 
 @dataclass(frozen=True)
-class Load:
+class KernelWork:
     """One kernel's work in one profile."""
 
     name: str
@@ -25,18 +25,19 @@ class Load:
     time_ns: int = 0
     in_steps_ns: int = 0
 
-    def __add__(self, other: "Load") -> "Load":
+    def __add__(self, other: "KernelWork") -> "KernelWork":
         sums = self.launches + other.launches, self.time_ns + other.time_ns, self.in_steps_ns + other.in_steps_ns
-        return Load(self.name, *sums)
+        return KernelWork(self.name, *sums)
 
 
-def loads(data: Selection) -> list[Load]:
+def work_by_kernel(data: Selection) -> list[KernelWork]:
     tally, count = data.tally, len(data.profile.strings)
     kept: Flags = np.append(~data.kernels.warmup, np.ones(len(tally) - len(data.kernels), np.bool_))
     columns = tally.launches * kept, tally.duration_ns * kept, tally.duration_ns * (tally.step != UNKNOWN)
     launches, time_ns, in_steps_ns = (sums(tally.name, column, count) for column in columns)
     return [
-        Load(data.name(i), int(launches[i]), int(time_ns[i]), int(in_steps_ns[i])) for i in np.flatnonzero(launches)
+        KernelWork(data.name(i), int(launches[i]), int(time_ns[i]), int(in_steps_ns[i]))
+        for i in np.flatnonzero(launches)
     ]
 
 
@@ -46,7 +47,7 @@ class Scale:
     factor: float = 1.0
     """The baseline's amount of work over the candidate's."""
 
-    def time_ns(self, old: Load, new: Load) -> int:
+    def time_ns(self, old: KernelWork, new: KernelWork) -> int:
         """What `new` would take for the baseline's amount of work."""
         if self.basis == "steps":  # what runs outside the steps runs once, however many there are
             return new.time_ns + round(new.in_steps_ns * (self.factor - 1))
@@ -59,10 +60,10 @@ class Scale:
         return round(new.time_ns * self.factor)
 
 
-def scale_by_counts(pairs: list[tuple[Load, Load]]) -> Scale:
+def scale_by_counts(pairs: list[tuple[KernelWork, KernelWork]]) -> Scale:
     """By the ratio of launch counts that most kernels share. Of two that tie, the one nearer to 1 wins."""
     counts = [(old.launches, new.launches) for old, new in pairs if old.launches and new.launches]
-    repeated = sorted((pair for pair in counts if pair != (1, 1)), reverse=True)[:VOTERS]
+    repeated = sorted((pair for pair in counts if pair != (1, 1)), reverse=True)[:MOST_KERNELS]
     if not repeated:
         return Scale("totals")
     ratios = np.array([old / new for old, new in repeated])

@@ -1,6 +1,5 @@
 """A tree of host spans that own GPU work: the operators of a profile, or its ranges."""
 
-import re
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -8,11 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_gpuperf.profile.grouping import Groups, sums
-from pytest_gpuperf.profile.model import Ops, Ranges
+from pytest_gpuperf.profile.model import Frames, Ops, Ranges
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, look_up
-
-# PyTorch's emit_nvtx numbers each call within the range's name, and puts the shapes there.
-_CALL_DETAILS = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = ")
 
 
 class Owned(Protocol):
@@ -26,13 +22,10 @@ class Scopes:
     def __init__(self, spans: Ops | Ranges, strings: tuple[str, ...]) -> None:
         self.spans = spans
         self.are_ranges = isinstance(spans, Ranges)
-        self._strings = strings
+        self._strings, self._levels = strings, levels(spans)
         names = Groups(spans.name)
-        numbers: dict[str, int] = {}
-        texts = (strings[name] if name != UNKNOWN else "" for name in spans.name[names.first].tolist())
-        labels = [numbers.setdefault(_CALL_DETAILS.split(text, 1)[0], len(numbers)) for text in texts]
-        self.labels = tuple(numbers)
-        self.label: Ids = np.array(labels, np.int32)[names.ids]
+        self.labels = tuple(strings[name] if name != UNKNOWN else "" for name in spans.name[names.first].tolist())
+        self.label: Ids = names.ids.astype(np.int32)
         """For each span, its index in `labels`."""
 
     def __len__(self) -> int:
@@ -45,10 +38,8 @@ class Scopes:
         return None if row == UNKNOWN else self.labels[self.label[row]]
 
     def shapes_of(self, row: int) -> str | None:
-        if isinstance(self.spans, Ops):
-            return None if self.spans.shapes[row] == UNKNOWN else self._strings[self.spans.shapes[row]]
-        name = self._strings[self.spans.name[row]]
-        return _CALL_DETAILS.split(name.partition(", sizes = ")[2], 1)[0] or None
+        shapes = self.spans.shapes[row] if isinstance(self.spans, Ops) else UNKNOWN
+        return None if shapes == UNKNOWN else self._strings[shapes]
 
     def owner(self, work: Owned) -> Ids:
         """The innermost span around each launch call."""
@@ -101,8 +92,8 @@ class Scopes:
             rows, above = rows[going], above[going]
         return found
 
-    @cached_property
-    def _levels(self) -> list[Ints]:
-        """The spans that have a parent, depth by depth from the outside in."""
-        nested = np.flatnonzero(self.spans.parent != UNKNOWN)
-        return [nested[rows] for rows in Groups(self.spans.depth[nested])]
+
+def levels(spans: Ops | Ranges | Frames) -> list[Ints]:
+    """The spans that have a parent, depth by depth from the outside in."""
+    nested = np.flatnonzero(spans.parent != UNKNOWN)
+    return [nested[rows] for rows in Groups(spans.depth[nested])]

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from pytest_gpuperf.profile import activity, requirements
-from pytest_gpuperf.profile.activity import Activity, Queues, Tally
+from pytest_gpuperf.profile.activity import Activity, ByStream, Tally
+from pytest_gpuperf.profile.fields import plain
 from pytest_gpuperf.profile.grouping import Groups
 from pytest_gpuperf.profile.intervals import Intervals
 from pytest_gpuperf.profile.model import GpuWork, HostSpans, Kernels, Profile, Totals, Transfers
 from pytest_gpuperf.profile.scopes import Scopes
-from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, look_up
+from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, Table, look_up
 from pytest_gpuperf.records.errors import GpuperfError
 
 Work = TypeVar("Work", bound=GpuWork)
@@ -71,7 +72,7 @@ def view_of(profile: Profile) -> View:
     return View(Selection(profile, Filters()))
 
 
-def select(view: View, *needed: requirements.Need) -> "Selection":
+def select(view: View, *needed: requirements.Requirement) -> "Selection":
     """The view's rows, or a MissingLayerError."""
     for need in needed:
         need.check(view._selection.profile)
@@ -87,6 +88,14 @@ class Selection:
 
     def name(self, index: int | np.integer) -> str:
         return self.profile.text(index) or "(unnamed)"
+
+    def row(self, table: Table, row: int | np.integer) -> dict[str, Any]:
+        """One row as plain values, with None for what is unknown. A kernel's name is also under `kernel`."""
+        found: dict[str, Any] = {}
+        for spec in table.schema():
+            value = getattr(table, spec.name)[row]
+            found[spec.name] = self.profile.text(value) if spec.metadata["refers"] == "strings" else plain(value)
+        return found | {"kernel": found.get("name") or self.name(UNKNOWN)}
 
     @cached_property
     def kernels(self) -> Kernels:
@@ -118,8 +127,8 @@ class Selection:
         return activity.activity((self.kernels, self.copies, self.memsets, self.graphs))
 
     @cached_property
-    def queues(self) -> Queues:
-        return Queues(self.activity)
+    def by_stream(self) -> ByStream:
+        return ByStream(self.activity)
 
     @cached_property
     def counter_rows(self) -> Ints:
@@ -141,7 +150,8 @@ class Selection:
     def chosen_ranges(self) -> Flags:
         """A whole name wins over the names that hold it, so that step 1 is not also step 10."""
         wanted, labels = (self.filters.region or "").casefold(), [label.casefold() for label in self.ranges.labels]
-        chosen = [label == wanted if exact else wanted in label for exact in [wanted in labels] for label in labels]
+        exact = wanted in labels
+        chosen = [label == wanted if exact else wanted in label for label in labels]
         return np.array(chosen, np.bool_)[self.ranges.label]
 
     def shown(self, scopes: Scopes) -> Flags:

@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-
-from tabulate import tabulate
-from wcwidth import wcswidth
+from itertools import zip_longest
 
 from pytest_gpuperf.records.units import UNKNOWN
 
@@ -15,19 +13,26 @@ _NARROWEST = 11
 
 def printable(text: str) -> str:
     """Names come from users' files, and must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def wrapped(text: str, indent: str = "") -> str:
-    """Broken at spaces where that will do, and within a word that is wider than the page."""
+    """A paragraph within the page's width. Its later lines are indented further than its first."""
+    return "\n".join(wrap_lines(text, WIDTH, indent, f"{indent}  "))
+
+
+def wrap_lines(text: str, width: int = WIDTH, indent: str = "", later_indent: str = "") -> list[str]:
+    """Broken at spaces where that will do, and within a word that is wider than a line."""
     lines, line = [], indent
     for word in printable(text).split(" "):
-        for piece in _pieces(word, WIDTH - len(indent) - 2) if _width(word) > WIDTH - len(indent) - 2 else [word]:
-            if line.strip() and _width(f"{line} {piece}") > WIDTH:
+        for piece in _pieces(word, width - len(later_indent)):
+            if line.strip() and _width(f"{line} {piece}") > width:
                 lines.append(line)
-                line = f"{indent}  "
+                line = later_indent
             line += f" {piece}" if line.strip() else piece
-    return "\n".join([*lines, line])
+    return [*lines, line]
 
 
 def short_names(ids: Iterable[str]) -> dict[str, str]:
@@ -39,14 +44,22 @@ def short_names(ids: Iterable[str]) -> dict[str, str]:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], align: str, wrap: int = 0) -> str:
     """A table within the page's width, for which column `wrap` gives way. `align` has an l or an r for each column."""
-    cells = [["\n".join(map(printable, cell.split("\n"))) for cell in row] for row in rows]
-    columns = zip([f"{header}  " for header in headers], *cells, strict=True)
-    widths = [max(_width(line) for cell in column for line in cell.split("\n")) for column in columns]
+    cells = [["\n".join(map(printable, cell.strip().split("\n"))) for cell in row] for row in rows]
+    padded = [f"  {header}" if side == "r" else f"{header}  " for header, side in zip(headers, align, strict=False)]
+    widths = _column_widths([padded, *cells])
     room = max(_NARROWEST, WIDTH - sum(_GAP + width for width in widths) + _GAP + widths[wrap])
     for row in cells:
         row[wrap] = "\n".join(piece for line in row[wrap].split("\n") for piece in _pieces(line, room))
-    alignment = ["right" if side == "r" else "left" for side in align]
-    return tabulate(cells, headers, disable_numparse=True, colalign=alignment if cells else None)
+    return "\n".join(aligned([padded, *cells], align))
+
+
+def aligned(rows: Sequence[Sequence[str]], align: str, ruled: bool = True) -> list[str]:
+    """The rows as lines, in columns that are as wide as their cells, with a rule under the first if `ruled`."""
+    widths = _column_widths(rows)
+    if ruled:
+        rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    lines = (line for row in rows for line in zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
+    return [(" " * _GAP).join(map(_padded, line, widths, align)).rstrip() for line in lines]
 
 
 def known_columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -56,8 +69,21 @@ def known_columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return table(cut[0], cut[1:], "l" + "r" * (len(kept) - 1)) if rows else ""
 
 
+def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(_width(line) for cell in column for line in cell.split("\n")) for column in zip(*rows, strict=True)]
+
+
+def _padded(text: str, width: int, side: str) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if side == "r" else text + padding
+
+
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else max(wcswidth(text), 0)
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # its tables take as long to import as NumPy
+
+    return max(wcswidth(text), 0)
 
 
 def _pieces(text: str, room: int) -> list[str]:

@@ -1,36 +1,48 @@
-"""The bytes of a file that may be gzipped, within the limit on a file's size."""
+"""The bytes of a file that may be gzipped, within a limit on their number. Errors leave out the file's name."""
 
 import gzip
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store import format
+from pytest_gpuperf.records.units import size
 
-MOST_PACKING = 500  # results pack 3 to 50 times, and one repeated byte 1,000 times
-_CHUNK_BYTES = 32 << 20
-_GZIP = b"\x1f\x8b"
+GZIP_SIGNATURE = b"\x1f\x8b"
+MAX_RATIO = 500  # results and traces pack 3 to 50 times, and one repeated byte 1,000 times
+JUDGED_AFTER_BYTES = 64 << 20  # enough to tell how well a file packs, and less than a second's work
+_CHUNK_BYTES = 1 << 20
 
 
-def unpacked(path: Path) -> bytes:
-    chunks, total = [], 0
-    try:
-        stored = path.stat().st_size
-        format.check_size(stored, str(path))
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+def unpacked(path: Path, max_bytes: int, progress: Callable[[float], None] = lambda fraction: None) -> bytearray:
+    stored, data = path.stat().st_size, bytearray()
+    check_size(stored, max_bytes)
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_SIGNATURE) else file
+        try:
             while chunk := stream.read(_CHUNK_BYTES):
-                chunks.append(chunk)
-                total += len(chunk)
-                format.check_size(total, str(path))
-                if stored and total > max(_CHUNK_BYTES, MOST_PACKING * file.tell()):
-                    raise GpuperfError(
-                        f"cannot read {path}: it unpacks to more than the limit of {MOST_PACKING} times its size"
-                    )
-    except EOFError:
-        raise GpuperfError(f"cannot read {path}: it is truncated") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise GpuperfError(f"cannot read {path}: its gzip stream is damaged ({error})") from None
-    except OSError as error:
-        raise GpuperfError(f"cannot read {path}: {error.strerror}") from None
-    return b"".join(chunks)
+                data += chunk
+                check_size(len(data), max_bytes)
+                if stored:
+                    _check_packing(len(data), file.tell(), stored, max_bytes)
+                    progress(min(file.tell() / stored, 1))
+        except EOFError:
+            raise GpuperfError("it is truncated: the gzip stream ends early. Copy or record it again") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise GpuperfError(f"its gzip stream is damaged ({error}). Copy or record it again") from None
+    return data
+
+
+def check_size(count: float, max_bytes: int) -> None:
+    if count > max_bytes:
+        raise GpuperfError(f"it is larger than the limit of {size(max_bytes)}, unpacked")
+
+
+def _check_packing(count: int, consumed: int, stored: int, max_bytes: int) -> None:
+    if count < JUDGED_AFTER_BYTES:
+        return
+    if count > MAX_RATIO * consumed:
+        raise GpuperfError(
+            f"it unpacks to more than the limit of {MAX_RATIO} times its size. If you trust it, gunzip it first"
+        )
+    check_size(count * stored / consumed / 1.25, max_bytes)  # with a margin, as the rest may pack less well

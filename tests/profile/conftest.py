@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuperf.profile.builder import Builder
+from profile_builder import Builder
 from pytest_gpuperf.profile.model import Device, Direction, RangeKind
 from pytest_gpuperf.profile.shell.interpreter import execute
 from pytest_gpuperf.profile.shell.session import Session

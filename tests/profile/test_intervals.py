@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from profile_builder import Builder
 from pytest_gpuperf import profile
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.intervals import Intervals, deepest
 from pytest_gpuperf.profile.view import view_of

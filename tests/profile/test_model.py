@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from profile_builder import Builder
 from pytest_gpuperf.profile import nesting
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import Kernels, RangeKind
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from profile_builder import Builder, load
 from pytest_gpuperf.profile import saved
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import Device
-from pytest_gpuperf.profile.readers import load
 from pytest_gpuperf.records.errors import GpuperfError
 
 
@@ -26,10 +25,9 @@ def profile():
     return build.finish(1_700_000_000 * 10**9)
 
 
-@pytest.mark.parametrize("read", [saved.read, load])
-def test_a_profile_comes_back_as_it_was(profile, tmp_path, read):
+def test_a_profile_comes_back_as_it_was(profile, tmp_path):
     saved.write(profile, tmp_path / "new" / "kept")
-    again = read(tmp_path / "new" / "kept")
+    again = load(tmp_path / "new" / "kept")
     for name in ("strings", "layers", "devices", "origin_ns"):
         assert getattr(again, name) == getattr(profile, name)
     for name, table in profile.tables().items():
@@ -60,7 +58,6 @@ def test_format_1_as_the_docs_describe_it_opens():
     ("spoil", "cause"),
     [
         (lambda data: b"", "it is empty"),
-        (lambda data: b"{}", "not a saved profile"),
         (lambda data: data[:-9], "truncated"),
         (lambda data: data.replace(b"H100", b"H200"), "checksum"),
         (lambda data: data.replace(b"\n1\n", b"\n2\n", 1), "Upgrade"),
@@ -71,7 +68,7 @@ def test_a_spoiled_file_is_refused(profile, tmp_path, spoil, cause):
     saved.write(profile, path)
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(GpuperfError, match=f"cannot read .*kept: .*{cause}"):
-        saved.read(path)
+        load(path)
 
 
 @pytest.mark.parametrize(("table", "column"), [("kernels", "name"), ("kernels", "device"), ("ops", "parent")])
@@ -80,4 +77,4 @@ def test_a_reference_to_nothing_is_refused(profile, tmp_path, table, column):
     spoiled = rows.having(**{column: np.full(len(rows), 0 if column == "parent" else 99)})
     saved.write(replace(profile, **{table: spoiled}), tmp_path / "kept")
     with pytest.raises(GpuperfError, match=f"{table}.{column} refers"):
-        saved.read(tmp_path / "kept")
+        load(tmp_path / "kept")

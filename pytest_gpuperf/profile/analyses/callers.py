@@ -7,11 +7,12 @@ import numpy as np
 from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
-from pytest_gpuperf.profile.analyses.operators import stand_in
+from pytest_gpuperf.profile.analyses.operators import ranges_note
 from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, Operator, known, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.lookup import find_kernel
 from pytest_gpuperf.profile.model import Profile, RangeKind
+from pytest_gpuperf.profile.scopes import levels
 from pytest_gpuperf.profile.table import UNKNOWN, Ids, look_up
 from pytest_gpuperf.profile.view import Selection, View, select
 from pytest_gpuperf.records.units import counted
@@ -37,10 +38,10 @@ class Callers(Struct, frozen=True):
 
 
 def callers(view: View, kernel: Kernel, n: int = ROWS) -> Callers:
-    """The operators and ranges around a kernel's launch calls."""
+    """List the operators and ranges that launched a kernel."""
     data = select(view, requirements.OPERATORS)
     name, notes = find_kernel(data, kernel)
-    return Callers(data.name(name), callers_of(data, name, n), notes + stand_in(data))
+    return Callers(data.name(name), callers_of(data, name, n), notes + ranges_note(data))
 
 
 def callers_of(data: Selection, name: int, n: int) -> tuple[Caller, ...]:
@@ -88,17 +89,16 @@ class Source(Struct, frozen=True):
 
 
 def source(view: View, kernel: Kernel, n: int = ROWS) -> Source:
-    """The files and lines that launched a kernel, and the stack of the costliest.
+    """List the lines of Python that launched a kernel, and show the stack of the one with the most time.
 
-    A site is the innermost Python frame outside PyTorch, Triton, CuPy, JAX and Numba.
+    The line shown is the innermost one outside PyTorch, Triton, CuPy, JAX and Numba.
     """
     data = select(view, requirements.STACKS)
     name, notes = find_kernel(data, kernel)
-    found = source_of(data, name, n)
-    return Source(found.kernel, found.sites, found.stack, notes + found.notes)
+    return source_of(data, name, n, notes)
 
 
-def source_of(data: Selection, name: int, n: int) -> Source:
+def source_of(data: Selection, name: int, n: int, notes: Notes = ()) -> Source:
     profile, frames = data.profile, data.profile.frames
     mine = data.tally.name == name
     own = data.tally.take(mine & (data.tally.frame != UNKNOWN))
@@ -109,8 +109,8 @@ def source_of(data: Selection, name: int, n: int) -> Source:
     sites = (Site(*_place(profile, site[groups.first[i]]), int(launches[i]), int(time_ns[i])) for i in top)
     stack = tuple(_stack(profile, int(own.frame[groups.first[top[0]]])))[:STACK_FRAMES] if top else ()
     lacking = int(data.tally.launches[mine].sum() - own.launches.sum())
-    note = f"No Python frame encloses {counted(lacking, 'launch')}, as on autograd's threads."
-    return Source(data.name(name), tuple(sites), stack, notes_if((lacking, note)))
+    note = f"No Python frame was recorded for {counted(lacking, 'launch')}. That is usual on autograd's threads."
+    return Source(data.name(name), tuple(sites), stack, notes + notes_if((lacking, note)))
 
 
 def _sites(profile: Profile) -> Ids:
@@ -118,13 +118,11 @@ def _sites(profile: Profile) -> Ids:
     frames = profile.frames
     files = Groups(frames.file)
     texts = [profile.text(file) for file in frames.file[files.first]]
-    merit = np.array([0 if text is None else 1 if _FRAMEWORK.search(text) else 2 for text in texts], np.int8)[files.ids]
+    rank = np.array([0 if text is None else 1 if _FRAMEWORK.search(text) else 2 for text in texts], np.int8)[files.ids]
     site = np.arange(len(frames), dtype=np.int32)
-    nested = np.flatnonzero(frames.parent != UNKNOWN)
-    for level in Groups(frames.depth[nested]):
-        rows = nested[level]
+    for rows in levels(frames):
         above = site[frames.parent[rows]]
-        site[rows] = np.where(merit[above] > merit[rows], above, rows)
+        site[rows] = np.where(rank[above] > rank[rows], above, rows)
     return site
 
 

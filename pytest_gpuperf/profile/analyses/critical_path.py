@@ -8,7 +8,7 @@ from msgspec import Struct
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Activity, Kind
 from pytest_gpuperf.profile.analyses.kernels import KernelShare, shares
-from pytest_gpuperf.profile.analyses.operators import stand_in
+from pytest_gpuperf.profile.analyses.operators import ranges_note
 from pytest_gpuperf.profile.fields import ROWS, Notes, Operator, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.intervals import Intervals, extent_ns
@@ -43,10 +43,11 @@ class HotPath(Struct, frozen=True):
 
 
 def hotpath(view: View, n: int = ROWS) -> HotPath:
-    """The operators on the critical path, and whether the CPU or the GPU bounds each.
+    """Rank the operators on the critical path, and say whether the CPU or the GPU bounds each.
 
-    Each moment of the span goes to one operator: the one whose work the GPU was running; or, while the GPU waited
-    for a launch call, the innermost one on the thread that made that call. The device is the one that finishes last.
+    While the GPU is busy, the time goes to the operator whose work it is running. While it waits for a launch call, the
+    time goes to the innermost operator on the thread that makes that call. With several GPUs, the one that finishes
+    last is shown.
     """
     data = select(view, requirements.OPERATORS, requirements.TIMELINE)
     devices = data.activity.by_device()
@@ -54,9 +55,9 @@ def hotpath(view: View, n: int = ROWS) -> HotPath:
         return HotPath(None, 0, 0, 0, 0, 0, (), ())
     device = max(devices, key=lambda number: int(devices[number].end_ns.max()))
     work, scopes = devices[device], data.operators
-    reach_ns, span_ns = work.reach_ns(), extent_ns(work.start_ns, work.end_ns)
-    running_ns = (work.end_ns - np.maximum(work.start_ns, reach_ns)).clip(0)
-    waited_ns, by_span_ns = _waits(data, work, reach_ns)
+    busy_until_ns, span_ns = work.busy_until_ns(), extent_ns(work.start_ns, work.end_ns)
+    running_ns = (work.end_ns - np.maximum(work.start_ns, busy_until_ns)).clip(0)
+    waited_ns, by_span_ns = _waits(data, work, busy_until_ns)
     gpu_ns, cpu_ns = scopes.by_label(scopes.own(work, running_ns)), scopes.by_label(by_span_ns)
     path_ns, busy_ns = gpu_ns + cpu_ns, int(running_ns.sum())
     rows = (
@@ -72,21 +73,21 @@ def hotpath(view: View, n: int = ROWS) -> HotPath:
         if path_ns[i]
     )
     rest_ns = span_ns - busy_ns - waited_ns, max(0, busy_ns + waited_ns - int(path_ns.sum()))
-    return HotPath(device, span_ns, busy_ns, waited_ns, *rest_ns, tuple(rows), stand_in(data))
+    return HotPath(device, span_ns, busy_ns, waited_ns, *rest_ns, tuple(rows), ranges_note(data))
 
 
-def _waits(data: Selection, work: Activity, reach_ns: Ints) -> tuple[int, Ints]:
+def _waits(data: Selection, work: Activity, busy_until_ns: Ints) -> tuple[int, Ints]:
     """The idle time before launch calls had returned; and for each operator's span, its own part of that."""
     calls, spans = data.profile.calls, data.operators.spans
     until_ns = np.minimum(work.start_ns, look_up(calls.end_ns, work.call))
-    late = np.flatnonzero(until_ns > reach_ns)
+    late = np.flatnonzero(until_ns > busy_until_ns)
     process, thread = calls.process[work.call[late]], calls.thread[work.call[late]]
     covered_ns, ends_ns = np.zeros(len(spans), np.int64), spans.end_ns
     for rows in Groups(process, thread):
-        waits = Intervals.union(reach_ns[late[rows]], until_ns[late[rows]])
+        waits = Intervals.union(busy_until_ns[late[rows]], until_ns[late[rows]])
         here = (spans.thread == thread[rows[0]]) & (spans.process == process[rows[0]])
         covered_ns[here] = waits.covered_ns(spans.start_ns[here], ends_ns[here])
-    return int((until_ns[late] - reach_ns[late]).sum()), data.operators.without_nested(covered_ns)
+    return int((until_ns[late] - busy_until_ns[late]).sum()), data.operators.without_nested(covered_ns)
 
 
 class Chain(Struct, frozen=True):
@@ -107,12 +108,15 @@ class CriticalPath(Struct, frozen=True):
 
 
 def critical_path(view: View, gap_us: float = CHAIN_GAP_US) -> CriticalPath:
-    """The longest chain of work on one stream with no gap over 100 us, or over GAP_US. Copies keep a chain going."""
+    """Find the longest unbroken chain of work on one stream.
+
+    A gap of more than GAP_US microseconds (100 unless you give it) breaks a chain. Copies count as work.
+    """
     data = select(view, requirements.TIMELINE)
-    work, order = data.activity, data.queues.groups.order
+    work, order = data.activity, data.by_stream.groups.order
     if not len(work):
         return CriticalPath(0, None)
-    gap_ns = data.queues.gap_ns[order]
+    gap_ns = data.by_stream.gap_ns[order]
     firsts = np.flatnonzero((gap_ns == UNKNOWN) | (gap_ns > round(min(gap_us * 1e3, _LONGEST_WINDOW_NS))))
     spans_ns = np.maximum.reduceat(work.end_ns[order], firsts) - work.start_ns[order[firsts]]
     best = int(np.argmax(spans_ns))
@@ -140,9 +144,9 @@ class Hotspot(Struct, frozen=True):
 
 
 def hotspot(view: View, window_us: float) -> Hotspot:
-    """The window of that length in which one device spends most time in kernels, and what ran in it.
+    """Find the busiest window of so many microseconds, and show what ran in it.
 
-    Of several that are equally busy, it is the first.
+    It is the window in which one GPU spends the most time in kernels. If several are equally busy, the first is shown.
     """
     data = select(view, requirements.TIMELINE)
     if not window_us >= 1e-3:

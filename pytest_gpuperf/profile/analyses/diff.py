@@ -1,6 +1,5 @@
 """One profile against another."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 from msgspec import Struct, structs
@@ -8,7 +7,8 @@ from msgspec import Struct, structs
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.overview import count_steps
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, notes_if, ratio
-from pytest_gpuperf.profile.scaling import Basis, Load, Scale, loads, scale_by_counts, timeline_ns
+from pytest_gpuperf.profile.kernel_identity import normalise
+from pytest_gpuperf.profile.scaling import Basis, KernelWork, Scale, scale_by_counts, timeline_ns, work_by_kernel
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.profile.view import Selection, View, select
 from pytest_gpuperf.records.errors import GpuperfError
@@ -17,8 +17,6 @@ THRESHOLD_PCT = 5.0  # Two recordings of the same code often differ by a few per
 THRESHOLD_US = 10.0  # A smaller change in a step's time is not worth a failed build, whatever its percentage.
 
 _UNSCALED = ("span, unscaled", "idle time, unscaled")
-
-Direction = Literal["slower", "faster"]
 
 
 class Measure(Struct, frozen=True):
@@ -52,18 +50,16 @@ class Difference(Struct, frozen=True):
 
 
 def diff(view: View, baseline: View, n: int | None = ROWS) -> Difference:
-    """This profile against a saved one or a file: GPU time, span, idle time, and the kernels that changed most.
+    """Compare this profile with a baseline, which is a saved profile or a file.
 
-    This profile is scaled to the baseline's amount of work: by profiler steps where both have them, else by the ratio
-    of launch counts that most kernels share. Results of the gate are compared launch for launch.
+    It shows GPU time, span and idle time, and then the kernels that changed the most. If the two hold different amounts
+    of work, this profile is scaled to the baseline's amount, and a note says how.
     """
     new, old = select(view, requirements.KERNELS), select(baseline, requirements.KERNELS)
     pairs, steps = _pairs(old, new), (count_steps(old), count_steps(new))
     if any(layer.kind in ("results", "trace") for data in (old, new) for layer in data.profile.layers):
-        scale, how = (
-            Scale("launches"),
-            "Sample counts vary, so each kernel is taken at the baseline's number of launches.",
-        )
+        scale = Scale("launches")
+        how = "The number of samples varies between runs, so each kernel is compared launch for launch."
     elif all(steps):
         scale = Scale("steps", steps[0] / steps[1])
         how = f"The baseline has {steps[0]} steps and this profile {steps[1]}, so it is scaled to {steps[0]}."
@@ -74,33 +70,31 @@ def diff(view: View, baseline: View, n: int | None = ROWS) -> Difference:
             "different number of steps and scaled away. Span and idle time cannot be, without marked steps."
         )
     changes = sorted((_change(*pair, scale) for pair in pairs), key=lambda row: (-abs(row.delta_ns), row.kernel))
-    gpu = _measure(
-        "GPU time", sum(row.baseline_ns or 0 for row in changes), sum(row.current_ns or 0 for row in changes)
+    old_ns, new_ns = sum(row.baseline_ns or 0 for row in changes), sum(row.current_ns or 0 for row in changes)
+    old_gpus, new_gpus = (
+        ", ".join(sorted({d.name for d in data.profile.devices.values() if d.name})) for data in (old, new)
     )
-    cards = [{device.name for device in data.profile.devices.values() if device.name} for data in (old, new)]
     notes = notes_if(
         (scale.factor != 1 or scale.basis == "launches", how),
         (
-            all(cards) and cards[0] != cards[1],
-            f"The GPUs differ: {' against '.join(map(', '.join, map(sorted, cards)))}.",
+            old_gpus and new_gpus and old_gpus != new_gpus,
+            f"The baseline ran on {old_gpus}, and this profile on {new_gpus}.",
         ),
     )
-    totals = (gpu, *_timeline_measures(old, new, scale, steps))
+    totals = (_measure("GPU time", old_ns, new_ns), *_timeline_measures(old, new, scale, steps))
     return Difference(scale.basis, scale.factor, *steps, totals, tuple(changes[:n]), notes)
 
 
-def _pairs(old: Selection, new: Selection) -> list[tuple[Load, Load]]:
+def _pairs(old: Selection, new: Selection) -> list[tuple[KernelWork, KernelWork]]:
     """By name; then what is left by normalised name, since tools spell one kernel differently."""
-    from pytest_gpuperf.profile.kernel_identity import normalise
-
-    sides = loads(old), loads(new)
-    common = {load.name for load in sides[0]} & {load.name for load in sides[1]}
-    found: dict[tuple[bool, str], list[Load]] = {}
-    for side, side_loads in enumerate(sides):
-        for load in side_loads:
-            key = (True, load.name) if load.name in common else (False, normalise(load.name))
-            pair = found.setdefault(key, [Load(load.name), Load(load.name)])
-            pair[side] = load + pair[side]
+    sides = work_by_kernel(old), work_by_kernel(new)
+    common = {work.name for work in sides[0]} & {work.name for work in sides[1]}
+    found: dict[tuple[bool, str], list[KernelWork]] = {}
+    for side, kernels in enumerate(sides):
+        for work in kernels:
+            key = (True, work.name) if work.name in common else (False, normalise(work.name))
+            pair = found.setdefault(key, [KernelWork(work.name), KernelWork(work.name)])
+            pair[side] = work + pair[side]
     return [(before, after) for before, after in found.values()]
 
 
@@ -108,7 +102,7 @@ def _relative(old: float | None, new: float | None) -> float | None:
     return None if old is None or new is None else ratio(new - old, old)
 
 
-def _change(old: Load, new: Load, scale: Scale) -> KernelChange:
+def _change(old: KernelWork, new: KernelWork, scale: Scale) -> KernelChange:
     before_ns, after_ns = old.time_ns if old.launches else None, scale.time_ns(old, new) if new.launches else None
     each = _relative(ratio(old.time_ns, old.launches), ratio(new.time_ns, new.launches))
     delta_ns, change = (after_ns or 0) - (before_ns or 0), _relative(before_ns, after_ns)
@@ -154,10 +148,11 @@ class Regressions(Struct, frozen=True):
 
 
 def regressions(view: View, baseline: View, pct: float = THRESHOLD_PCT, us: float = THRESHOLD_US) -> Regressions:
-    """What `diff` finds past both thresholds (5% and 10 us): slower, faster, new and gone.
+    """Compare this profile with a baseline, and exit with status 1 if it is slower.
 
-    It is a regression, and the exit status is 1, when a kernel, the whole GPU time or the span is slower. A new kernel
-    counts through the whole. Where both profiles mark their steps, US is for each step.
+    A change counts if it is over both PCT percent (5 unless you give it) and US microseconds (10). If both profiles
+    mark their steps, US applies to each step. The profile is slower if a kernel, the total GPU time or the span is. A
+    new kernel counts through the total.
     """
     found = diff(view, baseline, None)
     if not any(row.baseline_launches and row.current_launches for row in found.kernels):
@@ -168,20 +163,14 @@ def regressions(view: View, baseline: View, pct: float = THRESHOLD_PCT, us: floa
         past = abs(row.delta_ns) > max(floor_ns, pct / 100 * (row.baseline_ns or 0))
         return "unchanged" if not past else "slower" if row.delta_ns > 0 else "faster"
 
-    def listed(direction: Direction, wanted: Callable[[KernelChange], object]) -> tuple[KernelChange, ...]:
-        return tuple(row for row in found.kernels if verdict(row) == direction and wanted(row))
-
     totals = tuple(
         JudgedMeasure(**structs.asdict(row), verdict=None if row.measure in _UNSCALED else verdict(row))
         for row in found.totals
     )
-    slower, faster = (
-        listed("slower", lambda row: row.baseline_launches),
-        listed("faster", lambda row: row.current_launches),
-    )
-    new, gone = (
-        listed("slower", lambda row: not row.baseline_launches),
-        listed("faster", lambda row: not row.current_launches),
-    )
+    moved = [row for row in found.kernels if verdict(row) != "unchanged"]
+    slower = tuple(row for row in moved if row.delta_ns > 0 and row.baseline_launches)
+    faster = tuple(row for row in moved if row.delta_ns < 0 and row.current_launches)
+    new = tuple(row for row in moved if not row.baseline_launches)
+    gone = tuple(row for row in moved if not row.current_launches)
     regressed = bool(slower) or any(row.verdict == "slower" for row in totals if row.measure in ("GPU time", "span"))
     return Regressions(regressed, totals, slower, faster, new, gone, found.notes)

@@ -41,21 +41,26 @@ class Gaps(Struct, frozen=True):
 
 
 def gaps(view: View, n: int = ROWS) -> Gaps:
-    """The longest idle periods of each device, with the work on either side and what the host was doing.
+    """List the longest idle periods, with the work on either side and what the host was doing.
 
-    A device is idle when it runs no kernel, copy, memset or graph, between the first of those and the last.
+    A GPU is idle when it runs no kernel, copy, memset or graph. Time before its first work and after its last is left
+    out.
     """
     data = select(view, requirements.TIMELINE)
     devices, found = [], []
     for device, work in data.activity.by_device().items():
-        reach_ns = work.reach_ns()
-        gap_ns, span_ns = (work.start_ns - reach_ns).clip(0), extent_ns(work.start_ns, work.end_ns)
+        busy_until_ns = work.busy_until_ns()
+        gap_ns, span_ns = (work.start_ns - busy_until_ns).clip(0), extent_ns(work.start_ns, work.end_ns)
         idle_ns = int(gap_ns.sum())
         devices.append(DeviceIdle(device, span_ns, idle_ns, ratio(idle_ns, span_ns), int(np.count_nonzero(gap_ns))))
         for row in largest(gap_ns, min(n, devices[-1].gaps)):
-            before = row - 1 if work.end_ns[row - 1] == reach_ns[row] else np.searchsorted(reach_ns, reach_ns[row]) - 1
+            before = (
+                row - 1
+                if work.end_ns[row - 1] == busy_until_ns[row]
+                else np.searchsorted(busy_until_ns, busy_until_ns[row]) - 1
+            )
             names = data.name(work.name[max(0, before)]), data.name(work.name[row])
-            found.append((int(gap_ns[row]), int(reach_ns[row]), device, int(work.process[row]), names))
+            found.append((int(gap_ns[row]), int(busy_until_ns[row]), device, int(work.process[row]), names))
     found = sorted(found, key=lambda gap: (-gap[0], gap[1]))[:n]
     shortest_ns = EXPLAINING_SHARE * found[-1][0] if found else np.inf
     tables: tuple[HostSpans, ...] = data.profile.ops, data.profile.ranges, data.profile.calls
@@ -81,7 +86,7 @@ def _host_activity(data: Selection, tables: list[HostSpans], process: int, start
     return data.name(min(found)[1]) if found else None
 
 
-class Passage(Struct, frozen=True):
+class CallPair(Struct, frozen=True):
     device: int
     start_ns: int
     between_ns: int
@@ -97,15 +102,15 @@ class IdleBetween(Struct, frozen=True):
     other_work_ns: int
     idle_ns: int
     mean_idle_ns: float | None
-    longest: tuple[Passage, ...]
+    longest: tuple[CallPair, ...]
     notes: Notes
 
 
 def idle_between(view: View, a: Operator, b: Operator, n: int = ROWS) -> IdleBetween:
-    """GPU idle time from the end of one operator's work to the start of another's, with other work subtracted.
+    """Measure how long the GPU is idle between the work of one operator and the work of another.
 
-    Each call of B is paired with the call of A just before it. An operator that launches nothing, such as a data
-    loader, counts by its time on the host.
+    Each call of B is paired with the call of A just before it, and other work in between is subtracted. For an operator
+    that launches nothing, such as a data loader, its time on the host is used.
     """
     data = select(view, requirements.OPERATORS, requirements.TIMELINE)
     first, second = find_operator(data, a), find_operator(data, b)
@@ -120,7 +125,7 @@ def idle_between(view: View, a: Operator, b: Operator, n: int = ROWS) -> IdleBet
         parts.append(np.column_stack((np.full(len(starts_ns), device), starts_ns, ends_ns - starts_ns, other_ns)))
     pairs = np.concatenate(parts)
     idle_ns = pairs[:, 2] - pairs[:, 3]
-    longest = tuple(Passage(*row) for row in np.column_stack((pairs, idle_ns))[largest(idle_ns, n)].tolist())
+    longest = tuple(CallPair(*row) for row in np.column_stack((pairs, idle_ns))[largest(idle_ns, n)].tolist())
     notes = first.notes + second.notes + notes_if((not len(pairs), "No call of the second follows one of the first."))
     totals = int(pairs[:, 2].sum()), int(pairs[:, 3].sum()), int(idle_ns.sum()), ratio(idle_ns.sum(), len(pairs))
     return IdleBetween(first.name, second.name, len(pairs), *totals, longest, notes)

@@ -1,6 +1,6 @@
 """All that the layers know of one kernel, or of two."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +10,17 @@ from pytest_gpuperf.profile.analyses.callers import Caller, Site, callers_of, so
 from pytest_gpuperf.profile.analyses.kernels import KernelTotal, kernel_totals
 from pytest_gpuperf.profile.analyses.occupancy import occupancies
 from pytest_gpuperf.profile.analyses.roofline import Bound, Diagnosis, Hardware, diagnose
-from pytest_gpuperf.profile.fields import JSON_ONLY, Kernel, Notes, Prose, Role, Shape, finite, known, ratio, shape
+from pytest_gpuperf.profile.fields import (
+    JSON_ONLY,
+    Kernel,
+    Notes,
+    Prose,
+    Role,
+    Shape,
+    ratio,
+    record,
+    time_and_launches,
+)
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.lookup import find_kernel, matching_kernels
 from pytest_gpuperf.profile.view import Selection, View, select
@@ -76,30 +86,26 @@ class KernelMatches(Struct, frozen=True):
 
 
 def inspect(view: View, kernel: Kernel) -> KernelDetail | KernelMatches:
-    """All that every layer knows of a kernel; or the matches, if there are several.
+    """Show everything that the profile holds about one kernel.
 
-    With --json it also gives every metric that Nsight Compute measured.
+    If several kernels match, it lists them instead. With --json it also gives every metric that Nsight Compute
+    measured.
     """
     data = select(view, requirements.KERNELS)
     name, *others = found = matching_kernels(data, kernel)
     if others:
-        return KernelMatches(
-            kernel_totals(data, found[:MOST_MATCHES]), (f"{len(found)} kernels match: pick one by its row number.",)
-        )
+        note = f"{len(found)} kernels match. Pick one by its row number, as in `inspect 1`."
+        return KernelMatches(kernel_totals(data, found[:MOST_MATCHES]), (note,))
     hardware, profile, shapes = Hardware(data), data.profile, _shapes(data, name)
-    metrics = profile.metrics.take(slice(0))
-    if name in hardware:
-        rows = hardware.rows(name)
-        metrics = profile.metrics.take(profile.metrics.counter == rows[np.argmax(profile.counters.duration_ns[rows])])
-    texts = (map(profile.text, column) for column in (metrics.section, metrics.name, metrics.unit))
+    metrics = np.flatnonzero(profile.metrics.counter == hardware.longest(name)).tolist() if name in hardware else []
     return KernelDetail(
         data.name(name),
-        _summaries(data, {name: shapes})[name],
+        _summary(data, name),
         shapes,
         callers_of(data, name, PART_ROWS) if requirements.OPERATORS.met_by(profile) else (),
         source_of(data, name, PART_ROWS).sites if requirements.STACKS.met_by(profile) else (),
         diagnose(data, hardware, name) if name in hardware else None,
-        tuple(map(Metric, *texts, map(finite, metrics.value))),
+        tuple(record(Metric, data.row(profile.metrics, row)) for row in metrics),
     )
 
 
@@ -112,11 +118,13 @@ class KernelPair(Struct, frozen=True):
 
 
 def compare(view: View, a: Kernel, b: Kernel) -> KernelPair:
-    """Two kernels side by side. The ratios are the second over the first."""
+    """Show two kernels side by side.
+
+    Each ratio is the second kernel's figure divided by the first kernel's.
+    """
     data = select(view, requirements.KERNELS)
     (first, first_notes), (second, second_notes) = find_kernel(data, a), find_kernel(data, b)
-    found = _summaries(data, {name: _shapes(data, name) for name in (first, second)})
-    one, two = found[first], found[second]
+    one, two = _summary(data, first), _summary(data, second)
     notes = tuple(dict.fromkeys(first_notes + second_notes))
     return KernelPair((one, two), ratio(two.mean_ns, one.mean_ns), ratio(two.time_ns, one.time_ns), notes)
 
@@ -124,47 +132,20 @@ def compare(view: View, a: Kernel, b: Kernel) -> KernelPair:
 def _shapes(data: Selection, name: int) -> tuple[LaunchShape, ...]:
     own = data.kernels.take(data.kernels.name == name)
     groups = Groups(*own.grid.T, *own.block.T, own.registers, own.shared_bytes)
-    time_ns = groups.sum(own.duration_ns)
+    time_ns, launches = groups.sum(own.duration_ns), groups.sizes
     return tuple(
-        LaunchShape(
-            shape(own.grid[row]),
-            shape(own.block[row]),
-            known(own.registers[row]),
-            known(own.shared_bytes[row]),
-            int(groups.sizes[i]),
-            int(time_ns[i]),
-            float(time_ns[i] / groups.sizes[i]),
-        )
+        record(LaunchShape, data.row(own, groups.first[i]), time_and_launches(time_ns[i], launches[i]))
         for i in largest(time_ns, PART_ROWS)
-        for row in [groups.first[i]]
     )
 
 
-def _summaries(data: Selection, shapes: dict[int, tuple[LaunchShape, ...]]) -> dict[int, KernelSummary]:
-    hardware, resident, found = Hardware(data), occupancies(data, list(shapes)), {}
-    for name, total in zip(shapes, kernel_totals(data, list(shapes)), strict=True):
-        each_ns = data.kernels.duration_ns[data.kernels.name == name]
-        main, occupancy = next(iter(shapes[name]), None), resident.get(name)
-        roof = hardware.roof(name) if name in hardware else None
-        found[name] = KernelSummary(
-            kernel=total.kernel,
-            time_ns=total.time_ns,
-            share=total.share,
-            launches=total.launches,
-            mean_ns=total.mean_ns,
-            median_ns=float(np.median(each_ns)) if main else None,
-            min_ns=int(each_ns.min()) if main else None,
-            max_ns=int(each_ns.max()) if main else None,
-            spread=total.spread,
-            grid=main.grid if main else None,
-            block=main.block if main else None,
-            registers=main.registers if main else None,
-            shared_bytes=main.shared_bytes if main else None,
-            occupancy_pct=occupancy.occupancy_pct if occupancy else None,
-            limiter=occupancy.limiter if occupancy else None,
-            bound=total.bound,
-            compute_pct=roof.compute_pct if roof else None,
-            memory_pct=roof.memory_pct if roof else None,
-            dram_bytes_per_s=hardware.bytes_per_s(name) if roof else None,
+def _summary(data: Selection, name: int) -> KernelSummary:
+    hardware, each_ns = Hardware(data), data.kernels.duration_ns[data.kernels.name == name]
+    sources: list[Struct | dict[str, Any] | None] = [occupancies(data, [name]).get(name), *_shapes(data, name)[:1]]
+    if len(each_ns):
+        sources.append(
+            {"median_ns": float(np.median(each_ns)), "min_ns": int(each_ns.min()), "max_ns": int(each_ns.max())}
         )
-    return found
+    if name in hardware:
+        sources += [hardware.roof(name), {"dram_bytes_per_s": hardware.bytes_per_s(name)}]
+    return record(KernelSummary, *sources, *kernel_totals(data, [name]))

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.roofline import Bound, Hardware
-from pytest_gpuperf.profile.fields import ROWS, Kernel, ratio
+from pytest_gpuperf.profile.fields import ROWS, Kernel, ratio, record, time_and_launches
 from pytest_gpuperf.profile.grouping import sums
-from pytest_gpuperf.profile.lookup import holds, kernel_names
+from pytest_gpuperf.profile.lookup import kernel_names
 from pytest_gpuperf.profile.table import Ids, Ints
 from pytest_gpuperf.profile.view import Selection, View, select
 
@@ -33,13 +33,13 @@ class KernelRanking(Struct, frozen=True):
 
 
 def kernels(view: View, n: int = ROWS, pattern: str = "") -> KernelRanking:
-    """Kernels by total time: share, launches, mean, spread and bound.
+    """Rank the kernels by their total time.
 
-    The spread is the standard deviation over the mean, across all launch shapes; `variance` keeps them apart.
-    The bound needs hardware counters.
+    The spread is the standard deviation of a kernel's launches divided by their mean. It mixes all launch shapes, which
+    `variance` keeps apart. The bound is shown only where the profile has hardware counters.
     """
     data = select(view, requirements.KERNELS)
-    names = [name for name in kernel_names(data) if holds(data.name(name), pattern)]
+    names = kernel_names(data, pattern)
     return KernelRanking(len(names), int(data.tally.duration_ns.sum()), kernel_totals(data, names[:n]))
 
 
@@ -50,14 +50,14 @@ def kernel_totals(data: Selection, names: list[int]) -> tuple[KernelTotal, ...]:
     squares = np.bincount(single.name + 1, (single.duration_ns - mean_ns[single.name]) ** 2, count + 1)[1:]
     total_ns, hardware = int(tally.duration_ns.sum()), Hardware(data)
     return tuple(
-        KernelTotal(
-            data.name(i),
-            int(time_ns[i]),
-            ratio(time_ns[i], total_ns),
-            int(launches[i]),
-            ratio(time_ns[i], launches[i]),
-            ratio(math.sqrt(squares[i] / (singles[i] - 1)), mean_ns[i]) if singles[i] == launches[i] > 1 else None,
-            hardware.roof(i).bound if i in hardware else None,
+        record(
+            KernelTotal,
+            time_and_launches(time_ns[i], launches[i], total_ns),
+            kernel=data.name(i),
+            spread=ratio(math.sqrt(squares[i] / (singles[i] - 1)), mean_ns[i])
+            if singles[i] == launches[i] > 1
+            else None,
+            bound=hardware.roof(i).bound if i in hardware else None,
         )
         for i in names
     )
@@ -77,8 +77,5 @@ def shares(data: Selection, name: Ids, duration_ns: Ints, launches: Ints, n: int
     time_ns, calls = sums(name, duration_ns, count), sums(name, launches, count)
     order = sorted(np.flatnonzero(calls).tolist(), key=lambda i: (-int(time_ns[i]), data.name(i)))
     return tuple(
-        KernelShare(
-            data.name(i), int(time_ns[i]), ratio(time_ns[i], total_ns), int(calls[i]), ratio(time_ns[i], calls[i])
-        )
-        for i in order[:n]
+        record(KernelShare, time_and_launches(time_ns[i], calls[i], total_ns), kernel=data.name(i)) for i in order[:n]
     )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, known, shape
+from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, known, record
 from pytest_gpuperf.profile.lookup import find_kernel
 from pytest_gpuperf.profile.table import UNKNOWN, Ints
 from pytest_gpuperf.profile.view import Selection, View, select
@@ -34,21 +34,16 @@ class Launches(Struct, frozen=True):
 
 
 def launches(view: View, kernel: Kernel, n: int = ROWS) -> Launches:
-    """Each launch of a kernel: start, duration, grid, block, stream, and the idle time before it on that stream."""
+    """List the launches of one kernel.
+
+    The gap is the time for which the launch's stream was idle before it.
+    """
     data = select(view, requirements.LAUNCHES)
     name, notes = find_kernel(data, kernel)
     kernels, gap_ns = data.kernels, _gaps_ns(data)
     rows = np.flatnonzero(kernels.name == name)
     listed = (
-        Launch(
-            number,
-            known(kernels.start_ns[row]),
-            int(kernels.duration_ns[row]),
-            shape(kernels.grid[row]),
-            shape(kernels.block[row]),
-            *_queue(data, row),
-            known(gap_ns[row]),
-        )
+        record(Launch, data.row(kernels, row), launch=number, gap_ns=known(gap_ns[row]))
         for number, row in enumerate(rows[:n].tolist(), 1)
     )
     return Launches(data.name(name), len(rows), tuple(listed), notes)
@@ -71,28 +66,22 @@ class Timeline(Struct, frozen=True):
 
 
 def timeline(view: View, n: int = ROWS) -> Timeline:
-    """The first launches in order, each with the idle time before it on its stream. `region` moves it elsewhere."""
+    """List the first launches of all kernels, in the order in which they ran.
+
+    The gap is the time for which the launch's stream was idle before it. Use `region` to see a later part of the
+    profile.
+    """
     data = select(view, requirements.LAUNCHES)
     kernels, gap_ns = data.kernels, _gaps_ns(data)
+    operators = map(data.operators.name_of, data.operators.owner(kernels)[:n])
     listed = (
-        TimelineEntry(
-            known(kernels.start_ns[row]),
-            int(kernels.duration_ns[row]),
-            known(gap_ns[row]),
-            *_queue(data, row),
-            data.name(kernels.name[row]),
-            data.operators.name_of(data.operators.owner(kernels)[row]),
-        )
-        for row in range(min(n, len(kernels)))
+        record(TimelineEntry, data.row(kernels, row), gap_ns=known(gap_ns[row]), operator=operator)
+        for row, operator in enumerate(operators)
     )
     return Timeline(len(kernels), tuple(listed))
 
 
-def _queue(data: Selection, row: int) -> tuple[int, int, int | None]:
-    return int(data.kernels.process[row]), int(data.kernels.device[row]), known(data.kernels.stream[row])
-
-
 def _gaps_ns(data: Selection) -> Ints:
     """For each row of the kernels."""
-    timed = data.queues.gap_ns[data.activity.kind == Kind.KERNEL]
+    timed = data.by_stream.gap_ns[data.activity.kind == Kind.KERNEL]
     return np.concatenate((timed, np.full(len(data.kernels) - len(timed), UNKNOWN)))

@@ -49,9 +49,10 @@ class Memory(Struct, frozen=True):
 
 
 def memory(view: View, n: int = ROWS) -> Memory:
-    """Allocations on the GPU: the peak, the largest, those never freed, and the sizes that churn.
+    """Show the peak of GPU memory, the largest allocations, and those that are never freed.
 
-    Never freed means within the profile. `focus` and `ignore` go by the kernels of the operator that allocated.
+    "Never freed" means not freed before the profile ends. "Churn" lists the sizes that are allocated and freed again
+    and again. `focus` and `ignore` select an allocation by the kernels of the operator that made it.
     """
     data = select(view, requirements.ALLOCATIONS)
     events = data.profile.allocations
@@ -65,16 +66,9 @@ def memory(view: View, n: int = ROWS) -> Memory:
     cycled = events.take(kept & made & ~unfreed)
     sizes = Groups(cycled.device, cycled.bytes)
     total_bytes = sizes.sum(cycled.bytes) * (sizes.sizes > 1)
-    churn = (
-        Churn(
-            int(cycled.device[sizes.first[i]]),
-            int(cycled.bytes[sizes.first[i]]),
-            int(sizes.sizes[i]),
-            int(total_bytes[i]),
-        )
-        for i in largest(total_bytes, n)
-        if total_bytes[i]
-    )
+    top = [i for i in largest(total_bytes, n) if total_bytes[i]]
+    columns = cycled.device[sizes.first], cycled.bytes[sizes.first], sizes.sizes, total_bytes
+    churn = map(Churn, *(column[top].tolist() for column in columns))
 
     def biggest(chosen: Flags) -> tuple[Allocation, ...]:
         rows = np.flatnonzero(chosen)
@@ -85,10 +79,7 @@ def memory(view: View, n: int = ROWS) -> Memory:
 
     notes = notes_if(
         (not len(events), "Every allocation in this profile is of host memory."),
-        (
-            (events.allocated_bytes == UNKNOWN).any(),
-            "The peak counts from the profile's start, not what was held before.",
-        ),
+        ((events.allocated_bytes == UNKNOWN).any(), "The peak leaves out memory allocated before the profile began."),
         ((events.address == UNKNOWN).any(), "No addresses are recorded, so a free is matched by its size."),
     )
     return Memory(devices, biggest(kept & made), biggest(kept & unfreed), tuple(churn), notes)

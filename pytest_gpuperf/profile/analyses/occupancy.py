@@ -9,7 +9,7 @@ from msgspec import Struct
 from pytest_gpuperf.kernels import occupancy as calculator
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.roofline import FULL_WAVE
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, finite, known, notes_if, shape
+from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, finite, known, notes_if, record
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.model import Counters, Device, Kernels
 from pytest_gpuperf.profile.table import UNKNOWN, Ints
@@ -44,18 +44,16 @@ class Occupancy(Struct, frozen=True):
 
 
 def occupancy(view: View, n: int = ROWS, pattern: str = "") -> Occupancy:
-    """Kernels by occupancy, lowest first, with the limiter: registers, shared memory, block size or grid.
+    """Rank the kernels by occupancy, lowest first, and say what limits each.
 
-    Each kernel is shown at the launch shape in which it spends most time. Nsight Compute measures occupancy; without
-    it, the figure is estimated from the launch and the card. The ceiling is the theoretical occupancy.
+    The limiter is registers, shared memory, block size or grid. The ceiling is the theoretical occupancy, which a large
+    enough grid would allow. Each kernel is shown at the launch shape in which it spends the most time. Without Nsight
+    Compute's counters, occupancy is estimated from the launch and the GPU's model.
     """
     data = select(view, requirements.KERNELS)
     found = occupancies(data).values()
     if len(data.tally) and not found:
-        message = (
-            "This needs the counters layer: the profile has no measured occupancy, nor all it takes to estimate it."
-        )
-        raise requirements.MissingLayerError(requirements.COUNTERS.layer, message, requirements.COUNTERS.collect)
+        raise requirements.COUNTERS.unmet("This profile has neither measured occupancy nor enough to estimate it.")
     matching = (row for row in found if pattern.casefold() in row.kernel.casefold())
     rows = sorted(matching, key=lambda row: (row.occupancy_pct, -row.time_ns))[:n]
     note = "Where no counters are loaded, occupancy is estimated from the launch; Nsight Compute measures it."
@@ -96,16 +94,14 @@ def _occupancy(data: Selection, table: Kernels | Counters, row: int, time_ns: in
     estimate_pct = None if ceiling_pct is None else ceiling_pct * min(waves or FULL_WAVE, FULL_WAVE)
     if (occupancy_pct := estimate_pct if given_pct is None else given_pct) is None:
         return None
-    return KernelOccupancy(
-        kernel=data.name(table.name[row]),
+    return record(
+        KernelOccupancy,
+        data.row(table, row),
         occupancy_pct=occupancy_pct,
         ceiling_pct=ceiling_pct,
         limiter="grid" if waves is not None and waves < FULL_WAVE else limiter,
         time_ns=time_ns,
         regs=known(table.registers[row]),
-        shared_bytes=known(table.shared_bytes[row]),
-        grid=shape(table.grid[row]),
-        block=shape(table.block[row]),
         measured=isinstance(table, Counters) and given_pct is not None,
     )
 
@@ -119,7 +115,7 @@ def _from_launch(device: Device, table: Kernels | Counters, row: int) -> tuple[f
     if limits is None or not threads or registers == UNKNOWN or device.warp_size not in (None, calculator.WARP_THREADS):
         return None, None, None
     share, limiter = calculator.occupancy(arch, registers, max(shared_bytes, 0), 0, threads) or (0.0, None)
-    if not share:  # it ran, so the table does not describe this card
+    if not share:  # it ran, so the table does not describe this GPU
         return None, None, None
     resident_blocks = round(share * limits.warps) // math.ceil(threads / calculator.WARP_THREADS)
     waves = blocks / (resident_blocks * device.sm_count) if blocks and device.sm_count else None

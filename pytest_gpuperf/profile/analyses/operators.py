@@ -7,7 +7,18 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.kernels import KernelShare, shares
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Operator, Shape, known, notes_if, ratio, shape
+from pytest_gpuperf.profile.fields import (
+    JSON_ONLY,
+    ROWS,
+    Kernel,
+    Notes,
+    Operator,
+    Shape,
+    known,
+    notes_if,
+    ratio,
+    record,
+)
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.lookup import find_operator, holds
 from pytest_gpuperf.profile.table import UNKNOWN, Ints
@@ -36,14 +47,14 @@ class OperatorRanking(Struct, frozen=True):
 
 
 def ops(view: View, n: int = ROWS, pattern: str = "") -> OperatorRanking:
-    """Operators, grouped by name, by their own CPU time.
+    """Rank the operators by their own CPU time.
 
-    The self columns leave out nested operators, so they add up to the whole. The others include them, and count an
-    operator that calls itself once. In a profile with no operators, NVTX ranges stand in for them.
+    The "self" columns leave out nested operators, so they add up to the whole. The other columns include nested
+    operators. If the profile has no operators, its NVTX ranges are shown instead.
     """
     data = select(view, requirements.OPERATORS)
     rows = sorted(_totals(data, pattern).values(), key=lambda row: (-(row.self_cpu_ns or 0), -row.gpu_ns, row.operator))
-    return OperatorRanking(tuple(rows[:n]), stand_in(data))
+    return OperatorRanking(tuple(rows[:n]), ranges_note(data))
 
 
 class OperatorGpuTime(Struct, frozen=True):
@@ -61,23 +72,18 @@ class TopOperators(Struct, frozen=True):
 
 
 def top_ops(view: View, n: int = ROWS, pattern: str = "") -> TopOperators:
-    """Operators by the GPU time of the kernels that they launch themselves.
+    """Rank the operators by the GPU time of the kernels that they launch themselves.
 
-    A kernel belongs to the innermost operator around its launch call, wherever it ran in time.
+    A kernel belongs to the innermost operator around its launch call, however much later it ran on the GPU.
     """
     data = select(view, requirements.OPERATORS)
     tally = data.tally
     total_ns, unowned_ns = int(tally.duration_ns.sum()), int(tally.duration_ns[data.operators.owner(tally) < 0].sum())
-    rows = [
-        OperatorGpuTime(
-            row.operator, row.self_gpu_ns, ratio(row.self_gpu_ns, total_ns), row.gpu_ns, row.calls, row.launches
-        )
-        for row in _totals(data, pattern).values()
-        if row.launches
-    ]
+    launching = (row for row in _totals(data, pattern).values() if row.launches)
+    rows = [record(OperatorGpuTime, row, share=ratio(row.self_gpu_ns, total_ns)) for row in launching]
     rows.sort(key=lambda row: (-row.self_gpu_ns, -row.gpu_ns, row.operator))
     note = f"{duration(unowned_ns / 1e9)} of GPU time was launched outside any operator."
-    return TopOperators(tuple(rows[:n]), stand_in(data) + notes_if((unowned_ns, note)))
+    return TopOperators(tuple(rows[:n]), ranges_note(data) + notes_if((unowned_ns, note)))
 
 
 class OperatorBalance(Struct, frozen=True):
@@ -97,9 +103,10 @@ class OperatorBalances(Struct, frozen=True):
 
 
 def compare_ops(view: View, n: int = ROWS, pattern: str = "") -> OperatorBalances:
-    """CPU against GPU time, for each operator that launches kernels.
+    """Compare each operator's CPU time with its GPU time.
 
-    An operator whose CPU time, less what it spends synchronising, exceeds its GPU time cannot keep the GPU fed.
+    An operator is CPU-bound if its CPU time, without the time that it waits in synchronising calls, is longer than its
+    GPU time. Such an operator cannot keep the GPU busy.
     """
     data = select(view, requirements.OPERATORS)
     scopes, calls = data.operators, data.profile.calls
@@ -115,18 +122,15 @@ def compare_ops(view: View, n: int = ROWS, pattern: str = "") -> OperatorBalance
         if launching[label]:
             waited_ns = None if sync_ns is None else int(sync_ns[label])
             work_ns = None if row.cpu_ns is None else max(0, row.cpu_ns - (waited_ns or 0))
-            side: Literal["CPU", "GPU"] | None = None if work_ns is None else "CPU" if work_ns > row.gpu_ns else "GPU"
-            rows.append(
-                OperatorBalance(
-                    row.operator, row.calls, row.cpu_ns, waited_ns, row.gpu_ns, ratio(row.gpu_ns, work_ns), side
-                )
-            )
+            side = None if work_ns is None else "CPU" if work_ns > row.gpu_ns else "GPU"
+            balance = {"sync_ns": waited_ns, "gpu_per_cpu": ratio(row.gpu_ns, work_ns), "bound": side}
+            rows.append(record(OperatorBalance, row, balance))
     rows.sort(key=lambda row: (-max(row.cpu_ns or 0, row.gpu_ns), row.operator))
-    return OperatorBalances(tuple(rows[:n]), stand_in(data))
+    return OperatorBalances(tuple(rows[:n]), ranges_note(data))
 
 
-def stand_in(data: Selection) -> Notes:
-    note = f"No operators layer is loaded, so ranges stand in. PyTorch records one: {requirements.OPERATORS.collect[0]}"
+def ranges_note(data: Selection) -> Notes:
+    note = f"Ranges are shown, as there are no operators. To record those, use {requirements.OPERATORS.collect[0]}"
     return notes_if((data.operators.are_ranges, note))
 
 
@@ -163,7 +167,7 @@ class Breakdown(Struct, frozen=True):
 
 
 def breakdown(view: View, operator: Operator, n: int = ROWS) -> Breakdown:
-    """The kernels of one operator or range, with those of the operators nested in it."""
+    """Rank the kernels of one operator or range, including those of the operators nested in it."""
     data = select(view, requirements.OPERATORS)
     found = find_operator(data, operator)
     scopes = found.scopes
@@ -209,7 +213,7 @@ class OperatorTrace(Struct, frozen=True):
 
 
 def trace(view: View, operator: Operator, n: int = ROWS) -> OperatorTrace:
-    """One operator or range call by call, with its input shapes and the kernels that each call launched."""
+    """List the calls of one operator or range, with their input shapes and the kernels that they launched."""
     data = select(view, requirements.OPERATORS)
     found = find_operator(data, operator)
     scopes, tally = found.scopes, data.tally
@@ -230,13 +234,6 @@ def trace(view: View, operator: Operator, n: int = ROWS) -> OperatorTrace:
 def _launches(data: Selection, rows: Ints) -> tuple[CallLaunch, ...]:
     tally, kernels = data.tally, data.kernels
     return tuple(
-        CallLaunch(
-            data.name(tally.name[row]),
-            known(kernels.start_ns[row]) if row < len(kernels) else None,
-            int(tally.duration_ns[row]),
-            shape(kernels.grid[row]) if row < len(kernels) else None,
-            shape(kernels.block[row]) if row < len(kernels) else None,
-            int(tally.launches[row]),
-        )
+        record(CallLaunch, data.row(kernels, row) if row < len(kernels) else None, data.row(tally, row))
         for row in rows[:LAUNCHES_PER_CALL].tolist()
     )

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
-from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, notes_if, ratio
+from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, notes_if, ratio, record
 from pytest_gpuperf.profile.grouping import Groups, largest, sums
 from pytest_gpuperf.profile.repeats import repeats
 from pytest_gpuperf.profile.table import UNKNOWN, Ints, look_up
@@ -37,9 +37,10 @@ class SmallKernels(Struct, frozen=True):
 
 
 def small(view: View, n: int = ROWS) -> SmallKernels:
-    """Kernels that are shorter than their launch calls, by the time that those calls took.
+    """Find the kernels that take less time to run than to launch.
 
-    A call is measured where the profile has it, and taken as 5 us elsewhere. The kernels of a graph share one call.
+    Where the profile does not record a launch call, it is assumed to take 5 us. The kernels of a CUDA graph share the
+    time of its one launch call.
     """
     data = select(view, requirements.KERNELS)
     tally, call = data.tally, data.kernels.call
@@ -107,12 +108,12 @@ class Fusion(Struct, frozen=True):
 
 
 def fuse(view: View, n: int = ROWS) -> Fusion:
-    """Kernels that follow each other on a stream within 5 us; and repeating sequences, as CUDA graph candidates.
+    """Find kernels that could be fused, and repeating sequences that could become CUDA graphs.
 
-    Pairs come by how often they occur, the shorter first, since short kernels gain most from fusion.
+    Two kernels are neighbours if one follows the other on a stream within 5 us. The most frequent pairs come first.
     """
     data = select(view, requirements.TIMELINE)
-    work, queues = data.activity, data.queues
+    work, queues = data.activity, data.by_stream
     before, after = queues.groups.order[:-1], queues.groups.order[1:]
     gap_ns, is_kernel, each_ns = queues.gap_ns[after], work.kind == Kind.KERNEL, work.duration_ns
     close = is_kernel[before] & is_kernel[after] & (gap_ns != UNKNOWN) & (gap_ns < NEIGHBOUR_GAP_NS)
@@ -133,7 +134,7 @@ def fuse(view: View, n: int = ROWS) -> Fusion:
 
 
 def _sequences(data: Selection) -> tuple[Repetition, ...]:
-    work, queues, found = data.activity, data.queues, []
+    work, queues, found = data.activity, data.by_stream, []
     each_ns, idle_ns, per_call = work.duration_ns, queues.gap_ns.clip(0), _launches_per_call(data)
     shares_call = look_up(per_call, work.call) > 1
     for queue in largest(queues.groups.sizes, SEQUENCE_STREAMS):
@@ -141,18 +142,13 @@ def _sequences(data: Selection) -> tuple[Repetition, ...]:
         places = np.flatnonzero(work.kind[rows] == Kind.KERNEL)
         for start, length, times in repeats(work.name[rows[places]]):
             run = places[start : start + length * times]
-            first = rows[run[0]]
+            first = data.row(work, rows[run[0]])
+            sums_ns = {
+                "gpu_ns": int(each_ns[rows[run]].sum()),
+                "idle_ns": int(idle_ns[rows[run[0] + 1 : run[-1] + 1]].sum()),
+            }
+            pattern = {"starts_with": first["kernel"], "kernels": length, "repeats": times}
             found.append(
-                Repetition(
-                    data.name(work.name[first]),
-                    int(work.process[first]),
-                    int(work.device[first]),
-                    int(work.stream[first]),
-                    length,
-                    times,
-                    int(each_ns[rows[run]].sum()),
-                    int(idle_ns[rows[run[0] + 1 : run[-1] + 1]].sum()),
-                    bool(shares_call[rows[run]].mean() > 0.5),
-                )
+                record(Repetition, first, pattern, sums_ns, in_graph=bool(shares_call[rows[run]].mean() > 0.5))
             )
     return tuple(sorted(found, key=lambda entry: -entry.kernels * entry.repeats))

@@ -11,6 +11,7 @@ from pytest_gpuperf.profile.fields import JSON_ONLY, Kernel, Notes, Prose, notes
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.intervals import extent_ns
 from pytest_gpuperf.profile.lookup import kernel_names
+from pytest_gpuperf.profile.model import Device
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.profile.view import Selection, View, select
 from pytest_gpuperf.records.units import counted, duration
@@ -53,10 +54,10 @@ class Stats(Struct, frozen=True, kw_only=True):
 
 
 def stats(view: View) -> Stats:
-    """Device, span, GPU time, busy share, counts and layers.
+    """Summarise the profile: its GPUs, its span, its GPU time and how many launches it holds.
 
-    Kernel time is the sum of the kernels' durations. Busy time is the union of their intervals, so that it counts
-    overlap once. The span runs from the first kernel's start to the last one's end.
+    Kernel time is the sum of the kernels' durations. Busy time is the time in which at least one kernel ran, so it
+    counts overlapping kernels once. The span runs from the first kernel's start to the last kernel's end.
     """
     data = select(view)
     profile, kernels, tally, copies = data.profile, data.kernels, data.tally, data.copies
@@ -70,7 +71,7 @@ def stats(view: View) -> Stats:
     top = tally.name == (names[0] if names else UNKNOWN)
     on_streams = kernels.stream != UNKNOWN
     streams = Groups(kernels.device[on_streams], kernels.stream[on_streams]).count
-    unsized = int((copies.bytes == UNKNOWN).sum())
+    unsized, graph_ns = int((copies.bytes == UNKNOWN).sum()), int(data.graphs.duration_ns.sum())
     listed = [profile.devices.get(use.device) for use in uses] or profile.devices.values()
     return Stats(
         layers=tuple(f"{layer.path} ({layer.kind})" for layer in profile.layers),
@@ -96,7 +97,7 @@ def stats(view: View) -> Stats:
         notes=_layer_notes(data)
         + notes_if(
             (unsized, f"The size of {counted(unsized, 'memcpy')} is not recorded, and not counted."),
-            (len(data.graphs), f"Graphs traced whole took {duration(int(data.graphs.duration_ns.sum()) / 1e9)} more."),
+            (graph_ns, f"Kernel time leaves out {duration(graph_ns / 1e9)} of graphs whose kernels are not listed."),
         ),
     )
 
@@ -108,19 +109,11 @@ def count_steps(data: Selection) -> int:
 
 def _device_uses(data: Selection, busy_ns: dict[int, int], span_ns: int) -> tuple[DeviceUse, ...]:
     device = np.concatenate((data.kernels.device, data.totals.device[data.totals.counted]))
-    groups, known = Groups(device), data.profile.devices
-    return tuple(
-        DeviceUse(
-            number,
-            known[number].name if number in known else None,
-            launches,
-            busy_ns.get(number),
-            ratio(busy_ns.get(number), span_ns),
-        )
-        for number, launches in zip(
-            device[groups.first].tolist(), groups.sum(data.tally.launches).tolist(), strict=True
-        )
-    )
+    groups, uses = Groups(device), []
+    for number, launches in zip(device[groups.first].tolist(), groups.sum(data.tally.launches).tolist(), strict=True):
+        name = data.profile.devices.get(number, Device()).name
+        uses.append(DeviceUse(number, name, launches, busy_ns.get(number), ratio(busy_ns.get(number), span_ns)))
+    return tuple(uses)
 
 
 def _layer_notes(data: Selection) -> Notes:
@@ -133,7 +126,7 @@ class LoadedFile(Struct, frozen=True):
     path: Prose
 
 
-class Holding(Struct, frozen=True):
+class LayerStatus(Struct, frozen=True):
     layer: str
     loaded: bool
     gives: str
@@ -142,21 +135,16 @@ class Holding(Struct, frozen=True):
 
 class Layers(Struct, frozen=True):
     files: tuple[LoadedFile, ...]
-    layers: tuple[Holding, ...]
+    layers: tuple[LayerStatus, ...]
     notes: Notes
 
 
 def layers(view: View) -> Layers:
-    """The files that are loaded, and the kinds of data that they hold or lack."""
+    """List the files that are loaded, and the kinds of data that they hold or lack."""
     data = select(view)
-    return Layers(
-        tuple(LoadedFile(layer.kind, layer.launches, layer.path) for layer in data.profile.layers),
-        tuple(
-            Holding(need.layer, bool(need.met_by(data.profile)), need.meaning, need.collect)
-            for need in requirements.ALL
-        ),
-        _layer_notes(data),
-    )
+    files = (LoadedFile(layer.kind, layer.launches, layer.path) for layer in data.profile.layers)
+    kinds = (LayerStatus(r.layer, bool(r.met_by(data.profile)), r.meaning, r.collect) for r in requirements.ALL)
+    return Layers(tuple(files), tuple(kinds), _layer_notes(data))
 
 
 class Region(Struct, frozen=True):
@@ -172,7 +160,7 @@ class Regions(Struct, frozen=True):
 
 
 def regions(view: View) -> Regions:
-    """The ranges and profiler steps, in order of first appearance, with the kernels launched inside each."""
+    """List the ranges and profiler steps in order of first appearance, with the kernels launched inside each."""
     data = select(view, requirements.RANGES)
     scopes, tally = data.ranges, data.tally
     spans, outer = scopes.spans, ~scopes.recursive
@@ -190,12 +178,8 @@ def regions(view: View) -> Regions:
     shown = data.shown(scopes)
     calls, timed = scopes.by_label(shown), scopes.by_label(spans.timed)
     cpu_ns = scopes.by_label(spans.duration_ns.clip(0) * (outer & shown))
-    return Regions(
-        tuple(
-            Region(
-                scopes.labels[i], int(calls[i]), int(cpu_ns[i]) if timed[i] else None, int(gpu_ns[i]), int(launches[i])
-            )
-            for i in np.argsort(Groups(scopes.label).first).tolist()
-            if calls[i]
-        )
+    rows = (
+        Region(scopes.labels[i], int(calls[i]), int(cpu_ns[i]) if timed[i] else None, int(gpu_ns[i]), int(launches[i]))
+        for i in np.argsort(Groups(scopes.label).first).tolist()
     )
+    return Regions(tuple(row for row in rows if row.calls))

@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Prose, finite, notes_if, ratio
+from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Prose, finite, notes_if, ratio, record
 from pytest_gpuperf.profile.grouping import Groups
-from pytest_gpuperf.profile.lookup import find_kernel, holds, kernel_names
+from pytest_gpuperf.profile.lookup import find_kernel, kernel_names
 from pytest_gpuperf.profile.model import Device
 from pytest_gpuperf.profile.table import Ints
 from pytest_gpuperf.profile.view import Selection, View, select
@@ -16,9 +16,9 @@ from pytest_gpuperf.records.units import counted
 
 LATENCY_BOUND_PCT = 10.0  # With both throughputs under this share of their peaks, the kernel mostly waits.
 NEAR_PEAK_PCT = 60.0  # Nsight Compute's own line: below it, stalls matter as well as the busier unit.
-FULL_WAVE = 1.0  # A grid of fewer waves leaves some of the card without a block.
+FULL_WAVE = 1.0  # A grid of fewer waves leaves some of the GPU without a block.
 
-_BEYOND_PEAK = "It passes the card's FP32 peak, so it runs on tensor cores, whose peak the profile does not give."
+_BEYOND_PEAK = "A kernel that passes the FP32 peak runs on tensor cores, whose peak the profile does not give."
 
 Bound = Literal["compute", "memory", "latency"]
 
@@ -31,7 +31,7 @@ class Roof(Struct, frozen=True):
     flops_per_byte: float | None
     achieved_flops_per_s: float | None
     roof_flops_per_s: float | None
-    """The most that the card gives at this arithmetic intensity."""
+    """The most that the GPU gives at this arithmetic intensity."""
     ridge_flops_per_byte: Annotated[float | None, JSON_ONLY]
     """The intensity at which the memory roof meets the compute roof."""
 
@@ -52,6 +52,10 @@ class Hardware:
     def rows(self, name: int) -> Ints:
         """Of the profile's counters."""
         return self._data.counter_rows[self._groups.rows(self._group_of[name])]
+
+    def longest(self, name: int) -> int:
+        rows = self.rows(name)
+        return int(rows[np.argmax(self._data.profile.counters.duration_ns[rows])])
 
     def mean(self, name: int, column: str, *, per_s: bool = False) -> float | None:
         key = f"{column}/s" if per_s else column
@@ -114,7 +118,7 @@ def _bound(compute_pct: float | None, memory_pct: float | None) -> Bound | None:
 
 
 def _measured(data: Selection, hardware: Hardware, pattern: str) -> tuple[list[int], Notes]:
-    names = [name for name in kernel_names(data) if holds(data.name(name), pattern)]
+    names = kernel_names(data, pattern)
     measured = [name for name in names if name in hardware]
     lacking = len(names) - len(measured)
     return measured, notes_if((lacking, f"No counters are loaded for {counted(lacking, 'other kernel')}."))
@@ -124,16 +128,17 @@ class Roofline(Struct, frozen=True):
     peak_flops_per_s: float | None
     peak_bytes_per_s: float | None
     ridge_flops_per_byte: float | None
-    """These three are of the card that ran the first kernel."""
+    """These three are of the GPU that ran the first kernel."""
     kernels: tuple[Roof, ...]
     notes: Notes
 
 
 def roofline(view: View, pattern: str = "") -> Roofline:
-    """Whether each kernel is compute-, memory- or latency-bound, with its arithmetic intensity and its roof.
+    """Say whether each kernel is bound by compute, by memory or by latency.
 
-    A kernel is bound by whichever of compute and memory is nearer its peak, and by latency when both are under 10%.
-    Memory is the busiest level, which may be a cache; intensity counts DRAM's bytes alone.
+    A kernel is bound by whichever of compute and memory is nearer to its peak, and by latency when both are under 10%
+    of their peaks. The memory figure is for the busiest level, which may be a cache. The arithmetic intensity (FLOP/B)
+    counts only the bytes that go to and from DRAM.
     """
     data = select(view, requirements.COUNTERS)
     hardware = Hardware(data)
@@ -141,14 +146,10 @@ def roofline(view: View, pattern: str = "") -> Roofline:
     roofs = tuple(map(hardware.roof, names))
     if not roofs:
         return Roofline(None, None, None, (), notes)
-    notes += notes_if(
-        (
-            all(roof.flops_per_byte is None for roof in roofs),
-            "Arithmetic intensity needs counts of flops and bytes, which are on the raw page of `ncu --set full`.",
-        )
-    )
-    beyond = any(roof.bound == "compute" and roof.compute_pct is None for roof in roofs)
-    notes += notes_if((beyond, f"Where compute is n/a: {_BEYOND_PEAK}"))
+    if all(roof.flops_per_byte is None for roof in roofs):
+        notes += ("Arithmetic intensity needs counts of flops and bytes, from the raw page of `ncu --set full`.",)
+    if any(roof.bound == "compute" and roof.compute_pct is None for roof in roofs):
+        notes += (_BEYOND_PEAK,)
     peaks = hardware.peak_flops_per_s(names[0]), hardware.peak_bytes_per_s(names[0])
     return Roofline(*peaks, ratio(*peaks), roofs, notes)
 
@@ -167,7 +168,7 @@ class Bandwidth(Struct, frozen=True):
 
 
 def bandwidth(view: View, n: int = ROWS, pattern: str = "") -> Bandwidth:
-    """Achieved DRAM bandwidth against the card's peak, highest first."""
+    """Rank the kernels by the DRAM bandwidth that they achieve, and compare it with the GPU's peak."""
     data = select(view, requirements.COUNTERS)
     hardware = Hardware(data)
     names, notes = _measured(data, hardware, pattern)
@@ -177,8 +178,7 @@ def bandwidth(view: View, n: int = ROWS, pattern: str = "") -> Bandwidth:
         if (rate := hardware.bytes_per_s(i)) is not None
     ]
     if names and not rows:
-        message = "The counters layer has no DRAM traffic for these kernels."
-        raise requirements.MissingLayerError(requirements.COUNTERS.layer, message, requirements.COUNTERS.collect)
+        raise requirements.COUNTERS.unmet("This profile's counters give no DRAM traffic for these kernels.")
     return Bandwidth(tuple(sorted(rows, key=lambda row: -row.achieved_bytes_per_s)[:n]), notes)
 
 
@@ -210,34 +210,26 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 
 def bound(view: View, kernel: Kernel) -> Diagnosis:
-    """What bounds one kernel, with the evidence and Nsight Compute's advice."""
+    """Explain what bounds one kernel, with the evidence and Nsight Compute's advice."""
     data = select(view, requirements.COUNTERS)
     name, notes = find_kernel(data, kernel)
     hardware = Hardware(data)
     if name not in hardware:
-        message = "The counters layer holds other kernels, but not this one."
-        raise requirements.MissingLayerError(requirements.COUNTERS.layer, message, requirements.COUNTERS.collect)
+        raise requirements.COUNTERS.unmet("This profile has counters for other kernels, but not for this one.")
     return diagnose(data, hardware, name, notes)
 
 
 def diagnose(data: Selection, hardware: Hardware, name: int, notes: Notes = ()) -> Diagnosis:
-    profile, roof, rows = data.profile, hardware.roof(name), hardware.rows(name)
-    advice = profile.advice.take(profile.advice.counter == rows[np.argmax(profile.counters.duration_ns[rows])])
-    rules = map(
-        Rule, map(profile.text, advice.rule), map(finite, advice.speedup_pct), map(profile.text, advice.message)
-    )
+    roof, advice = hardware.roof(name), data.profile.advice
+    rules = (record(Rule, data.row(advice, row)) for row in np.flatnonzero(advice.counter == hardware.longest(name)))
     means = ("l1_hit_pct", "l2_hit_pct", "achieved_occupancy_pct", "theoretical_occupancy_pct", "waves")
-    return Diagnosis(
-        kernel=roof.kernel,
-        bound=roof.bound,
+    return record(
+        Diagnosis,
+        roof,
         reason=_reason(roof, hardware.dram_pct(name), hardware.mean(name, "waves")),
-        measured_launches=len(rows),
-        compute_pct=roof.compute_pct,
-        memory_pct=roof.memory_pct,
+        measured_launches=len(hardware.rows(name)),
         dram_pct=hardware.dram_pct(name),
         dram_bytes_per_s=hardware.bytes_per_s(name),
-        flops_per_byte=roof.flops_per_byte,
-        ridge_flops_per_byte=roof.ridge_flops_per_byte,
         **{column: hardware.mean(name, column) for column in means},
         advice=tuple(sorted(rules, key=lambda rule: -(rule.speedup_pct or 0))),
         notes=notes,
@@ -246,24 +238,18 @@ def diagnose(data: Selection, hardware: Hardware, name: int, notes: Notes = ()) 
 
 def _reason(roof: Roof, dram_pct: float | None, waves: float | None) -> str:
     if roof.bound is None:
-        return "The layers do not give both compute and memory throughput against their peaks."
+        return "The profile does not say how near both compute and memory came to their peaks."
     if roof.bound == "compute" and roof.compute_pct is None:
         return _BEYOND_PEAK
     busiest_pct = max(roof.compute_pct or 0, roof.memory_pct or 0)
-    sentences = notes_if(
-        (roof.bound == "latency", f"Compute and memory are both under {LATENCY_BOUND_PCT:g}% of their peaks."),
-        (roof.bound != "latency", f"{roof.bound.capitalize()} is the nearer to its peak, at {busiest_pct:.0f}%."),
-        (
-            roof.bound == "memory" and dram_pct is not None and dram_pct < busiest_pct / 2,
-            f"DRAM is at only {dram_pct or 0:.2g}%, so the load is on the caches or shared memory.",
-        ),
-        (
-            roof.bound != "latency" and busiest_pct < NEAR_PEAK_PCT,
-            f"Under {NEAR_PEAK_PCT:g}%, stalls matter too: see `occupancy`.",
-        ),
-        (
-            waves is not None and waves < FULL_WAVE,
-            f"The grid is {waves or 0:.2g} of a wave, too small to fill the card.",
-        ),
-    )
+    if roof.bound == "latency":
+        sentences = [f"Compute and memory are both under {LATENCY_BOUND_PCT:g}% of their peaks."]
+    else:
+        sentences = [f"{roof.bound.capitalize()} is the nearer to its peak, at {busiest_pct:.0f}%."]
+    if roof.bound == "memory" and dram_pct is not None and dram_pct < busiest_pct / 2:
+        sentences.append(f"DRAM is at only {dram_pct:.2g}%, so the load is on the caches or shared memory.")
+    if roof.bound != "latency" and busiest_pct < NEAR_PEAK_PCT:
+        sentences.append(f"That is under {NEAR_PEAK_PCT:g}%, so stalls matter too: see `occupancy`.")
+    if waves is not None and waves < FULL_WAVE:
+        sentences.append(f"The grid is {waves:.2g} of a wave, which is too small to fill the GPU.")
     return " ".join(sentences)

@@ -14,7 +14,6 @@ from pytest_gpuperf.profile.intervals import Intervals, deepest, extent_ns
 from pytest_gpuperf.profile.table import Ints
 from pytest_gpuperf.profile.view import View, select
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.units import counted
 
 GRAPH_COLUMNS = 70  # With a row's labels, it fills the page.
 MOST_GRAPH_COLUMNS = 2_000  # Wider than any terminal.
@@ -43,10 +42,10 @@ class Streams(Struct, frozen=True):
 
 
 def streams(view: View) -> Streams:
-    """The use of each stream: its kernels, its copies, and how much of the span it is busy."""
+    """Show each stream's kernels and copies, and the share of the span for which it is busy."""
     data = select(view, requirements.TIMELINE)
     span_ns, found = extent_ns(data.activity.start_ns, data.activity.end_ns), []
-    for rows in data.queues.groups:
+    for rows in data.by_stream.groups:
         work = data.activity.take(rows)
         kernels, busy_ns = work.only(Kind.KERNEL), work.busy().length_ns
         names = Groups(kernels.name)
@@ -82,9 +81,10 @@ class Concurrency(Struct, frozen=True):
 
 
 def concurrency(view: View, n: int = ROWS) -> Concurrency:
-    """Summed over union kernel time on each device, and the kernels that run with no other beside them.
+    """Show how far kernels run at the same time, and which of them run alone.
 
-    A concurrency of 1 is wholly serial.
+    Concurrency is the sum of the kernels' durations divided by the time in which any of them ran. It is 1 if they run
+    one after another.
     """
     data = select(view, requirements.TIMELINE)
     running, count, devices = data.activity.only(Kind.KERNEL), len(data.profile.strings), []
@@ -127,11 +127,14 @@ class StreamGraph(Struct, frozen=True):
 
 
 def stream_graph(view: View, width: int = GRAPH_COLUMNS) -> StreamGraph:
-    """A text timeline with one row for each stream. A column shows the kernel that takes most of it."""
+    """Draw the timeline as text, with one row for each stream.
+
+    Each column shows the kernel that takes most of that stretch of time. WIDTH is 70 columns unless you give it.
+    """
     data = select(view, requirements.TIMELINE)
     if not 1 <= width <= MOST_GRAPH_COLUMNS:
         raise GpuperfError(f"the width must be from 1 to {MOST_GRAPH_COLUMNS} columns")
-    work, queues = data.activity, data.queues.groups
+    work, queues = data.activity, data.by_stream.groups
     if not len(work):
         return StreamGraph(None, 0, 0, (), (), ())
     origin_ns, span_ns, each_ns = int(work.start_ns[0]), extent_ns(work.start_ns, work.end_ns), work.duration_ns
@@ -153,8 +156,8 @@ def stream_graph(view: View, width: int = GRAPH_COLUMNS) -> StreamGraph:
         if letter in drawn
     )
     notes = notes_if(
-        (True, "Lower case: under half busy. + other kernels, = copies and memsets, . idle."),
-        (queues.count > len(lanes), f"{counted(queues.count - len(lanes), 'quieter stream')} left out."),
+        (True, "'+' is any other kernel, '=' a copy or memset, and '.' idle. Lower case means under half busy."),
+        (queues.count > len(lanes), f"Only the {len(lanes)} busiest of {queues.count} streams are drawn."),
     )
     return StreamGraph(origin_ns, span_ns, column_ns, tuple(lanes), tuple(legend), notes)
 

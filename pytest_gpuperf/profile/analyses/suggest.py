@@ -13,11 +13,11 @@ from pytest_gpuperf.profile.fields import Notes, Prose, Role, ratio
 from pytest_gpuperf.profile.view import View, select
 from pytest_gpuperf.records.units import share
 
-WORTH_A_LOOK = 0.1  # Removing a cost under a tenth of the time seldom repays the work.
+MIN_SHARE = 0.1  # Removing a cost under a tenth of the time seldom repays the work.
 MANY_SMALL = 0.3  # Every program has some small kernels; with this share of launches, they set the host's pace.
 
 
-class Lead(Struct, frozen=True):
+class Suggestion(Struct, frozen=True):
     commands: tuple[str, ...]
     because: Prose
 
@@ -28,35 +28,38 @@ class Uncollected(Struct, frozen=True):
 
 
 class Suggestions(Struct, frozen=True):
-    try_next: tuple[Lead, ...]
+    try_next: tuple[Suggestion, ...]
     not_loaded: tuple[Uncollected, ...]
     notes: Notes
 
 
 def suggest(view: View) -> Suggestions:
-    """The commands that this profile's figures point to, and how to collect the layers that it lacks."""
+    """Suggest which commands to try next, and how to collect the data that this profile lacks."""
     data = select(view)
-    profile, leads = data.profile, []
+    profile, found = data.profile, []
     if len(data.activity):
         devices = gaps(view, 0).devices
         span_ns = sum(device.span_ns for device in devices)
-        if (idle := ratio(sum(device.idle_ns for device in devices), span_ns) or 0) >= WORTH_A_LOOK:
+        if (idle := ratio(sum(device.idle_ns for device in devices), span_ns) or 0) >= MIN_SHARE:
             commands = ("gaps", "hotpath") if requirements.OPERATORS.met_by(profile) else ("gaps",)
-            leads.append(Lead(commands, f"The GPU is idle for {share(idle)} of the span."))
+            found.append(Suggestion(commands, f"The GPU is idle for {share(idle)} of the span."))
         hidden = overlap(view).devices
         for work, commands in (("copies", ("transfers", "overlap")), ("collectives", ("overlap", "streams"))):
-            if (
-                exposed := ratio(sum(row.exposed_ns for row in hidden if row.work == work), span_ns) or 0
-            ) >= WORTH_A_LOOK:
-                leads.append(
-                    Lead(commands, f"{work.capitalize()} that no kernel hides take {share(exposed)} of the span.")
+            exposed = ratio(sum(row.exposed_ns for row in hidden if row.work == work), span_ns) or 0
+            if exposed >= MIN_SHARE:
+                found.append(
+                    Suggestion(commands, f"For {share(exposed)} of the span, {work} run with no kernel beside them.")
                 )
     if len(data.tally):
         if len(data.activity) and (short := small(view, 0).share_of_launches or 0) >= MANY_SMALL:
-            leads.append(Lead(("small", "fuse"), f"{share(short)} of launches are shorter than their launch calls."))
+            found.append(
+                Suggestion(("small", "fuse"), f"{share(short)} of launches are shorter than their launch calls.")
+            )
         top = kernels(view, 1).kernels[0]
         bound = f", and is {top.bound}-bound" if top.bound else ""
-        leads.append(Lead(("kernels", "inspect 1"), f"The top kernel takes {share(top.share)} of GPU time{bound}."))
+        found.append(
+            Suggestion(("kernels", "inspect 1"), f"The top kernel takes {share(top.share)} of GPU time{bound}.")
+        )
     lacking = (Uncollected(need.layer, need.collect[0]) for need in requirements.ALL if not need.met_by(profile))
     causes = (note for layer in profile.layers if not layer.launches for note in layer.notes)
-    return Suggestions(tuple(leads), tuple(lacking), tuple(causes))
+    return Suggestions(tuple(found), tuple(lacking), tuple(causes))

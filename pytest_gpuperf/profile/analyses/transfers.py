@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Notes, known, notes_if, ratio
+from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Notes, known, ratio, record
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.intervals import Intervals
 from pytest_gpuperf.profile.model import Direction, Transfers
@@ -16,6 +16,11 @@ from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids
 from pytest_gpuperf.profile.view import Selection, View, select
 
 TINY_COPY_BYTES = 4096  # PCIe moves this in a fraction of the microsecond that any copy costs.
+_ADVICE = {
+    "pageable": "A pageable copy goes through a staging buffer and blocks the host. Pin the memory.",
+    "tiny": "A tiny copy spends its time on overhead. Batch such copies, or keep the data on the GPU.",
+    "unified": "Unified memory migrates when it is touched. Prefetch it.",
+}
 _COLLECTIVE = re.compile(r"^(?:void )?[nr]ccl", re.IGNORECASE)
 
 
@@ -50,34 +55,28 @@ class CopyCosts(Struct, frozen=True):
 
 
 def transfers(view: View, n: int = ROWS) -> CopyCosts:
-    """Copies by direction and by cost, with their rates. It flags pageable ones, and tiny ones (under 4 KiB)."""
+    """Sum the copies by direction, and list those that take the longest.
+
+    A copy is flagged if it uses pageable or unified memory, or if it is tiny (under 4 KiB).
+    """
     data = select(view, requirements.TIMELINE)
     copies = data.copies
     groups = Groups(copies.direction)
     directions = sorted((_direction_total(copies.take(rows)) for rows in groups), key=lambda total: -total.time_ns)
     flags = {"pageable": copies.pageable == 1, "tiny": _tiny(copies), "unified": copies.unified}
     costliest = (
-        Copy(
-            known(copies.start_ns[row]),
-            int(copies.device[row]),
-            known(copies.stream[row]),
-            _direction(copies, row),
-            int(copies.duration_ns[row]),
-            known(copies.bytes[row]),
-            ratio(known(copies.bytes[row]), copies.duration_ns[row] / 1e9),
-            tuple(flag for flag, raised in flags.items() if raised[row]),
-            data.operators.name_of(data.operators.owner(copies)[row]),
+        record(
+            Copy,
+            data.row(copies, row),
+            direction=_direction(copies, row),
+            size_bytes=known(copies.bytes[row]),
+            rate_bytes_per_s=ratio(known(copies.bytes[row]), copies.duration_ns[row] / 1e9),
+            flags=tuple(flag for flag, raised in flags.items() if raised[row]),
+            operator=data.operators.name_of(data.operators.owner(copies)[row]),
         )
         for row in largest(copies.duration_ns, n)
     )
-    notes = notes_if(
-        (flags["pageable"].any(), "A pageable copy goes through a staging buffer and blocks the host: pin the memory."),
-        (
-            flags["tiny"].any(),
-            "A tiny copy costs its overhead, not its bytes: batch them, or keep the data on the GPU.",
-        ),
-        (flags["unified"].any(), "Unified memory migrates when it is touched: prefetch it."),
-    )
+    notes = tuple(_ADVICE[flag] for flag, raised in flags.items() if raised.any())
     return CopyCosts(len(copies), int(copies.duration_ns.sum()), tuple(directions), tuple(costliest), notes)
 
 
@@ -105,7 +104,7 @@ def _direction_total(copies: Transfers) -> DirectionTotal:
     )
 
 
-class Hidden(Struct, frozen=True):
+class DeviceOverlap(Struct, frozen=True):
     device: int
     work: str
     """Copies, hidden behind any kernel; or collectives (NCCL, RCCL), hidden behind other kernels."""
@@ -119,25 +118,26 @@ class Overlap(Struct, frozen=True):
     copy_ns: int
     hidden_ns: int
     hidden_share: float | None
-    devices: tuple[Hidden, ...]
+    devices: tuple[DeviceOverlap, ...]
 
 
 def overlap(view: View) -> Overlap:
-    """How much copy time is hidden behind kernels on the same device; and the same for NCCL's collectives.
+    """Show how much copy time is hidden behind kernels on the same GPU.
 
-    Times are unions of intervals: two copies at once count once. Memsets are not copies.
+    NCCL's and RCCL's collectives get a row of their own. Two copies that run at the same time count once. Memsets do
+    not count as copies.
     """
     data = select(view, requirements.TIMELINE)
     copies, collectives = [], []
     for device, work in data.activity.by_device().items():
         moving, running = work.only(Kind.COPY), work.only(Kind.KERNEL, Kind.GRAPH)
         if len(moving):
-            copies.append(_hidden(device, "copies", moving.busy(), running.busy()))
+            copies.append(_device_overlap(device, "copies", moving.busy(), running.busy()))
         if (collective := _collectives(data, running.name)).any():
             sides = (
                 Intervals.union(running.start_ns[rows], running.end_ns[rows]) for rows in (collective, ~collective)
             )
-            collectives.append(_hidden(device, "collectives", *sides))
+            collectives.append(_device_overlap(device, "collectives", *sides))
     copy_ns, hidden_ns = sum(row.time_ns for row in copies), sum(row.hidden_ns for row in copies)
     return Overlap(copy_ns, hidden_ns, ratio(hidden_ns, copy_ns), (*copies, *collectives))
 
@@ -147,6 +147,6 @@ def _collectives(data: Selection, names: Ids) -> Flags:
     return np.isin(names, [name for name in names[groups.first] if _COLLECTIVE.match(data.name(name))])
 
 
-def _hidden(device: int, work: str, moving: Intervals, cover: Intervals) -> Hidden:
+def _device_overlap(device: int, work: str, moving: Intervals, cover: Intervals) -> DeviceOverlap:
     time_ns, hidden_ns = moving.length_ns, cover.shared_ns(moving)
-    return Hidden(device, work, time_ns, hidden_ns, time_ns - hidden_ns, ratio(hidden_ns, time_ns))
+    return DeviceOverlap(device, work, time_ns, hidden_ns, time_ns - hidden_ns, ratio(hidden_ns, time_ns))

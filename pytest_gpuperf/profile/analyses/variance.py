@@ -6,16 +6,18 @@ import numpy as np
 from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, known, notes_if, ratio, shape
+from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, notes_if, ratio, record
 from pytest_gpuperf.profile.grouping import Groups, largest
-from pytest_gpuperf.profile.lookup import find_kernel, holds, kernel_names
+from pytest_gpuperf.profile.lookup import find_kernel, kernel_names
 from pytest_gpuperf.profile.model import Kernels
 from pytest_gpuperf.profile.table import Ints
 from pytest_gpuperf.profile.view import Selection, View, select
+from pytest_gpuperf.records.statistics import Variance
 from pytest_gpuperf.records.units import counted
 
 MOST_SERIES = 200  # Each costs a call of the statistics; the 200 with most time hold nearly all of it.
 FEWEST_LAUNCHES = 4  # The gate cannot tell a steady state from fewer.
+_STATISTICS = ("min", "median", "mean", "p75", "p95", "p99", "max")
 
 
 class _Series:
@@ -35,8 +37,7 @@ def _measured_launches(data: Selection, kernel: str) -> tuple[str, Kernels, Note
     mine = data.kernels.name == name
     own = data.kernels.take(mine & ~data.kernels.warmup)
     if not len(own):
-        message = "The launches layer does not hold this kernel's measured launches one by one."
-        raise requirements.MissingLayerError(requirements.LAUNCHES.layer, message, requirements.LAUNCHES.collect)
+        raise requirements.LAUNCHES.unmet("This profile does not hold this kernel's launches one by one.")
     discarded = int(mine.sum()) - len(own)
     note = f"This leaves out {counted(discarded, 'launch')} that the gate discarded as warm-up."
     return data.name(name), own, notes + notes_if((discarded, note))
@@ -44,6 +45,11 @@ def _measured_launches(data: Selection, kernel: str) -> tuple[str, Kernels, Note
 
 def _ns(seconds: float) -> int:
     return round(seconds * 1e9)
+
+
+def _in_ns(found: Variance) -> dict[str, int]:
+    """Its percentiles and extremes, under the names that the records give them."""
+    return {f"{name}_ns": _ns(getattr(found, f"{name}_s")) for name in _STATISTICS}
 
 
 class ShapeVariance(Struct, frozen=True, kw_only=True):
@@ -73,34 +79,22 @@ class KernelVariance(Struct, frozen=True):
 
 
 def variance(view: View, kernel: Kernel, n: int = ROWS) -> KernelVariance:
-    """A kernel's spread from launch to launch, for each launch shape, device and process.
+    """Show how much a kernel's time varies from launch to launch.
 
-    The spread is the gate's: a robust standard deviation over the median. Two modes in one shape often mean two
-    problem sizes behind one grid.
+    Each launch shape, GPU and process has its own row. The spread is a robust standard deviation divided by the median,
+    as in the gate. Two modes in one row often mean that two problem sizes use the same grid.
     """
     from pytest_gpuperf import stats
 
-    name, own, notes = _measured_launches(select(view, requirements.LAUNCHES), kernel)
+    data = select(view, requirements.LAUNCHES)
+    name, own, notes = _measured_launches(data, kernel)
     series, shapes = _Series(own), []
     for rows in series.costliest(n):
-        found, row = stats.variance(own.duration_ns[rows] / 1e9), rows[0]
-        shapes.append(
-            ShapeVariance(
-                process=int(own.process[row]),
-                device=int(own.device[row]),
-                grid=shape(own.grid[row]),
-                block=shape(own.block[row]),
-                launches=found.count,
-                median_ns=_ns(found.median_s),
-                spread=found.spread if found.count > 1 else None,
-                min_ns=_ns(found.min_s),
-                p95_ns=_ns(found.p95_s),
-                max_ns=_ns(found.max_s),
-                mean_ns=_ns(found.mean_s),
-                bimodal=found.bimodal,
-                modes_ns=tuple(map(_ns, found.modes_s)),
-            )
-        )
+        found = stats.variance(own.duration_ns[rows] / 1e9)
+        spread = found.spread if found.count > 1 else None
+        modes = {"bimodal": found.bimodal, "modes_ns": tuple(map(_ns, found.modes_s))}
+        place = data.row(own, rows[0])
+        shapes.append(record(ShapeVariance, place, _in_ns(found), modes, launches=found.count, spread=spread))
     return KernelVariance(name, len(own), series.groups.count, tuple(shapes), notes)
 
 
@@ -132,13 +126,15 @@ class KernelOutliers(Struct, frozen=True, kw_only=True):
 
 
 def outliers(view: View, kernel: Kernel, n: int = ROWS) -> KernelOutliers:
-    """A kernel's percentiles, its slowest launches, and whether its outliers come early, late or together.
+    """Show a kernel's percentiles and its slowest launches.
 
-    A launch is judged against those of its own shape, so a larger problem is not an outlier. Outliers are listed first.
+    Each launch is compared with those of its own shape, so a larger problem is not an outlier. The answer also says
+    whether the outliers come early, late or close together.
     """
     from pytest_gpuperf import stats
 
-    name, own, notes = _measured_launches(select(view, requirements.LAUNCHES), kernel)
+    data = select(view, requirements.LAUNCHES)
+    name, own, notes = _measured_launches(data, kernel)
     each_ns, series = own.duration_ns, _Series(own)
     median_ns, flagged, results = np.zeros(len(own)), np.zeros(len(own), np.bool_), []
     for rows in series.costliest(MOST_SERIES):
@@ -147,29 +143,20 @@ def outliers(view: View, kernel: Kernel, n: int = ROWS) -> KernelOutliers:
         flagged[rows[list(results[-1].indices)]] = True
     whole, worst = stats.variance(each_ns / 1e9), max(results, key=lambda found: found.count)
     slowest = largest(each_ns + (flagged & (each_ns > median_ns)) * each_ns.max(), n)
-    return KernelOutliers(
+    listed = (
+        record(SlowLaunch, data.row(own, i), launch=i + 1, times_median=times, outlier=bool(flagged[i]))
+        for i, times in zip(slowest, map(ratio, each_ns[slowest], median_ns[slowest]), strict=True)
+    )
+    return record(
+        KernelOutliers,
+        _in_ns(whole),
         kernel=name,
         launches=len(own),
-        median_ns=_ns(whole.median_s),
-        p75_ns=_ns(whole.p75_s),
-        p95_ns=_ns(whole.p95_s),
-        p99_ns=_ns(whole.p99_s),
-        max_ns=_ns(whole.max_s),
         slow_outliers=sum(found.slow for found in results),
         fast_outliers=sum(found.fast for found in results),
         where=worst.where,
         clustered=worst.clustered,
-        slowest=tuple(
-            SlowLaunch(
-                i + 1,
-                known(own.start_ns[i]),
-                int(each_ns[i]),
-                shape(own.grid[i]),
-                ratio(each_ns[i], median_ns[i]),
-                bool(flagged[i]),
-            )
-            for i in slowest
-        ),
+        slowest=tuple(listed),
         notes=notes + _only_the_costliest(series.groups.count),
     )
 
@@ -202,33 +189,30 @@ class Warmup(Struct, frozen=True):
 
 
 def warmup(view: View, n: int = ROWS, pattern: str = "") -> Warmup:
-    """The launches that come before each kernel's steady state, and what they cost.
+    """Find the launches that come before each kernel's steady state, and what they cost.
 
-    Each launch shape is judged alone, by the rule with which the gate ends its own warm-up. A shape that never
-    settles is counted, and has no cost.
+    Each launch shape is judged separately, by the rule that the gate uses to end its own warm-up. A shape whose time
+    never settles is counted under "never steady", and is given no cost.
     """
     from pytest_gpuperf import stats
 
     data = select(view, requirements.LAUNCHES)
     own = data.kernels
     if pattern:
-        own = own.take(np.isin(own.name, [name for name in kernel_names(data) if holds(data.name(name), pattern)]))
+        own = own.take(np.isin(own.name, kernel_names(data, pattern)))
     series, found, unsteady = _Series(own), [], 0
     judged = series.costliest(MOST_SERIES, FEWEST_LAUNCHES)
     for rows in judged:
-        each_ns, row = own.duration_ns[rows], rows[0]
+        each_ns = own.duration_ns[rows]
         result = stats.warmup(each_ns / 1e9)
         unsteady += not result.steady
         if result.steady and result.launches:
-            place = data.name(own.name[row]), int(own.process[row]), int(own.device[row]), shape(own.grid[row])
-            steady_ns = round(float(np.median(each_ns[len(rows) // 2 :])))
-            found.append(
-                KernelWarmup(*place, len(rows), result.launches, int(each_ns[0]), steady_ns, _ns(result.cost_s))
-            )
+            counts = {"launches": len(rows), "warmup": result.launches, "cost_ns": _ns(result.cost_s)}
+            times = {"first_ns": int(each_ns[0]), "steady_ns": round(float(np.median(each_ns[len(rows) // 2 :])))}
+            found.append(record(KernelWarmup, data.row(own, rows[0]), counts, times))
     found.sort(key=lambda entry: -entry.cost_ns)
     notes = _only_the_costliest(int((series.groups.sizes >= FEWEST_LAUNCHES).sum()))
-    notes += notes_if(
-        (not judged, f"No kernel has {FEWEST_LAUNCHES} launches of one shape, the fewest that can settle.")
-    )
+    if not judged:
+        notes += (f"No kernel has {FEWEST_LAUNCHES} launches of one shape, which it takes to find a steady state.",)
     launches, cost_ns = sum(entry.warmup for entry in found), sum(entry.cost_ns for entry in found)
     return Warmup(len(judged), unsteady, launches, cost_ns, tuple(found[:n]), notes)

@@ -1,4 +1,4 @@
-"""Floating-point operations: how many a kernel did, from its counters, and how many a card can do."""
+"""Floating-point operations: how many a kernel did, from its counters, and how many a GPU can do."""
 
 import re
 from collections.abc import Mapping

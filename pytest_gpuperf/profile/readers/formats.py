@@ -61,7 +61,7 @@ def read(source: Source) -> Profile:
     if _JSON.match(head) and not is_csv:
         return _read_json(source)
     if b"\0" in head and not is_csv:
-        raise GpuperfError(f"it is a binary file of no kind that is known here. {READS}")
+        raise GpuperfError(f"it is a binary file of an unknown kind. {READS}")
     from pytest_gpuperf.profile.readers import ncu
 
     if profile := ncu.read(source):
@@ -91,5 +91,5 @@ def _read_json(source: Source) -> Profile:
         if document.format == "pytest-gpuperf":
             from pytest_gpuperf.profile.readers import results
 
-            return results.read(source)
+            return results.read(source, data)
     raise GpuperfError(f"it is JSON, but not a profile. {READS}")

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from pytest_gpuperf.profile.builder import Builder
+from pytest_gpuperf.profile.fields import known
 from pytest_gpuperf.profile.model import Device, Direction, Profile, RangeKind
 from pytest_gpuperf.profile.readers import kineto_events as fields
 from pytest_gpuperf.profile.readers import python_frames
@@ -223,7 +224,7 @@ class _Reader:
 
     def _stack_frame(self, key: tuple[int, python_frames.Frame]) -> int:
         parent, frame = key
-        return self._build.frame(frame.name, None, None, file=frame.file, line=frame.line, parent=parent)
+        return self._build.add("frames", **frame._asdict(), parent=parent)
 
 
 def _decode(raws: Sequence[Raw], first: int) -> list[Event]:
@@ -247,19 +248,13 @@ def _direction(name: str) -> tuple[int, int]:
 
 
 def _device(properties: dict[str, Any]) -> Device:
-    def known(*names: str) -> int | None:
-        return next((value for name in names if (value := fields.integer(properties.get(name))) != UNKNOWN), None)
-
-    major, minor = known("computeMajor"), known("computeMinor")
+    keys = ("computeMajor", "computeMinor", "numSms", "warpSize")
+    major, minor, sm_count, warp_size = (known(fields.integer(properties.get(key))) for key in keys)
     return Device(
         name=str(properties["name"]) if properties.get("name") else None,
         compute_capability=None if major is None or minor is None else (major, minor),
-        sm_count=known("numSms"),
-        memory_bytes=known("totalGlobalMem"),
-        warp_size=known("warpSize"),
-        max_threads_per_sm=known("maxThreadsPerMultiprocessor"),
-        registers_per_sm=known("regsPerMultiprocessor"),
-        shared_bytes_per_sm=known("sharedMemPerMultiprocessor", "maxSharedMemoryPerMultiProcessor"),
+        sm_count=sm_count,
+        warp_size=warp_size,
     )
 
 

@@ -1,5 +1,6 @@
 """What Nsight Compute's metrics mean, by their names and by the labels that its versions give them."""
 
+import math
 import re
 from functools import cache
 
@@ -62,27 +63,9 @@ _METRICS: dict[str, tuple[str | None, *tuple[str, ...]]] = {  # short name: base
     "clock_khz": (None, _ATTRIBUTE + "clock_rate"),
     "memory_khz": (None, _ATTRIBUTE + "memory_clock_rate"),
     "bus_bits": (None, _ATTRIBUTE + "global_memory_bus_width"),
-    "memory_bytes": (None, _ATTRIBUTE + "total_memory"),
     "warp_size": (None, _ATTRIBUTE + "warp_size"),
-    "threads_per_sm": (None, _ATTRIBUTE + "max_threads_per_multiprocessor"),
-    "blocks_per_sm": (None, _ATTRIBUTE + "max_blocks_per_multiprocessor"),
-    "registers_per_sm": (None, _ATTRIBUTE + "max_registers_per_multiprocessor"),
-    "shared_per_sm": (None, _ATTRIBUTE + "max_shared_memory_per_multiprocessor"),
 }
-_AS_PRINTED = [
-    "compute_pct",
-    "memory_pct",
-    "dram_pct",
-    "achieved_occupancy_pct",
-    "theoretical_occupancy_pct",
-    "limit_registers",
-    "limit_shared",
-    "limit_warps",
-    "limit_blocks",
-    "waves",
-    "l1_hit_pct",
-    "l2_hit_pct",
-]
+_AS_PRINTED = [name for name in _METRICS if name.endswith("_pct") or name.startswith(("limit_", "waves"))]
 
 Values = dict[str, float]
 
@@ -103,7 +86,7 @@ def resources(values: Values) -> dict[str, int | None]:
     return {name: None if value is None or value >= 2**31 else round(value) for name, value in found.items()}
 
 
-def counters(values: Values, card: Device) -> dict[str, float | None]:
+def counters(values: Values, gpu: Device) -> dict[str, float | None]:
     seconds = values.get("duration")
     moved = values.get("bytes", _sum(values, "read", "written"))
     rate = values.get("dram_bytes_per_s", _sum(values, "read_per_s", "written_per_s"))
@@ -119,7 +102,7 @@ def counters(values: Values, card: Device) -> dict[str, float | None]:
         "flops": _flops(values),
         "peak_bytes_per_s": peak,
         "peak_flops_per_s": _product(per_cycle, values.get("sm_hz"))
-        or peak_flops_per_s(card.compute_capability, card.sm_count, values.get("sm_hz")),
+        or peak_flops_per_s(gpu.compute_capability, gpu.sm_count, values.get("sm_hz")),
     }
 
 
@@ -133,14 +116,9 @@ def device(name: str | None, capability: tuple[int, int] | None, values: Values)
         name=name,
         compute_capability=capability,
         sm_count=whole("sm_count"),
-        memory_bytes=whole("memory_bytes"),
         peak_bytes_per_s=_product(2 * 1000 / 8, whole("memory_khz"), whole("bus_bits")),
         peak_flops_per_s=peak_flops_per_s(capability, whole("sm_count"), _product(1000, whole("clock_khz"))),
         warp_size=whole("warp_size"),
-        max_threads_per_sm=whole("threads_per_sm"),
-        max_blocks_per_sm=whole("blocks_per_sm"),
-        registers_per_sm=whole("registers_per_sm"),
-        shared_bytes_per_sm=whole("shared_per_sm"),
     )
 
 
@@ -156,9 +134,5 @@ def _sum(values: Values, *keys: str) -> float | None:
 
 
 def _product(*factors: float | None) -> float | None:
-    result = 1.0
-    for factor in factors:
-        if factor is None:
-            return None
-        result *= factor
-    return result
+    known = [factor for factor in factors if factor is not None]
+    return math.prod(known) if len(known) == len(factors) else None

@@ -8,30 +8,16 @@ from pytest_gpuperf.profile.readers.flops import peak_flops_per_s
 from pytest_gpuperf.profile.readers.nsys_database import Database
 from pytest_gpuperf.profile.table import UNKNOWN, Ints, look_up
 
-_FIGURES = [
-    "id",
-    "cuDevice",
-    "totalMemory",
-    "memoryBandwidth",
-    "clockRate",
-    "smCount",
-    "computeMajor",
-    "computeMinor",
-    "threadsPerWarp",
-    "maxWarpsPerSm",
-    "maxBlocksPerSm",
-    "maxRegistersPerSm",
-    "maxShmemPerSm",
-]
+_FIGURES = ("memoryBandwidth", "clockRate", "smCount", "computeMajor", "computeMinor", "threadsPerWarp")
 
 
 class Devices:
     """A device keeps CUDA's id, unless processes use one id for different GPUs: then all take the machine's ids."""
 
     def __init__(self, database: Database) -> None:
-        figures, names = database.integers("TARGET_INFO_GPU", _FIGURES), database.rows("TARGET_INFO_GPU", ["name"])
+        figures = database.integers("TARGET_INFO_GPU", ("id", "cuDevice", *_FIGURES))
         by_gpu, gpu_of = {}, {}
-        for row, (name,) in enumerate(names):
+        for row, (name,) in enumerate(database.rows("TARGET_INFO_GPU", ["name"])):
             gpu, cuda = int(figures["id"][row]), int(figures["cuDevice"][row])
             by_gpu[gpu] = _device(name, {key: int(values[row]) for key, values in figures.items() if values[row] >= 0})
             gpu_of[gpu if cuda == UNKNOWN else cuda] = gpu
@@ -49,18 +35,12 @@ class Devices:
 
 
 def _device(name: object, figures: dict[str, int]) -> Device:
-    major, warp, warps = figures.get("computeMajor"), figures.get("threadsPerWarp"), figures.get("maxWarpsPerSm")
-    capability = (major, figures.get("computeMinor", 0)) if major else None
+    capability = (major, figures.get("computeMinor", 0)) if (major := figures.get("computeMajor")) else None
     return Device(
         name=str(name) if name else None,
         compute_capability=capability,
         sm_count=figures.get("smCount") or None,
-        memory_bytes=figures.get("totalMemory") or None,
         peak_bytes_per_s=float(figures.get("memoryBandwidth", 0)) or None,
         peak_flops_per_s=peak_flops_per_s(capability, figures.get("smCount"), figures.get("clockRate")),
-        warp_size=warp or None,
-        max_threads_per_sm=warp * warps if warp and warps else None,
-        max_blocks_per_sm=figures.get("maxBlocksPerSm") or None,
-        registers_per_sm=figures.get("maxRegistersPerSm") or None,
-        shared_bytes_per_sm=figures.get("maxShmemPerSm") or None,
+        warp_size=figures.get("threadsPerWarp") or None,
     )

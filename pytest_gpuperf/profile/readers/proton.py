@@ -11,6 +11,7 @@ from pytest_gpuperf.profile.model import Device, Profile
 from pytest_gpuperf.profile.readers import jsontext, python_frames
 from pytest_gpuperf.profile.readers.flops import peak_flops_per_s
 from pytest_gpuperf.profile.readers.source import Source
+from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
 
 _MAX_FIGURE = 2**53
@@ -46,17 +47,15 @@ class _Node(Struct):
 def read(source: Source, items: list[Raw]) -> Profile:
     build = Builder("proton", str(source.path))
     root: _Node = jsontext.decode(bytes(items[0]), _Node)
-    waiting: list[tuple[_Node, _Node, int | None, int | None]] = [
-        (child, root, None, None) for child in root.children[::-1]
-    ]
+    waiting = [(child, root, UNKNOWN, UNKNOWN) for child in root.children[::-1]]
     while waiting:
         node, scope, op, frame = waiting.pop()
         if node.is_kernel:
             _add_kernel(build, node, scope, op, frame)
         elif node.children and (place := python_frames.parse(node.frame.name)).file:
-            frame = build.frame(place.name, None, None, file=place.file, line=place.line, parent=frame)
+            frame = build.add("frames", **place._asdict(), parent=frame)
         elif node.children:
-            op = build.op(node.frame.name, None, None, parent=op, frame=frame)
+            op = build.add("ops", name=node.frame.name, parent=op, frame=frame)
         waiting += [(child, node, op, frame) for child in node.children[::-1]]
     vendors = jsontext.decode(bytes(items[1]), dict[str, dict[str, dict[str, Any]]]) if len(items) > 1 else {}
     for vendor, devices in vendors.items():
@@ -66,7 +65,7 @@ def read(source: Source, items: list[Raw]) -> Profile:
     return build.finish()
 
 
-def _add_kernel(build: Builder, node: _Node, scope: _Node, op: int | None, frame: int | None) -> None:
+def _add_kernel(build: Builder, node: _Node, scope: _Node, op: int, frame: int) -> None:
     time_ns, launches = round(node.figure("time (ns)") or 0), round(node.figure("count") or 0)
     if not launches or max(time_ns, launches) > _MAX_FIGURE:
         raise GpuperfError(f"it is damaged: {node.frame.name} has {launches} launches that take {time_ns} ns")

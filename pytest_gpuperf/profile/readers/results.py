@@ -9,14 +9,15 @@ from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import format as stored
+from pytest_gpuperf.store.unpacking import check_size
 
 
-def read(source: Source) -> Profile:
-    with source.as_file() as path:
-        try:
-            benchmarks = stored.read(path).benchmarks
-        except GpuperfError as error:
-            raise GpuperfError(str(error).removeprefix(f"cannot read {path}: ")) from None
+def read(source: Source, data: bytearray) -> Profile:
+    check_size(len(data), stored.MAX_BYTES)
+    try:
+        benchmarks = stored.decode(bytes(data), "it").benchmarks
+    except GpuperfError as error:
+        raise GpuperfError(str(error).removeprefix("cannot read it: ")) from None
     build = Builder("results", str(source.path))
     targets = sorted({benchmark.target for benchmark in benchmarks})
     uses = Counter(benchmark.id for benchmark in benchmarks)
@@ -25,17 +26,13 @@ def read(source: Source) -> Profile:
         build.devices[device] = Device(
             name=benchmark.target.model, peak_bytes_per_s=benchmark.environment.peak_bytes_per_s
         )
-        _add(
-            build,
-            benchmark,
-            benchmark.id if uses[benchmark.id] == 1 else f"{benchmark.id} ({benchmark.target})",
-            device,
-        )
+        name = benchmark.id if uses[benchmark.id] == 1 else f"{benchmark.id} ({benchmark.target})"
+        _add(build, benchmark, name, device)
     runs = [run for benchmark in benchmarks for run in benchmark.runs]
     kept, timed = sum(len(run.samples_ns) for run in runs), sum(run.summary.count for run in runs)
     if kept < timed:
         build.notes.append(
-            f"It keeps {kept:,} of the {timed:,} launches that were timed, and no warm-up. --gpuperf-json keeps all."
+            f"It holds {kept:,} of the {timed:,} launches that were timed. A file from --gpuperf-json holds them all."
         )
     if any(target.backend == "host" for target in targets):
         build.notes.append("Its benchmarks from the host backend are wall-clock times on the CPU, not GPU time.")
@@ -57,16 +54,8 @@ def _add(build: Builder, benchmark: Benchmark, name: str, device: int) -> None:
     }
     for number, run in enumerate(benchmark.runs):
         for durations, warmup in ((run.warmup_ns, True), (run.samples_ns, False)):
-            build.extend(
-                "kernels",
-                len(durations),
-                name=build.strings[name],
-                duration_ns=durations,
-                process=number,
-                stream=UNKNOWN,
-                warmup=warmup,
-                **shape,
-            )
+            series = {"name": build.strings[name], "process": number, "stream": UNKNOWN, "warmup": warmup}
+            build.extend("kernels", len(durations), duration_ns=durations, **series, **shape)
     occupancy = resources.occupancy if resources else None
     if resources or benchmark.bytes is not None or benchmark.flops is not None:
         build.add(

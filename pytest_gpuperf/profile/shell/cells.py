@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.records import units
+from pytest_gpuperf.report.text import printable
 
 
 def _duration(value_ns: float) -> str:
@@ -43,14 +44,6 @@ _UNITS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
     ("block", "block", units.shape),
 )
 _CAPITALS = {"gpu", "cpu", "dram", "l1", "l2"}
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    from pytest_gpuperf.report.text import printable as escaped  # it imports tabulate, which takes as long as NumPy
-
-    return escaped(text)
 
 
 def _plain(value: object) -> str:

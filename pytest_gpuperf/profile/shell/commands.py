@@ -10,50 +10,54 @@ from pytest_gpuperf.profile.shell.command import Command
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.records.errors import GpuperfError
 
-_RULES = (
-    "N is 10 unless given. A PATTERN is a case-blind substring; quote one that has spaces.",
-    "K is a kernel and OP an operator: a pattern, a name as it was shown, or a row number (3 or #3) of the last table.",
+ARGUMENT_HELP = (
+    "N is the number of rows, 10 unless you give it. A PATTERN matches any part of a name, in upper or lower case. "
+    "Quote a pattern that has spaces.",
+    "K is a kernel, OP is an operator, and A and B are two of either. Give a pattern, a name as it was shown, or a row "
+    "number (3 or #3) of the last table.",
 )
 
 
-class Listed(Struct, frozen=True):
+class CommandSummary(Struct, frozen=True):
     command: Annotated[str, Role.VERBATIM]
     aliases: tuple[str, ...]
     answers: Prose
 
 
-class Index(Struct, frozen=True):
-    commands: tuple[Listed, ...]
+class CommandList(Struct, frozen=True):
+    commands: tuple[CommandSummary, ...]
     notes: Notes
 
 
-class Manual(Struct, frozen=True):
+class CommandHelp(Struct, frozen=True):
     usage: str
     aliases: tuple[str, ...] | None
     answers: Prose
     notes: Notes
 
 
-def show_help(session: Session, command: Annotated[str, Role.COMMAND] = "") -> Index | Manual:
-    """The commands, or all about one."""
+def show_help(session: Session, command: Annotated[str, Role.COMMAND] = "") -> CommandList | CommandHelp:
+    """List the commands, or explain one."""
     if not command:
-        return Index(tuple(Listed(entry.usage, entry.aliases, entry.paragraphs[0]) for entry in COMMANDS), _RULES)
+        return CommandList(
+            tuple(CommandSummary(entry.usage, entry.aliases, entry.paragraphs[0]) for entry in COMMANDS), ARGUMENT_HELP
+        )
     found = find(command)
     summary, *details = found.paragraphs
     counted = any(argument.name in ("n", "pattern") for argument in found.arguments)
     picking = any(argument.role in (Role.KERNEL, Role.OPERATOR) for argument in found.arguments)
-    rules = (rule for rule, applies in zip(_RULES, (counted, picking), strict=True) if applies)
-    return Manual(found.usage, found.aliases or None, summary, (*details, *rules))
+    rules = (rule for rule, applies in zip(ARGUMENT_HELP, (counted, picking), strict=True) if applies)
+    return CommandHelp(found.usage, found.aliases or None, summary, (*details, *rules))
 
 
-class Goodbye(Struct, frozen=True):
+class Quit(Struct, frozen=True):
     quit: bool = True
 
 
-def leave(session: Session) -> Goodbye:
+def leave(session: Session) -> Quit:
     """Leave the explorer, as Ctrl-D does."""
     session.finished = True
-    return Goodbye()
+    return Quit()
 
 
 COMMANDS = (

@@ -21,19 +21,25 @@ class Filtered(Struct, frozen=True):
 
 
 def focus(session: Session, pattern: str) -> Filtered:
-    """Keep only the kernels and copies whose names hold the pattern. It replaces an earlier focus."""
+    """Keep only the kernels and copies whose names contain the pattern.
+
+    It replaces an earlier focus.
+    """
     return _apply(session, session.view.focus(session.labels.get(pattern, pattern)))
 
 
 def ignore(session: Session, pattern: str) -> Filtered:
-    """Leave out the kernels and copies whose names hold the pattern, as well as those ignored so far."""
+    """Leave out the kernels and copies whose names contain the pattern.
+
+    It adds to the patterns that are already ignored.
+    """
     return _apply(session, session.view.ignore(session.labels.get(pattern, pattern)))
 
 
 def region(session: Session, name: Annotated[str, Role.REGION] = "") -> Filtered | Regions:
-    """Keep only what was launched inside a range or a profiler step; with no name, list them.
+    """Keep only the work that was launched inside a range or a profiler step. Without a name, list them.
 
-    A whole name wins over the names that hold it, so ProfilerStep#1 is not also ProfilerStep#10.
+    A name that matches exactly is preferred, so ProfilerStep#1 does not also select ProfilerStep#10.
     """
     return _apply(session, session.view.region(name)) if name else regions(session.view)
 

@@ -9,11 +9,10 @@ import msgspec
 
 from pytest_gpuperf.profile.requirements import MissingLayerError
 from pytest_gpuperf.profile.shell import commands
-from pytest_gpuperf.profile.shell.cells import printable
 from pytest_gpuperf.profile.shell.filters import Filtered
-from pytest_gpuperf.profile.shell.page import wrapped
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.report.text import printable, wrap_lines
 
 
 class Outcome(IntEnum):
@@ -44,7 +43,7 @@ def execute(session: Session, line: str, as_json: bool) -> Outcome:
         if as_json:
             _print_json({"missing_layer": lack.layer, "message": lack.message, "collect": lack.collect})
         else:
-            print(*wrapped(f"{lack.message} Collect it with:"), *(f"  {how}" for how in lack.collect), sep="\n")
+            print(*wrap_lines(f"{lack.message} Collect it with:"), *(f"  {how}" for how in lack.collect), sep="\n")
         gating = commands.find(words[0]).name == "regressions"  # a gate that compared nothing has not passed
         return Outcome.REFUSED if gating else Outcome.ANSWERED
     except BrokenPipeError:
@@ -69,7 +68,7 @@ def _show(session: Session, record: msgspec.Struct, as_json: bool) -> None:
     elif not session.finished:
         print(text)
         if str(session.view.filters) and not isinstance(record, Filtered):
-            print(*wrapped(f"Filters: {session.view.filters}"), sep="\n")
+            print(*wrap_lines(f"Filters: {session.view.filters}"), sep="\n")
 
 
 def _print_json(value: object) -> None:

@@ -1,24 +1,19 @@
 """Lays any record out as text: single values as lines, sequences of records as tables, notes as sentences."""
 
-import textwrap
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from pytest_gpuperf.profile.fields import Role
-from pytest_gpuperf.profile.shell.cells import Field, fields_of, printable
+from pytest_gpuperf.profile.shell.cells import Field, fields_of
 from pytest_gpuperf.profile.shell.short_names import ShortNames, cut
 from pytest_gpuperf.records.units import UNKNOWN
+from pytest_gpuperf.report.text import WIDTH, aligned, printable, wrap_lines, wrapped
 
-WIDTH = 100
 _GAP = "  "
 _NARROWEST = 14  # A name cut shorter says nothing.
 _PICKABLE = (Role.KERNEL, Role.OPERATOR)
-
-
-def wrapped(text: str, width: int = WIDTH, indent: str = "") -> list[str]:
-    return textwrap.wrap(printable(text), width, subsequent_indent=indent, break_on_hyphens=False) or [""]
 
 
 class Page:
@@ -32,7 +27,7 @@ class Page:
         """The full name behind each short one."""
 
     def text(self, record: Struct) -> str:
-        return "\n\n".join("\n".join(line.rstrip() for line in block) for block in self._blocks(record) if block)
+        return "\n\n".join("\n".join(block) for block in self._blocks(record) if block)
 
     def _fields(self, record: Struct) -> list[Field]:
         return [field for field in fields_of(type(record)) if field.name not in self._quiet]
@@ -57,34 +52,29 @@ class Page:
                 blocks.append(title + self._table(value, WIDTH, numbered=True))
         if not any(blocks):
             blocks.append(["Nothing to show."])
-        return [*blocks, [line for note in getattr(record, "notes", ()) for line in wrapped(note, indent=_GAP)]]
+        return [*blocks, [wrapped(note) for note in getattr(record, "notes", ())]]
 
     def _lines(self, record: Struct, fields: Sequence[Field]) -> list[str]:
-        margin, lines = max((len(field.heading + _GAP) for field in fields), default=0), []
+        room, rows = WIDTH - max((len(field.heading + _GAP) for field in fields), default=0), []
         for field in fields:
             value = getattr(record, field.name)
-            text = self._texts(field, [value], WIDTH - margin)[0] if field.role is Role.KERNEL else field.text(value)
-            first, *rest = wrapped(text, WIDTH - margin)
-            lines += [field.heading.ljust(margin) + first, *(" " * margin + line for line in rest)]
-        return lines
+            text = self._texts(field, [value], room)[0] if field.role is Role.KERNEL else field.text(value)
+            rows.append((field.heading, "\n".join(wrap_lines(text, room))))
+        return aligned(rows, "ll", ruled=False)
 
     def _entry(self, record: Struct) -> list[str]:
         """A record that has a table of its own."""
         values = [(field, getattr(record, field.name)) for field in self._fields(record)]
         facts = (f"{f.heading} {f.text(value)}" for f, value in values if not f.holds_records and value is not None)
         tables = (self._table(value, WIDTH - 4, numbered=False) for f, value in values if f.holds_records and value)
-        return wrapped(", ".join(facts), indent=_GAP) + [2 * _GAP + line for table in tables for line in table]
+        return [wrapped(", ".join(facts)), *(2 * _GAP + line for table in tables for line in table)]
 
     def _side_by_side(self, records: Sequence[Struct]) -> list[str]:
         fields = [f for f in self._fields(records[0]) if any(getattr(r, f.name) is not None for r in records)]
         margin = max(len(field.heading) for field in fields)
         room = (WIDTH - margin) // len(records) - len(_GAP)
-        rows = [self._texts(field, [getattr(record, field.name) for record in records], room) for field in fields]
-        width = max(len(cell) for row in rows for cell in row)
-        return [
-            _GAP.join((field.heading.ljust(margin), *(cell.ljust(width) for cell in row)))
-            for field, row in zip(fields, rows, strict=True)
-        ]
+        rows = [(f.heading, *self._texts(f, [getattr(record, f.name) for record in records], room)) for f in fields]
+        return aligned(rows, "l" * len(rows[0]), ruled=False)
 
     def _table(self, records: Sequence[Struct], page_width: int, numbered: bool) -> list[str]:
         columns = {field: [getattr(record, field.name) for record in records] for field in self._fields(records[0])}
@@ -107,10 +97,9 @@ class Page:
             widths[widest] -= 1
         cells = [self._texts(field, values, widths[field]) for field, values in columns.items()]
         rows = [[field.heading for field in columns], *zip(*cells, strict=True)]
-        sizes = [max(len(line) for cell in column for line in cell.split("\n")) for column in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * min(size, page_width - sum(sizes[:i]) - len(_GAP) * i) for i, size in enumerate(sizes)])
         left = [f in texts or (isinstance(v[0], tuple) and f.name not in ("grid", "block")) for f, v in columns.items()]
-        return [line for row in rows for line in _row(row, sizes, left)]
+        heading, rule, *body = aligned(rows, "".join("l" if to_left else "r" for to_left in left))
+        return [heading, rule[:page_width], *body]
 
     def _texts(self, field: Field, values: Sequence[Any], width: int | None) -> list[str]:
         """With no width, as wide as they would like to be."""
@@ -122,15 +111,4 @@ class Page:
         texts = [field.text(value) for value in values]
         if width is None or field.role is Role.VERBATIM:
             return texts
-        return ["\n".join(wrapped(text, width)) if field.role is Role.PROSE else cut(text, width) for text in texts]
-
-
-def _row(cells: Sequence[str], sizes: Sequence[int], left: Sequence[bool]) -> list[str]:
-    split = [cell.split("\n") for cell in cells]
-    return [
-        _GAP.join(
-            (str.ljust if to_left else str.rjust)(lines[index] if index < len(lines) else "", size)
-            for lines, size, to_left in zip(split, sizes, left, strict=True)
-        )
-        for index in range(max(map(len, split)))
-    ]
+        return ["\n".join(wrap_lines(text, width)) if field.role is Role.PROSE else cut(text, width) for text in texts]

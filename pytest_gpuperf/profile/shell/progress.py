@@ -3,8 +3,8 @@
 import time
 from typing import TextIO
 
-from pytest_gpuperf.profile.shell.cells import printable
 from pytest_gpuperf.profile.shell.short_names import cut
+from pytest_gpuperf.report.text import printable
 
 QUIET_S = 0.2  # A bar that is gone sooner only flickers.
 _CELLS = 30

@@ -13,13 +13,13 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.lookup import holds
 from pytest_gpuperf.profile.shell import commands, saved_profiles
-from pytest_gpuperf.profile.shell.cells import printable
 from pytest_gpuperf.profile.shell.command import Argument
 from pytest_gpuperf.profile.shell.interpreter import execute
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.profile.shell.short_names import function_of
 from pytest_gpuperf.profile.view import select
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.report.text import printable
 
 MOST_COMPLETIONS = 100  # A longer menu is no help, and typing narrows it.
 _LABEL_WIDTH = 70

@@ -27,9 +27,9 @@ class Saved(Struct, frozen=True):
 
 
 def save(session: Session, name: Annotated[str, Role.SAVED]) -> Saved:
-    """Keep this profile under a name, for `diff` and `regressions`. Only the work that passes the filters is kept.
+    """Save this profile under a name, as a baseline for `diff` and `regressions`.
 
-    The file can also be given to `gpuperf explore`.
+    Only the work that passes the filters is saved. `gpuperf explore` can also open the saved file.
     """
     from pytest_gpuperf.profile import saved
     from pytest_gpuperf.store.storage import is_name
@@ -52,26 +52,28 @@ def save(session: Session, name: Annotated[str, Role.SAVED]) -> Saved:
     return Saved(name, str(path), int(data.tally.launches.sum()), notes)
 
 
-class Kept(Struct, frozen=True):
+class SavedProfile(Struct, frozen=True):
     name: Prose
     saved: str
     size_bytes: int
 
 
-class KeptProfiles(Struct, frozen=True):
+class SavedProfiles(Struct, frozen=True):
     folder: Prose
-    profiles: tuple[Kept, ...]
+    profiles: tuple[SavedProfile, ...]
     notes: Notes
 
 
-def list_saved(session: Session) -> KeptProfiles:
-    """The profiles that `save` has kept."""
+def list_saved(session: Session) -> SavedProfiles:
+    """List the saved profiles."""
     found = []
     for name in saved_names(session):
         status = (session.profiles_folder / f"{name}{SUFFIX}").stat()
-        found.append(Kept(name, time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime)), status.st_size))
-    notes = notes_if((not found, "No profile is saved yet: `save NAME` keeps this one."))
-    return KeptProfiles(str(session.profiles_folder), tuple(found), notes)
+        found.append(
+            SavedProfile(name, time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime)), status.st_size)
+        )
+    notes = notes_if((not found, "No profile is saved yet. `save NAME` saves this one."))
+    return SavedProfiles(str(session.profiles_folder), tuple(found), notes)
 
 
 def saved_names(session: Session) -> list[str]:
@@ -82,12 +84,10 @@ def baseline(session: Session, name: str) -> View:
     """A saved profile or a file, under the session's filters. One that was saved as a region keeps its own."""
     names, path = saved_names(session), Path(os.path.expanduser(name))  # noqa: PTH111  Path's raises for an unknown user
     if name not in names and not path.exists():
-        others = f"It holds: {', '.join(names)}" if names else "`save NAME` keeps one"
+        others = f"The saved ones are {', '.join(names)}" if names else "`save NAME` saves one"
         raise GpuperfError(f"{name!r} is neither a file nor a profile saved in {session.profiles_folder}. {others}")
-    view, filters = (
-        profile.load(session.profiles_folder / f"{name}{SUFFIX}" if name in names else path),
-        session.view.filters,
-    )
+    view = profile.load(session.profiles_folder / f"{name}{SUFFIX}" if name in names else path)
+    filters = session.view.filters
     layers = select(view).profile.layers
     try:
         if filters.region and not any(note.startswith(_CUT_TO_REGION) for note in layers[0].notes):

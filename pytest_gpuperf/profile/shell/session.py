@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from pytest_gpuperf.profile.analyses.operators import top_ops
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.lookup import kernel_names
-from pytest_gpuperf.profile.shell.cells import printable
 from pytest_gpuperf.profile.shell.page import Page
 from pytest_gpuperf.profile.shell.short_names import ShortNames
 from pytest_gpuperf.profile.view import View, select
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.report.text import printable
 
 
 @dataclass
@@ -61,8 +62,6 @@ class Session:
 
     def _default_rows(self, role: Role) -> list[str | None]:
         """Before any table, the rows of `kernels` and of `top-ops`."""
-        from pytest_gpuperf.profile import top_ops
-
         data = select(self.view)
         if role is Role.KERNEL:
             return [data.name(name) for name in kernel_names(data)]

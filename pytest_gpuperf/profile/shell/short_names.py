@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
+from pytest_gpuperf.profile.kernel_identity import mangled_function
+
 _RETURN_TYPE = re.compile(r"^(?:void|std::enable_if<.{0,200}?>::type) ")
-_MANGLED_PART = re.compile(r"(?:_ZN?)?L?(\d{1,3})")
 _NOISE = re.compile(r"\(anonymous namespace\)::|<unnamed>::|\b\w+::|\((?:unsigned )?(?:int|bool|long)\)(?=-?\d)")
 _FUNCTION = re.compile(r"(?:\(anonymous namespace\)::|<unnamed>::|\w+::)*(\w+)(?=[<(]|\[v\d)")
 _WORD = re.compile(r"\w+")
@@ -27,11 +28,7 @@ def cut(text: str, width: int) -> str:
 def function_of(name: str) -> str:
     """A C++ kernel's bare name; any other name, without the file of a test."""
     if name.startswith("_Z"):
-        at, last = 0, name
-        while (part := _MANGLED_PART.match(name, at)) and (not at or name.startswith("_ZN")):
-            at = part.end() + int(part[1])
-            last = name[part.end() : at] or name
-        return last
+        return mangled_function(name)
     found = _FUNCTION.match(_RETURN_TYPE.sub("", name))
     return found[1] if found else name.partition(".py::")[2] or name
 
@@ -51,10 +48,7 @@ class ShortNames:
             columns = enumerate(zip(*clashing, strict=False))
             common = next((at for at, chars in columns if len(set(chars)) > 1), min(map(len, clashing)))
             for name in clashing:
-                head, rest = (
-                    function_of(name)[: width // 3],
-                    name[name.rfind("_", max(0, common - 12), common) + 1 or common :],
-                )
+                head, rest = name[: width // 3], name[name.rfind("_", max(0, common - 12), common) + 1 or common :]
                 if function_of(name) == name:
                     labels[name] = f"{head}..{cut(rest, width - len(head) - 2)}"
         for clashing in _clashes(labels):

@@ -24,13 +24,15 @@ _THEIRS = re.compile(rb'"(?:machine_info|devices|benchmarks)"\s*:')
 
 
 def read(path: Path) -> format.Document:
-    data = unpacked(path)
-    if _OURS.search(data) or not _THEIRS.search(data):
-        return format.decode(data, str(path))
     try:
-        return _read(data, path)
+        data = bytes(unpacked(path, format.MAX_BYTES))
+        if _THEIRS.search(data) and not _OURS.search(data):
+            return _read(data, path)
+    except OSError as error:
+        raise GpuperfError(f"cannot read {path}: {error.strerror}") from None
     except GpuperfError as error:
         raise GpuperfError(f"cannot read {path}: {error}") from None
+    return format.decode(data, str(path))
 
 
 def _read(data: bytes, path: Path) -> format.Document:

@@ -136,7 +136,7 @@ def read(tree: Any, path: Path) -> Iterator[Benchmark | Result]:
 
 
 def _places(devices: list[_Device], used: set[int | None]) -> dict[int | None, tuple[Target, float | None]]:
-    """The target and peak bandwidth for each device. Cards of one model are told apart by their numbers."""
+    """The target and peak bandwidth for each device. GPUs of one model are told apart by their numbers."""
     found = {device.id: device for device in devices if device.id in used}
     if unknown := used - found.keys() - {None}:
         raise GpuperfError(f"a benchmark ran on device {unknown.pop()}, which its list of devices lacks")

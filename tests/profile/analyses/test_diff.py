@@ -1,7 +1,7 @@
 import pytest
 
+from profile_builder import Builder
 from pytest_gpuperf import GpuperfError, profile
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import RangeKind
 from pytest_gpuperf.profile.view import view_of
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from profile_builder import Builder
 from pytest_gpuperf import profile, stats
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import Device
 from pytest_gpuperf.profile.repeats import repeats
 from pytest_gpuperf.profile.view import view_of
@@ -88,12 +88,12 @@ def test_an_operator_inside_itself_is_counted_once():
 def test_ranges_stand_in_for_operators():
     build = Builder("nsys")
     for call in 1, 2:
-        build.range(f"aten::mm, op_id = {call}, sizes = [[{call}]], input_op_ids = []", 100 * call, 50)
+        build.range("forward", 100 * call, 50)
         build.call("launch", 100 * call + 1, 5, correlation=call)
         build.kernel("k", 1000 * call, 7, correlation=call)
     view = view_of(build.finish())
-    assert [(row.operator, row.gpu_ns) for row in profile.top_ops(view).operators] == [("aten::mm", 14)]
-    assert [call.shapes for call in profile.trace(view, "mm").calls] == ["[[1]]", "[[2]]"]
+    assert [(row.operator, row.gpu_ns) for row in profile.top_ops(view).operators] == [("forward", 14)]
+    assert [call.gpu_ns for call in profile.trace(view, "forward").calls] == [7, 7]
 
 
 def test_devices_and_processes_are_kept_apart():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuperf.profile.readers import load
+from profile_builder import load
 from pytest_gpuperf.records.errors import GpuperfError
 
 
@@ -52,7 +52,7 @@ def refusal():
 
     def cause(path):
         with pytest.raises(GpuperfError) as raised:
-            load([path])
+            load(path)
         assert str(raised.value).startswith(f"cannot read {path}: ")
         return str(raised.value).removeprefix(f"cannot read {path}: ")
 

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from profile_builder import load
 from pytest_gpuperf.profile.model import Direction, RangeKind
-from pytest_gpuperf.profile.readers import load
 from pytest_gpuperf.records.footprint import Activity
 from pytest_gpuperf.report.trace import chrome_trace
 

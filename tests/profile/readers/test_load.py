@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from pytest_gpuperf.profile.readers import load, source
+from profile_builder import load
+from pytest_gpuperf.profile.readers import source
+from pytest_gpuperf.store import unpacking
 
 TRACE = json.dumps({"traceEvents": [{"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 2}]}, indent=1).encode()
 
@@ -62,7 +64,7 @@ def test_a_pipe():
 
 def test_progress_rises_to_one(file):
     seen = []
-    load([file(gzip.compress(TRACE), "t.gz")], lambda label, fraction: seen.append((label, fraction)))
+    load(file(gzip.compress(TRACE), "t.gz"), progress=lambda label, fraction: seen.append((label, fraction)))
     assert len(seen) > 2
     assert seen == sorted(seen)
     assert seen[-1] == ("t.gz", 1)
@@ -71,7 +73,7 @@ def test_progress_rises_to_one(file):
 def test_a_file_over_the_limit_is_refused_unread(file, refusal):
     path = file(TRACE)
     os.truncate(path, source.MAX_BYTES + 1)
-    assert "over the limit of 8" in refusal(path)
+    assert "larger than the limit of 8" in refusal(path)
 
 
 def test_a_gzip_bomb_is_refused_before_its_end(file, refusal):
@@ -80,9 +82,9 @@ def test_a_gzip_bomb_is_refused_before_its_end(file, refusal):
 
 def test_a_gzip_that_will_pass_the_limit_is_refused_before_it_does(file, refusal, monkeypatch):
     monkeypatch.setattr(source, "MAX_BYTES", 20 << 20)
-    monkeypatch.setattr(source, "JUDGED_AFTER_BYTES", 1 << 20)
+    monkeypatch.setattr(unpacking, "JUDGED_AFTER_BYTES", 1 << 20)
     member = gzip.compress(random.Random(0).randbytes(2**14) * 64)
-    assert "over the limit" in refusal(file(member * 10 + b"never reached" * (3 * len(member))))
+    assert "larger than the limit" in refusal(file(member * 10 + b"never reached" * (3 * len(member))))
 
 
 @pytest.fixture

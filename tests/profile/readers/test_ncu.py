@@ -4,7 +4,7 @@ import io
 import numpy as np
 import pytest
 
-from pytest_gpuperf.profile.readers import load
+from profile_builder import load
 
 HEADER = ["ID", "Process ID", "Kernel Name", "Stream", "Block Size", "Grid Size", "Device", "CC"]
 DETAILS = [*HEADER, "Section Name", "Metric Name", "Metric Unit", "Metric Value", "Rule Name", "Rule Description"]

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from profile_builder import load
 from pytest_gpuperf.profile import saved
 from pytest_gpuperf.profile.model import Direction
-from pytest_gpuperf.profile.readers import load
 
 STRINGS = [
     {"id": 1, "value": "k'); DROP TABLE StringIds; --"},

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pytest_gpuperf.profile.readers import load
+from profile_builder import load
 
 
 def union_ns(kernels):
@@ -105,5 +105,5 @@ def test_proton_files(samples, refusal):
 
 
 def test_two_pages_of_one_report_count_its_launches_once(samples):
-    profile = load([samples / "ncu/a10g_sgemm_raw_exported.csv", samples / "ncu/a10g_sgemm_details_exported.csv"])
+    profile = load(samples / "ncu/a10g_sgemm_raw_exported.csv", samples / "ncu/a10g_sgemm_details_exported.csv")
     assert (len(profile.kernels), profile.kernels.duration_ns.sum(), len(profile.devices)) == (11, 15_224_128, 1)

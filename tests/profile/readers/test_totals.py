@@ -3,7 +3,7 @@
 import pytest
 
 import factories
-from pytest_gpuperf.profile.readers import load
+from profile_builder import load
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.store.thinning import thinned

@@ -5,8 +5,8 @@ import json
 import msgspec
 import pytest
 
+from profile_builder import Builder
 from pytest_gpuperf import profile
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.shell.commands import COMMANDS
 from pytest_gpuperf.profile.shell.interpreter import Outcome
 from pytest_gpuperf.profile.view import view_of

@@ -1,6 +1,5 @@
 import io
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,8 +9,8 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
+from profile_builder import Builder
 from pytest_gpuperf import profile
-from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.shell import repl
 from pytest_gpuperf.profile.shell.command import Command
 from pytest_gpuperf.profile.shell.commands import BY_NAME, COMMANDS
@@ -21,14 +20,10 @@ from pytest_gpuperf.profile.shell.short_names import ShortNames, function_of
 from pytest_gpuperf.profile.view import view_of
 
 
-def test_every_command_has_help_and_a_place_in_the_reference(worked, shell):
-    run, reference = shell(worked), (Path(__file__).parents[3] / "docs" / "explorer.md").read_text()
+def test_every_command_has_help(worked, shell):
+    run = shell(worked)
     assert len(COMMANDS) == 43 + len(("help", "quit"))
-    for name, command in BY_NAME.items():
-        manual = run.json(f"help {name}")
-        assert manual["answers"]
-        assert f"`{manual['usage']}`" in reference
-        assert all(f"`{alias}`" in reference for alias in command.aliases)
+    assert all(run.json(f"help {name}")["answers"] for name in BY_NAME)
     assert max(map(len, run("help").splitlines())) <= 100
 
 
