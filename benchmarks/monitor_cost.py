@@ -2,7 +2,7 @@
 
     python benchmarks/monitor_cost.py [--minutes 5] [--size 80x24] [--interval 2s] [--standin 8]
 
-It runs the real command on a pseudo-terminal, with a measurement on the board so that every section changes.
+It runs the real command on a pseudo-terminal, with a measurement in a status file so that every section changes.
 """
 
 import argparse
@@ -62,7 +62,7 @@ def publishing_cost():
         for _ in range(100 * rounds):
             update("sampling", durations_ns)
         batch_us = 1e6 * (time.process_time() - started_s) / (100 * rounds)
-    print(f"publishing: {whole_us:.0f} us to post, update and remove a notice; {batch_us:.2f} us between batches")
+    print(f"publishing: {whole_us:.0f} us to post, update and remove a status file; {batch_us:.2f} us between batches")
 
 
 def watch(options):
@@ -79,8 +79,8 @@ def watch(options):
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
     threading.Thread(target=drain, args=(ours,), daemon=True).start()
     command = [sys.executable, *entry, "monitor", "--interval", options.interval]
-    notice = status_files.measurement("test_cost", Device(model="Model"), None, 60 * options.minutes)
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as run, notice:
+    status = status_files.measurement("test_cost", Device(model="Model"), None, 60 * options.minutes)
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as run, status:
         try:
             time.sleep(STARTUP_S)
             monitor = psutil.Process(run.pid)
@@ -100,9 +100,9 @@ def main():
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--size", default="80x24")
     parser.add_argument("--interval", default="2s")
-    parser.add_argument("--standin", type=int, metavar="CARDS", help="use the stand-in, not this machine's cards")
+    parser.add_argument("--standin", type=int, metavar="GPUS", help="use the stand-in, not this machine's GPUs")
     options = parser.parse_args()
-    gpus = f"{options.standin} stand-in cards" if options.standin else "this machine's cards"
+    gpus = f"{options.standin} stand-in GPUs" if options.standin else "this machine's GPUs"
     print(f"{processor()}, {gpus}, {options.size}, every {options.interval}")
     with tempfile.TemporaryDirectory() as folder:
         tempfile.tempdir = os.environ["TMPDIR"] = folder

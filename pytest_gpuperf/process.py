@@ -36,22 +36,16 @@ class SupervisedProcess(subprocess.Popen[bytes]):
         self.end()
 
     def kill(self) -> None:
-        """Kill the group, which orphans stay in, and any group that a descendant has moved to. It does not wait."""
-        if self._watchdog.returncode is not None:  # the group's id may be another's by now
-            return
-        groups = {self._watchdog.pid}
-        if self.poll() is None:
-            with suppress(psutil.Error):
-                for member in (child := psutil.Process(self.pid), *child.children(recursive=True)):
-                    with suppress(ProcessLookupError):
-                        groups.add(os.getpgid(member.pid))
-        for group in groups - {os.getpgrp()}:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, signal.SIGKILL)
+        """Kill the whole group, which orphans stay in. It does not wait."""
+        if self._watchdog.returncode is None:  # after that, the group's id may be another's
+            _kill_group(self._watchdog.pid)
 
     def end(self, timeout_s: float = EXIT_TIMEOUT_S) -> None:
-        """Kill whatever is left, and wait for the process. `returncode` stays None if it does not die in time."""
+        """Kill the group and any that a descendant has moved to. `returncode` stays None if it does not die in time."""
+        groups = _groups_under(self.pid) if self.poll() is None else set()
         self.kill()
+        for group in groups - {os.getpgrp()}:
+            _kill_group(group)
         if self._watchdog.returncode is None:
             self._watchdog.communicate()
         with suppress(subprocess.TimeoutExpired):
@@ -61,3 +55,17 @@ class SupervisedProcess(subprocess.Popen[bytes]):
 def log_tail(log: Path, lines: int) -> str:
     """The last lines that a process wrote to its log."""
     return "\n".join(log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-lines:])
+
+
+def _groups_under(pid: int) -> set[int]:
+    groups = set()
+    with suppress(psutil.Error):
+        for member in (root := psutil.Process(pid), *root.children(recursive=True)):
+            with suppress(ProcessLookupError):
+                groups.add(os.getpgid(member.pid))
+    return groups
+
+
+def _kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)

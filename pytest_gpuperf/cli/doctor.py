@@ -32,7 +32,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if options.device < 0:
-        raise GpuperfError(f"there is no device {options.device}: they count from 0")
+        raise GpuperfError(f"there is no device {options.device}: devices are numbered from 0")
     found = run_checks(options.device, units.parse_duration(options.timeout))
     print(msgspec.json.format(msgspec.json.encode(found)).decode() if options.json else "\n".join(_page(found)))
     return OK if found.fit else FAILED

@@ -28,18 +28,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help=f"load the machine and say whether it holds steady: some of {','.join(LOADS)}, or all of them",
     )
     parser.add_argument("--json", action="store_true", help="with --once or --stress: print JSON")
-    parser.add_argument("--interval", default="2s", metavar="TIME", help="between refreshes (default: %(default)s)")
+    parser.add_argument("--interval", default="2s", metavar="TIME", help="the refresh interval (default: %(default)s)")
     stress = parser.add_argument_group("stress test")
     stress.add_argument("--duration", default="30s", metavar="TIME", help="up to 60min (default: %(default)s)")
     stress.add_argument(
-        "--gpu",
-        type=int,
-        action="append",
-        metavar="N",
-        help="a GPU, by nvidia-smi's number; repeatable (default: all)",
+        "--gpu", type=int, action="append", metavar="N", help="a GPU, by nvidia-smi's number; repeatable (default: all)"
     )
     stress.add_argument(
-        "--cpu-workers", type=int, metavar="N", help="processes that load the CPU (default: one a core)"
+        "--cpu-workers", type=int, metavar="N", help="processes that load the CPU (default: one per core)"
     )
 
 
@@ -47,11 +43,11 @@ def run(options: argparse.Namespace) -> int:
     plan, interval_s = _plan(options), _seconds("--interval", options.interval, "100ms", "60min")
     if options.once:
         snapshot = Collector().snapshot(ONCE_TIMEOUT_S)
-        _print(as_json(snapshot) if options.json else snapshot_text(snapshot))
+        print(as_json(snapshot) if options.json else snapshot_text(snapshot))
         return OK
     if options.stress is not None:
         report, stopped = run_stress(plan, show_progress=not options.json)
-        _print(as_json(report) if options.json else report_text(report))
+        print(as_json(report) if options.json else report_text(report))
         return INTERRUPTED if stopped else OK if report.verdict == "steady" else FAILED
     if options.json:
         raise GpuperfError("--json goes with --once or --stress")
@@ -90,9 +86,3 @@ def _seconds(option: str, given: str, least: str, most: str) -> float:
     if not parse_duration(least) <= seconds <= parse_duration(most):
         raise GpuperfError(f"{option} must be from {least} to {most}")
     return seconds
-
-
-def _print(output: str) -> None:
-    """Other people's command lines may hold what this terminal's encoding cannot."""
-    encoding = sys.stdout.encoding or "ascii"
-    print(output.encode(encoding, "backslashreplace").decode(encoding))

@@ -19,8 +19,7 @@ def gpu_lock(gpu_id: str) -> Path:
     """The lock that all of this user's gpuperf processes share for a GPU, or everyone's in GPUPERF_LOCK_DIR."""
     if shared := os.environ.get("GPUPERF_LOCK_DIR"):
         return Path(shared) / f"{_SHARED_PREFIX}{gpu_id}.lock"
-    user = os.getuid() if hasattr(os, "getuid") else "user"
-    return Path(tempfile.gettempdir()) / f"gpuperf-{user}-{gpu_id}.lock"
+    return Path(tempfile.gettempdir()) / f"gpuperf-{os.getuid()}-{gpu_id}.lock"
 
 
 @contextmanager

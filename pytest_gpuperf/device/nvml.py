@@ -4,11 +4,13 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
 import pynvml
+from msgspec.structs import replace
 
 from pytest_gpuperf.records.device import DeviceState
 
@@ -20,6 +22,8 @@ HARMLESS_THROTTLING = {"application clocks", "sync boost", "display clocks", "bo
 
 # Only the first is an NVMLError: the library lacks a version of the call, the bindings lack it, or a name is garbled.
 _NO_ANSWER = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, AttributeError, UnicodeDecodeError)
+_TEMPERATURE = "nvmlDeviceGetTemperatureV nvmlDeviceGetTemperature"
+_THROTTLE = "nvmlDeviceGetCurrentClocksEventReasons nvmlDeviceGetCurrentClocksThrottleReasons"
 _MPS_SERVER = "nvidia-cuda-mps-server"
 _IDLE = 0x1  # an idle GPU lowers its clocks, but nothing is holding it back
 _THROTTLE_REASONS = {
@@ -47,8 +51,16 @@ def try_call(names: str, *args: object, then: Callable[[Any], _T]) -> _T | None:
 
 
 @cache
+def start() -> None:
+    """Raises NVMLError. A failure is not cached, so a driver that is loaded later is found."""
+    pynvml.nvmlInit()
+
+
 def started() -> bool:
-    return bool(try_call("nvmlInit", then=lambda _: True))
+    with suppress(*_NO_ANSWER):
+        start()
+        return True
+    return False
 
 
 def driver_version() -> str | None:
@@ -70,6 +82,22 @@ def throttle_reasons(mask: int) -> tuple[str, ...]:
     return tuple(_THROTTLE_REASONS.get(bit, f"reason {bit:#x}") for bit in bits if mask & bit & ~_IDLE)
 
 
+def sensors(handle: Any) -> DeviceState:
+    """The clocks, temperature, power and throttle reasons of a whole GPU."""
+    return DeviceState(
+        sm_clock_mhz=try_call("nvmlDeviceGetClockInfo", handle, pynvml.NVML_CLOCK_SM, then=int),
+        memory_clock_mhz=try_call("nvmlDeviceGetClockInfo", handle, pynvml.NVML_CLOCK_MEM, then=int),
+        temperature_c=try_call(_TEMPERATURE, handle, pynvml.NVML_TEMPERATURE_GPU, then=int),
+        power_w=try_call("nvmlDeviceGetPowerUsage", handle, then=_watts),
+        power_limit_w=try_call("nvmlDeviceGetEnforcedPowerLimit", handle, then=_watts),
+        throttle_reasons=try_call(_THROTTLE, handle, then=throttle_reasons),
+    )
+
+
+def max_clock_mhz(handle: Any, clock: int = pynvml.NVML_CLOCK_SM) -> int | None:
+    return try_call("nvmlDeviceGetMaxClockInfo", handle, clock, then=int)
+
+
 def process_lists(handle: Any) -> tuple[list[Any], list[Any], list[Any]] | None:
     """The compute processes, the graphics processes and the clients of MPS. A process may be on several lists."""
 
@@ -83,7 +111,7 @@ def process_lists(handle: Any) -> tuple[list[Any], list[Any], list[Any]] | None:
 
 @dataclass(frozen=True)
 class Gpu:
-    """A CUDA device as NVML knows it. Under MIG, memory and processes are the instance's, and the rest the board's."""
+    """A CUDA device as NVML knows it. Under MIG, memory and processes are the instance's; the rest is its GPU's."""
 
     instance: Any
     parent: Any
@@ -102,25 +130,11 @@ class Gpu:
 
     def state(self, own_processes: int) -> DeviceState:
         """A reading. Processes are counted, not matched by id, which a container translates."""
-        parent = self.parent
         processes = self.process_ids()
-        return DeviceState(
-            sm_clock_mhz=try_call("nvmlDeviceGetClockInfo", parent, pynvml.NVML_CLOCK_SM, then=int),
-            memory_clock_mhz=try_call("nvmlDeviceGetClockInfo", parent, pynvml.NVML_CLOCK_MEM, then=int),
-            temperature_c=try_call(
-                "nvmlDeviceGetTemperatureV nvmlDeviceGetTemperature", parent, pynvml.NVML_TEMPERATURE_GPU, then=int
-            ),
-            power_w=try_call("nvmlDeviceGetPowerUsage", parent, then=_watts),
-            power_limit_w=try_call("nvmlDeviceGetEnforcedPowerLimit", parent, then=_watts),
-            throttle_reasons=try_call(
-                "nvmlDeviceGetCurrentClocksEventReasons nvmlDeviceGetCurrentClocksThrottleReasons",
-                parent,
-                then=throttle_reasons,
-            ),
+        return replace(
+            sensors(self.parent),
             utilization_pct=try_call("nvmlDeviceGetUtilizationRates", self.instance, then=lambda rates: int(rates.gpu)),
-            memory_used_mib=try_call(
-                "nvmlDeviceGetMemoryInfo", self.instance, then=lambda memory: int(memory.used) >> 20
-            ),
+            memory_used_mib=try_call("nvmlDeviceGetMemoryInfo", self.instance, then=lambda info: int(info.used) >> 20),
             other_processes=None if processes is None else max(0, len(processes) - own_processes),
         )
 

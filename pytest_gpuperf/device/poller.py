@@ -8,7 +8,7 @@ from typing import Any
 from pytest_gpuperf.records.device import Conditions, DeviceState
 
 INTERVAL_S = 0.02  # a few readings within the shortest benchmark
-TIMEOUT_S = 2.0  # NVML can block on a sick GPU; the benchmark then goes on without it
+TIMEOUT_S = 2.0  # NVML can block on a faulty GPU; the benchmark then goes on without it
 
 
 class Poller:

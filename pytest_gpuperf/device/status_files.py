@@ -1,17 +1,17 @@
-"""The notice board on which this user's runs say what they are doing, for the monitor to read.
+"""The status files in which this user's runs say what they are doing, for the monitor to read.
 
-A notice is a file in a private folder, locked by its writer. The system drops the lock however the writer ends, so an
-unlocked notice is dead, whatever has become of its process id.
+Each lies in a private folder, locked by its writer. The system drops the lock however the writer ends, so an unlocked
+file is stale, whatever has become of its process id. Other releases share the folder: its name and format must stay.
 """
 
 import atexit
+import fcntl
 import os
 import stat
-import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -26,14 +26,11 @@ from pytest_gpuperf.records.device import Device
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.status import Direction, Kernel, Transfer
 
-if sys.platform != "win32":
-    import fcntl
-
 INTERVAL_S = 0.1  # no screen refreshes faster
 _RECENT_LAUNCHES = 101  # the estimate's cost must not grow with the samples
 _LONGEST_NAME = 1000
 _LONGEST_BYTES = 1 << 16
-_STALE_S = 60  # an empty notice is being made, unless it is this old
+_STALE_S = 60  # an empty file is being made, unless it is this old
 
 
 class Claim(msgspec.Struct, frozen=True, tag=True, tag_field="kind"):
@@ -92,15 +89,6 @@ class StatusFile:
                 os.close(file[0])
 
 
-@contextmanager
-def _opened(entry: Entry) -> Iterator[StatusFile]:
-    file = StatusFile(entry)
-    try:
-        yield file
-    finally:
-        file.close()
-
-
 @cache
 def claim(gpu_id: str) -> None:
     """Until this process ends."""
@@ -115,10 +103,10 @@ def measurement(
     if device.card:
         claim(device.card)
     entry = Kernel(
-        name=_text(name), device=device.model, card=device.card, pid=os.getpid(), started_at_s=clock.epoch_s()
+        name=encodable(name), device=device.model, card=device.card, pid=os.getpid(), started_at_s=clock.epoch_s()
     )
     if launch:
-        entry = replace(entry, kernel=_text(launch.kernel), grid=launch.grid, block=launch.block)
+        entry = replace(entry, kernel=encodable(launch.kernel), grid=launch.grid, block=launch.block)
     first_batch_s = None
 
     def update(phase: str, durations_ns: Sequence[float]) -> None:
@@ -130,7 +118,7 @@ def measurement(
             launches = len(durations_ns)
             file.update(replace(entry, phase=phase, launches=launches, progress=progress, estimate_s=estimate_s))
 
-    with _opened(entry) as file:
+    with closing(StatusFile(entry)) as file:
         yield update
 
 
@@ -144,7 +132,7 @@ def transfer(label: str, direction: Direction, total_bytes: int | None = None) -
         raise GpuperfError(f"{direction!r} is not a direction; give one of {', '.join(get_args(Direction))}")
     total = None if total_bytes is None else int(total_bytes)
     entry = Transfer(
-        label=_text(label), direction=direction, total_bytes=total, pid=os.getpid(), started_at_s=clock.epoch_s()
+        label=encodable(label), direction=direction, total_bytes=total, pid=os.getpid(), started_at_s=clock.epoch_s()
     )
     done_bytes = 0
 
@@ -154,7 +142,7 @@ def transfer(label: str, direction: Direction, total_bytes: int | None = None) -
         if file.due:
             file.update(replace(entry, done_bytes=done_bytes, progress=_share(done_bytes, total) if total else None))
 
-    with _opened(entry) as file:
+    with closing(StatusFile(entry)) as file:
         yield moved
 
 
@@ -162,15 +150,13 @@ def _share(part: float, whole: float) -> float:
     return max(0.0, min(1.0, part / whole)) if whole else 1.0
 
 
-def _text(name: str) -> str:
+def encodable(name: str, longest: int = _LONGEST_NAME) -> str:
     """JSON cannot hold the surrogates that stand for a file name's undecodable bytes."""
-    return str(name)[:_LONGEST_NAME].encode(errors="backslashreplace").decode()
+    return str(name)[:longest].encode(errors="backslashreplace").decode()
 
 
 def read() -> list[Entry]:
-    """The live notices; dead ones are removed. Raises OSError if the board is there and cannot be used."""
-    if sys.platform == "win32":
-        return []
+    """The live entries; stale files are removed. Raises OSError if the folder is there and cannot be used."""
     try:
         paths = sorted(_folder(create=False).glob("*.notice"))
     except FileNotFoundError:
@@ -206,16 +192,15 @@ def _folder(create: bool) -> Path:
 
 @cache
 def _remove_stale_once() -> None:
-    """So that the notices of killed runs do not pile up where no monitor ever looks."""
+    """So that the files of killed runs do not pile up where no monitor ever looks."""
     read()
 
 
 def _release_after_fork() -> None:
-    """A forked child shares its parent's locks, and would keep the notices alive after the parent is killed."""
+    """A forked child shares its parent's locks, and would keep the files alive after the parent is killed."""
     for file in list(_open):
         file._release()
     claim.cache_clear()
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_release_after_fork)
+os.register_at_fork(after_in_child=_release_after_fork)

@@ -1,4 +1,4 @@
-"""Tries the hold, the event timer and the flush on a GPU. `fitness` judges what these probes read."""
+"""Tries the hold, the event timer and the flush on a GPU. `checks.timers` judges what these probes read."""
 
 from statistics import median
 
@@ -48,7 +48,7 @@ def try_hold(rig: Rig) -> HoldReading:
             serialised = hold.timed_out
             rig.spin(0)
             behind.record(rig.stream)
-            runtime.eventQuery(behind.ptr)  # Windows keeps launches back until something asks about them
+            runtime.eventQuery(behind.ptr)  # WSL keeps launches back until something asks about them
             clock.sleep(_HELD_S)
             holds = runtime.eventQuery(behind.ptr) == _PENDING
         finally:

@@ -3,16 +3,15 @@
 The two share a journal of findings. The check in progress is the first that is not in it.
 """
 
-import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.doctor.findings import DoctorReport, Finding, Status
+from pytest_gpuperf.process import SupervisedProcess, log_tail
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -36,14 +35,14 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "clocks": ("launch", "nvml"),
     "throttling": ("launch", "nvml"),
 }
-USAGE_ERROR = "refusal"
+USAGE_ERROR = "usage-error"
 LIMIT_S = 27.0  # with this process's own start and end, under 30 s
 STARTING_SHARE = 0.6  # of the limit: a cold import, or a driver waking eight GPUs, can take many seconds
 PROBING_SHARE = 0.2  # of the limit: every other check takes a second or two
 
 _STARTING = ("driver", "gpu", "cupy", "nvrtc", "nvml", "launch")
 _POLL_S = 0.02
-_DEATH_S = 1.0  # a process that is stuck inside the driver may never die
+_EXIT_TIMEOUT_S = 1.0
 _CHILD = "import sys; sys.path.append(sys.argv[1]); from pytest_gpuperf.doctor.worker import main; main(*sys.argv[2:])"
 
 
@@ -56,7 +55,9 @@ def run_checks(device: int, limit_s: float = LIMIT_S) -> DoctorReport:
             if clock.now_s() < deadline:
                 _run_child(journal, device, deadline, limit_s)
             else:
-                append_finding(journal, Finding(name, Status.FAILED, "No time was left for it.", "Raise --timeout."))
+                append_finding(
+                    journal, Finding(name, Status.FAILED, "No time was left for this check.", "Raise --timeout.")
+                )
             if (usage_error := journal.with_name(USAGE_ERROR)).exists():
                 raise GpuperfError(usage_error.read_text(encoding="utf-8"))
         findings = _findings(journal)
@@ -72,7 +73,7 @@ def next_check(journal: Path) -> str | None:
         if not (unmet := [need for need in needs if statuses[need] in (Status.FAILED, Status.SKIPPED)]):
             return name
         statuses[name] = Status.SKIPPED
-        append_finding(journal, Finding(name, Status.SKIPPED, f"It needs {' and '.join(unmet)}."))
+        append_finding(journal, Finding(name, Status.SKIPPED, f"This check needs {' and '.join(unmet)}."))
     return None
 
 
@@ -91,31 +92,30 @@ def _findings(journal: Path) -> tuple[Finding, ...]:
 
 
 def _run_child(journal: Path, device: int, deadline: float, limit_s: float) -> None:
-    """Adds at least one finding or a refusal: the child's, or one of ours on how it ended."""
+    """Adds at least one finding or a usage error: the child's, or one of ours on how it ended."""
     root, log, before = Path(__file__).parents[2], journal.with_name("log"), len(_findings(journal))
     command = [sys.executable, "-P", "-c", _CHILD, str(root), str(journal), str(device)]
     with log.open("wb") as output:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        child = SupervisedProcess(command, stdout=output, stderr=output)
     try:
         stuck_s = _wait(child, journal, deadline, limit_s)
     finally:
-        child.kill()
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_DEATH_S)
+        child.end(_EXIT_TIMEOUT_S)
     progressed = len(_findings(journal)) > before
     if (name := next_check(journal)) is None:
         return
     if stuck_s is not None:
-        text = f"It had not finished after {units.duration(round(stuck_s, 1))}, and was stopped."
+        text = f"This check had not finished after {units.duration(round(stuck_s, 1))}, and was stopped."
         append_finding(journal, crashed(name, text, "If the machine is only slow, raise --timeout."))
     elif child.returncode or not progressed:
         how = f"signal {-child.returncode}" if child.returncode < 0 else f"status {child.returncode}"
-        last_line = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2][:300]
-        append_finding(journal, crashed(name, f"Its process ended with {how}. {last_line}".strip()))
+        append_finding(
+            journal, crashed(name, f"This check's process ended with {how}. {log_tail(log, 1)[:300]}".strip())
+        )
 
 
-def _wait(child: "subprocess.Popen[bytes]", journal: Path, deadline: float, limit_s: float) -> float | None:
-    """How long the check in progress had run when patience ran out; None if the child ended by itself."""
+def _wait(child: SupervisedProcess, journal: Path, deadline: float, limit_s: float) -> float | None:
+    """How long the check in progress had run when its time ran out; None if the child ended by itself."""
     names, since = list(CHECKS), clock.now_s()
     first = done = len(_findings(journal))
     while child.poll() is None:

@@ -45,7 +45,7 @@ class Checks:
             "throttling": lambda gpu: device.throttling(gpu, self._loaded_states),
         }
         if name in of_gpu:
-            return of_gpu[name](self._gpu) if self._gpu else Finding(name, Status.SKIPPED, "It needs nvml.")
+            return of_gpu[name](self._gpu) if self._gpu else Finding(name, Status.SKIPPED, "This check needs nvml.")
         others: dict[str, Callable[[], Finding]] = {
             "driver": toolchain.check_driver,
             "gpu": lambda: toolchain.check_gpu(self._ordinal),
@@ -126,6 +126,6 @@ def main(journal: str, ordinal: str) -> None:
                     path.with_name(USAGE_ERROR).write_text(str(error), encoding="utf-8")
                 else:
                     cause = " ".join(str(error).split())[:300]
-                    append_finding(path, crashed(name, f"It raised {type(error).__name__}: {cause}"))
+                    append_finding(path, crashed(name, f"This check raised {type(error).__name__}: {cause}"))
                 break
     os._exit(0)  # tearing down a faulted context can itself hang, or print tracebacks

@@ -80,7 +80,7 @@ class MonitorApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self._ticker = self.set_interval(0.5, self._tick, pause=True)
         self._feed.start()
-        with suppress(NotImplementedError, RuntimeError):  # Windows, or not the main thread
+        with suppress(RuntimeError):  # off the main thread
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
 
     def on_unmount(self) -> None:

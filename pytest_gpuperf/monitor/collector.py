@@ -1,4 +1,4 @@
-"""Puts the host, the GPUs and the notice board together into snapshots, and keeps their history."""
+"""Puts the host, the GPUs and the status files together into snapshots, and keeps their history."""
 
 import platform
 import time

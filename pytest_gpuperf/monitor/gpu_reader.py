@@ -1,4 +1,4 @@
-"""Reads each GPU on a thread of its own, since NVML can block for good on a sick one."""
+"""Reads each GPU on a thread of its own, since NVML can block for good on a faulty one."""
 
 import threading
 import time
@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
+from pytest_gpuperf.device import nvml
 from pytest_gpuperf.monitor import inventory
 from pytest_gpuperf.monitor.inventory import Reading
 from pytest_gpuperf.monitor.snapshot import Gpu
@@ -46,7 +47,7 @@ class _BackgroundCall(Generic[_T]):
             self._thread.start()
 
     def answer(self, timeout_s: float) -> _T:
-        """The patience runs from the call's start, so one that is already late delays nobody again."""
+        """The timeout runs from the call's start, so one that is already late delays nobody again."""
         assert self._thread
         self._thread.join(max(0.0, self._started_at_s + timeout_s - time.monotonic()))
         waited_s = time.monotonic() - self._started_at_s
@@ -94,6 +95,6 @@ class GpuReader:
 
 def _listing() -> tuple[int, str | None, str | None]:
     try:
-        return inventory.count_gpus(), inventory.driver_version(), None
+        return inventory.count_gpus(), nvml.driver_version(), None
     except GpuperfError as error:
         return 0, None, str(error)

@@ -9,6 +9,7 @@ import psutil
 from msgspec.structs import replace
 
 from pytest_gpuperf.device.host import processor
+from pytest_gpuperf.device.status_files import encodable
 from pytest_gpuperf.monitor.snapshot import Cpu, Process, Usage
 
 SHORTEST_WINDOW_S = 0.1  # the system counts a processor's time in ticks of 10 ms
@@ -37,7 +38,7 @@ class CpuReader:
         return replace(
             self._cpu,
             utilization_pct=_percent(busy_s, total_s),
-            steal_pct=_percent(stolen_s, total_s) if psutil.LINUX else None,
+            steal_pct=_percent(stolen_s, total_s),
             cores_pct=tuple(_percent(busy, total) for busy, _, total in spent),
             load_average=_load_average(),
         )
@@ -64,21 +65,17 @@ def described(process: Process) -> Process:
         if process.pid:
             found = psutil.Process(process.pid)
             words = found.cmdline() or [found.name()]
-            command = " ".join([words[0].rpartition("/")[2], *words[1:]])[:_LONGEST_COMMAND]
-            return replace(process, user=_encodable(found.username()), command=_encodable(command))
+            command = " ".join([words[0].rpartition("/")[2], *words[1:]])
+            return replace(process, user=encodable(found.username()), command=encodable(command, _LONGEST_COMMAND))
     return process
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _cpu_times() -> list[tuple[float, float, float]]:
     """For each core, the seconds that it has been busy, stolen and there at all."""
 
     def parts(core: Any) -> tuple[float, float, float]:
-        total = sum(core) - getattr(core, "guest", 0) - getattr(core, "guest_nice", 0)  # also counted as user time
-        return total - core.idle - getattr(core, "iowait", 0), getattr(core, "steal", 0), total
+        total = sum(core) - core.guest - core.guest_nice  # also counted as user time
+        return total - core.idle - core.iowait, core.steal, total
 
     with suppress(*_FAILURES):
         return [parts(core) for core in psutil.cpu_times(percpu=True)]

@@ -1,12 +1,12 @@
 """Every GPU that NVML lists, with the readings that the monitor adds to a benchmark's: links, limits and MIG."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import pynvml
 
-from pytest_gpuperf.device.nvml import process_lists, throttle_reasons, try_call
+from pytest_gpuperf.device import nvml
+from pytest_gpuperf.device.nvml import process_lists, try_call
 from pytest_gpuperf.monitor.snapshot import Gpu, GpuMemory, Instance, Link, Process, Usage
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -20,14 +20,12 @@ _LANES = {
     6: (64e9, 242 / 256),
     7: (128e9, 242 / 256),
 }
-_TEMPERATURE = "nvmlDeviceGetTemperatureV nvmlDeviceGetTemperature"
-_THROTTLE = "nvmlDeviceGetCurrentClocksEventReasons nvmlDeviceGetCurrentClocksThrottleReasons"
 _KB = 1024  # nvml.h says only "KB/s"
 _SLOWDOWN_TLIMIT = 194  # NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT, which older bindings lack
 _NO_NVML = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "NVIDIA's driver is not installed, or not given to this container",
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "NVIDIA's driver is not installed, or is hidden from this container",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "NVIDIA's driver is not loaded",
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVML and the loaded driver differ in version, as before a reboot",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVML and the loaded driver differ in version; reboot the machine",
 }
 _FAULTS = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "has fallen off the bus",
@@ -51,25 +49,21 @@ class Reading:
 def count_gpus() -> int:
     """At least one: a GpuperfError says why there is none."""
     try:
-        _start()
+        nvml.start()
         count = int(pynvml.nvmlDeviceGetCount())
     except pynvml.NVMLError as error:
         raise GpuperfError(_NO_NVML.get(error.value, f"NVML fails: {error}")) from None
     if not count:
-        raise GpuperfError("NVIDIA's driver is loaded, and lists no card")
+        raise GpuperfError("NVIDIA's driver is loaded, and lists no GPU")
     return count
-
-
-def driver_version() -> str | None:
-    return try_call("nvmlSystemGetDriverVersion", then=str)
 
 
 def read_gpu(index: int, throughput: bool = True) -> Reading:
     """With `throughput` it takes 40 ms or more: NVML watches each direction of the link for 20 ms."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        temperature_c = try_call(_TEMPERATURE, handle, pynvml.NVML_TEMPERATURE_GPU, then=int)
-        if temperature_c is None:
+        state = nvml.sensors(handle)
+        if state.temperature_c is None:
             _raise_if_faulty(handle)
     except pynvml.NVMLError as error:
         return Reading.failed(index, _FAULTS.get(error.value, f"cannot be read: {error}"))
@@ -81,14 +75,14 @@ def read_gpu(index: int, throughput: bool = True) -> Reading:
         name=try_call("nvmlDeviceGetName", handle, then=str),
         uuid=try_call("nvmlDeviceGetUUID", handle, then=str),
         utilization_pct=utilization_pct,
-        temperature_c=temperature_c,
-        slowdown_temperature_c=_slowdown_c(handle, temperature_c),
-        power_w=try_call("nvmlDeviceGetPowerUsage", handle, then=_watts),
-        power_limit_w=try_call("nvmlDeviceGetEnforcedPowerLimit", handle, then=_watts),
-        sm_clock_mhz=try_call("nvmlDeviceGetClockInfo", handle, pynvml.NVML_CLOCK_SM, then=int),
-        max_sm_clock_mhz=try_call("nvmlDeviceGetMaxClockInfo", handle, pynvml.NVML_CLOCK_SM, then=int),
-        memory_clock_mhz=try_call("nvmlDeviceGetClockInfo", handle, pynvml.NVML_CLOCK_MEM, then=int),
-        throttle_reasons=try_call(_THROTTLE, handle, then=throttle_reasons),
+        temperature_c=state.temperature_c,
+        slowdown_temperature_c=_slowdown_c(handle, state.temperature_c),
+        power_w=state.power_w,
+        power_limit_w=state.power_limit_w,
+        sm_clock_mhz=state.sm_clock_mhz,
+        max_sm_clock_mhz=nvml.max_clock_mhz(handle),
+        memory_clock_mhz=state.memory_clock_mhz,
+        throttle_reasons=state.throttle_reasons,
         processes=_processes(handle),
         mig_instances=tuple(
             Instance(
@@ -111,12 +105,6 @@ def link_bytes_per_s(generation: int | None, width: int | None) -> int | None:
         return None
     transfers_per_s, efficiency = _LANES[generation]
     return round(transfers_per_s * efficiency * width / 8)
-
-
-@cache
-def _start() -> None:
-    """A failure is not cached, so a driver that is loaded later is found."""
-    pynvml.nvmlInit()
 
 
 def _raise_if_faulty(handle: Any) -> None:
@@ -147,10 +135,6 @@ def _slowdown_c(handle: Any, temperature_c: int | None) -> int | None:
         return None
     last_margin = try_call("nvmlDeviceGetFieldValues", handle, [_SLOWDOWN_TLIMIT], then=_signed_field)
     return temperature_c + margin - (last_margin or 0)
-
-
-def _watts(milliwatts: int) -> int:
-    return round(milliwatts / 1000)
 
 
 def _signed_field(fields: Any) -> int | None:

@@ -102,7 +102,7 @@ def test_a_crash_in_cupy_leaves_the_checks_of_the_gpu(project, doctor):
     assert having("ok", done) == ["driver", "gpu", "nvml", "processes", "mig", "compute mode"]
 
 
-@pytest.mark.parametrize(("device", "message"), [(2, "CUDA sees 2 GPUs"), (-1, "they count from 0")])
+@pytest.mark.parametrize(("device", "message"), [(2, "CUDA sees 2 GPUs"), (-1, "numbered from 0")])
 def test_a_device_that_does_not_exist_is_bad_usage(project, doctor, device, message):
     project.use_standin()
     done = doctor(f"--device={device}")

@@ -25,14 +25,17 @@ def wait_until(condition):
     return found
 
 
+def is_loading(process):
+    return process.num_threads() > 1
+
+
 @contextmanager
 def stressing(project, **streams):
     """The command, and its one worker."""
     command = [sys.executable, "-m", "pytest_gpuperf", "monitor", "--stress=cpu", "--cpu-workers=1", "--duration=10min"]
     with subprocess.Popen(command, env=project.environment(), stdout=subprocess.PIPE, text=True, **streams) as run:
         try:
-            (worker,) = wait_until(psutil.Process(run.pid).children)
-            wait_until(lambda: worker.num_threads() > 2)
+            (worker,) = wait_until(lambda: [it for it in psutil.Process(run.pid).children() if is_loading(it)])
             yield run, worker
         finally:
             run.kill()
@@ -107,7 +110,9 @@ def test_any_key_stops_stress(project):
     os.close(terminal)
 
 
-@pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [(signal.SIGTERM, 130), (signal.SIGTSTP, 130), (signal.SIGKILL, -signal.SIGKILL)]
+)
 def test_no_worker_outlives_the_command(project, ending, status):
     with stressing(project, stdin=subprocess.DEVNULL) as (run, worker):
         run.send_signal(ending)

@@ -30,7 +30,7 @@ def test_a_healthy_gpu_at_its_power_cap_is_steady():
     assert (report.verdict, report.reasons) == ("steady", ())
     assert (card.peak_temperature_c, card.peak_power_w, card.final_clock_mhz) == (70, 700, 1500)
     assert (card.throttled_s, card.settle_s) == (26, 4)
-    assert "met its power cap" in report_text(report)
+    assert "reached its power cap" in report_text(report)
 
 
 @pytest.mark.parametrize(("end", "said"), [(98, None), (96, "lost 4.0%"), (110, "gained 10.0%")])

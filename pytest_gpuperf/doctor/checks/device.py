@@ -1,7 +1,6 @@
 """What NVML and the host say about a GPU's fitness for gating."""
 
 import platform
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,20 +37,20 @@ _CALLS = {
     "memory_used_mib": "memory use",
     "other_processes": "process list",
 }
-_WITHOUT_NVML = "Gating still works, but throttling or a neighbour may then be taken for a regression."
+_WITHOUT_NVML = "Gating still works, but throttling or another process may be mistaken for a regression."
 
 
 def answers(gpu: Gpu | None) -> Finding:
     if gpu is None:
         text = "NVML does not list this GPU." if nvml.started() else "NVML does not start."
-        remedy = "See whether nvidia-smi works; a container needs utility in NVIDIA_DRIVER_CAPABILITIES."
+        remedy = "See whether nvidia-smi works. A container needs utility in NVIDIA_DRIVER_CAPABILITIES."
         return Finding("nvml", Status.WARNING, text, f"{remedy} {_WITHOUT_NVML}")
     state = msgspec.structs.asdict(gpu.state(0))
     silent = [name for name in _CALLS if state[name] is None]
     driver = nvml.driver_version()
     readings: dict[str, object] = {"driver": driver, "answers": {name: name not in silent for name in _CALLS}}
     text = f"Driver {driver or 'n/a'} answers {len(_CALLS) - len(silent)} of {len(_CALLS)} queries"
-    text += f"; not {', '.join(_CALLS[name] for name in silent)}." if silent else "."
+    text += f", but not {', '.join(_CALLS[name] for name in silent)}." if silent else "."
     if set(silent) & set(ESSENTIAL):
         remedy = f"WSL, virtual GPUs and old drivers withhold these. {_WITHOUT_NVML}"
         return Finding("nvml", Status.WARNING, text, remedy, readings=readings)
@@ -66,7 +65,7 @@ def neighbours(gpu: Gpu, own_processes: int) -> Finding:
         state = gpu.state(own_processes)
     others, busy_pct = state.other_processes, state.utilization_pct
     if others is None and busy_pct is None:
-        return Finding("processes", Status.SKIPPED, "NVML gives neither a process list nor utilisation.")
+        return Finding("processes", Status.SKIPPED, "NVML reports neither a process list nor utilisation.")
     readings: dict[str, object] = {"other_processes": others, "utilization_pct": busy_pct}
     listed = "no process list" if others is None else counted(others, "other process")
     text = f"NVML shows {listed}" + ("." if busy_pct is None else f", and the GPU is {busy_pct}% busy.")
@@ -86,7 +85,7 @@ def mig(gpu: Gpu) -> Finding:
         "mig",
         Status.WARNING,
         "This is a MIG instance. It shares clocks and power with instances whose work cannot be seen from here.",
-        "Lock the clocks, or keep the other instances idle. Each profile has its own baseline.",
+        "Lock the clocks, or keep the other instances idle. Each MIG profile has its own baseline.",
         readings={"instance": True},
     )
 
@@ -95,14 +94,18 @@ def sharing(gpu: Gpu) -> Finding:
     """Extra runs and confirmations are fresh processes, which need the GPU while their parent has it open."""
     mode = try_call("nvmlDeviceGetComputeMode", gpu.parent, then=int)
     if mode is None:
-        return Finding("compute mode", Status.SKIPPED, "NVML does not give it.")
+        return Finding("compute mode", Status.SKIPPED, "NVML does not report the compute mode.")
     if mode == pynvml.NVML_COMPUTEMODE_DEFAULT:
         return Finding("compute mode", Status.OK, "Several processes may open the GPU.")
     commands = (f"sudo nvidia-smi -i {_address(gpu)} --compute-mode=DEFAULT",)
     if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
-        return Finding("compute mode", Status.FAILED, "No process may open the GPU.", "Allow it.", commands)
-    text = "Only one process may open the GPU, so a regression is confirmed in the same process: weaker evidence."
-    return Finding("compute mode", Status.WARNING, text, "Allow several.", commands)
+        return Finding(
+            "compute mode", Status.FAILED, "No process may open the GPU.", "Set the default compute mode.", commands
+        )
+    text = (
+        "Only one process may open the GPU, so a regression is confirmed in the same process, which is less reliable."
+    )
+    return Finding("compute mode", Status.WARNING, text, "Set the default compute mode.", commands)
 
 
 def system(gpu: Gpu | None, watchdog: bool) -> Finding:
@@ -115,18 +118,18 @@ def system(gpu: Gpu | None, watchdog: bool) -> Finding:
     if found := [cause for cause, present in causes.items() if present]:
         remedy = "Expect more noise. Measure it, and set the threshold to what it allows."
         return Finding("system", Status.WARNING, " ".join(found), remedy, ("gpuperf noise",))
-    return Finding("system", Status.OK, "No display, WSL or virtual GPU is seen to share the GPU.")
+    return Finding("system", Status.OK, "No display, WSL or virtual GPU appears to share the GPU.")
 
 
 def clocks(gpu: Gpu, loaded: Sequence[DeviceState]) -> Finding:
     """From readings under load, since an idle GPU's clock says nothing. NVML does not say whether it is locked."""
     seen = [state.sm_clock_mhz for state in loaded if state.sm_clock_mhz]
-    peak = try_call("nvmlDeviceGetMaxClockInfo", gpu.parent, pynvml.NVML_CLOCK_SM, then=int)
+    peak = nvml.max_clock_mhz(gpu.parent)
     usual = median_low(seen) if seen else None
     readings: dict[str, object] = {"sm_clock_mhz": usual, "max_sm_clock_mhz": peak}
     remedy, commands = _locking(gpu, peak, usual)
     if usual is None:
-        return Finding("clocks", Status.SKIPPED, "NVML does not give the SM clock.", remedy, commands, readings)
+        return Finding("clocks", Status.SKIPPED, "NVML does not report the SM clock.", remedy, commands, readings)
     of_peak = f", of at most {peak} MHz" if peak else ""
     if max(seen) - min(seen) > CLOCK_TOLERANCE * usual:
         status, text = Status.WARNING, f"Under a light load the SM clock moves from {min(seen)} to {max(seen)} MHz"
@@ -141,14 +144,16 @@ def throttling(gpu: Gpu, loaded: Sequence[DeviceState]) -> Finding:
     """A reason counts if most readings have it: a change of clocks can raise one for a moment."""
     known = [state.throttle_reasons for state in loaded if state.throttle_reasons is not None]
     if not known:
-        return Finding("throttling", Status.SKIPPED, "NVML does not give throttle reasons.")
+        return Finding("throttling", Status.SKIPPED, "NVML does not report throttle reasons.")
     counts = Counter(reason for reasons in known for reason in reasons)
     lasting = sorted(reason for reason, count in counts.items() if 2 * count > len(known))
     last = loaded[-1]
     readings: dict[str, object] = {"reasons": lasting, "temperature_c": last.temperature_c, "power_w": last.power_w}
     heat = "" if last.temperature_c is None else f", at {last.temperature_c} C"
     if not (harmful := [reason for reason in lasting if reason not in HARMLESS_THROTTLING]):
-        return Finding("throttling", Status.OK, f"None under a light load{heat}.", readings=readings)
+        return Finding(
+            "throttling", Status.OK, f"The GPU is not throttled under a light load{heat}.", readings=readings
+        )
     return Finding(
         "throttling",
         Status.FAILED if HARDWARE_LIMITS.intersection(harmful) else Status.WARNING,
@@ -165,22 +170,22 @@ def _locking(gpu: Gpu, peak: int | None, usual: int | None) -> tuple[str | None,
     wanted = LOCK_SHARE * reference
     if usual and usual >= LOW_CLOCK_SHARE * reference:  # it may be locked lower already
         wanted = min(wanted, usual)
-    memory = try_call("nvmlDeviceGetMaxClockInfo", gpu.parent, pynvml.NVML_CLOCK_MEM, then=int)
+    memory = nvml.max_clock_mhz(gpu.parent, pynvml.NVML_CLOCK_MEM)
     supported = try_call("nvmlDeviceGetSupportedGraphicsClocks", gpu.parent, memory or 0, then=list) or []
     mhz = max((clock for clock in supported if clock <= wanted), default=int(wanted - wanted % _CLOCK_STEP_MHZ))
-    windows = _under_wsl() or sys.platform == "win32"
+    windows = _under_wsl()
     contained = any(Path(marker).exists() for marker in ("/.dockerenv", "/run/.containerenv"))
     where = " in a Windows administrator's terminal" if windows else " on the container's host" if contained else ""
     command = f"{'' if windows else 'sudo '}nvidia-smi -i {_address(gpu)}"
     return (
         f"Heavy kernels can lower the clock. To lock it, run the first command{where}, and save the baseline again. "
-        "It affects every user of the GPU; the second undoes it.",
+        "That affects every user of the GPU. The second command undoes it.",
         (f"{command} --lock-gpu-clocks={mhz},{mhz}", f"{command} --reset-gpu-clocks"),
     )
 
 
 def _address(gpu: Gpu) -> str:
-    """The board as nvidia-smi knows it. An index would differ from CUDA's, and between a container and its host."""
+    """The whole GPU as nvidia-smi knows it. An index would differ from CUDA's, and between a container and its host."""
     return (
         try_call("nvmlDeviceGetUUID", gpu.parent, then=str)
         or try_call("nvmlDeviceGetPciInfo", gpu.parent, then=lambda pci: str(pci.busId))

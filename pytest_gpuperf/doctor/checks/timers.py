@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.kernels.calibration import Calibration
 
 EARLY_TIMEOUT_SHARE = 0.5  # a busy host only lengthens the wait, and no drift between two clocks halves it
-HIGH_FLOOR_NS = 15_000  # events add about 3 us to a kernel on Linux, and more on Windows
+HIGH_FLOOR_NS = 15_000  # events add about 3 us to a kernel on bare metal, and more under WSL
 COARSEST_STEP_NS = 1_100  # an A100's events step by 1,024 ns, and it is a healthy GPU
 DEVICE_TICK_NS = 1_100  # the clock that a kernel reads may move only once a microsecond
 JITTER_NS = 2_000  # the floor moves with the clocks, and a kernel that stores its result takes a little longer to end
@@ -22,6 +22,7 @@ VISIBLE_FACTOR = 1.1  # a load from memory takes 1.5 to 3 times one from L2, so 
 COOL_SHARE = 0.8  # of the gap between warm and coldest; the larger sweep also evicts address translations
 WARM_SHARE = 0.5  # under this, most of what a kernel read survives the flush
 
+_FOR_SHORT_KERNELS = 'timer="cupti", or timer="graph" with cache="warm"'  # a cold graph includes the events' floor
 _STOP_OTHER_WORK = "Stop other work on the GPU and detach any profiler or debugger, then run this again."
 
 
@@ -61,35 +62,35 @@ def hold(reading: HoldReading) -> Finding:
         )
     if not reading.releases:
         return failed(
-            "The hold does not see the host release it.",
+            "The blocking kernel does not see the host release it.",
             f"Use a GPU that can read mapped host memory; confidential computing prevents it. {otherwise}",
         )
     if not reading.holds:
-        return failed("Work behind the hold ran before it was released.", f"{_STOP_OTHER_WORK} {otherwise}")
+        return failed("Work behind the blocking kernel ran before it was released.", f"{_STOP_OTHER_WORK} {otherwise}")
     waited_s, timeout = reading.timed_out_after_s, units.duration(reading.timeout_s)
     if waited_s is None or waited_s < EARLY_TIMEOUT_SHARE * reading.timeout_s:
         ending = "did not end by itself" if waited_s is None else f"ended after {units.duration(waited_s)}"
         return failed(
-            f"A hold with a timeout of {timeout} {ending}.",
+            f"A blocking kernel with a timeout of {timeout} {ending}.",
             f"{_STOP_OTHER_WORK} If it persists, the device's clock is wrong: update the driver. {otherwise}",
         )
-    text = f"It holds and releases, and a timeout of {timeout} ends it after {units.duration(waited_s)}."
+    text = f"The blocking kernel works, and a timeout of {timeout} ends it after {units.duration(waited_s)}."
     return Finding("hold", Status.OK, text, readings=asdict(reading))
 
 
 def timer(calibration: "Calibration | None") -> Finding:
     if calibration is None:
-        text = "No batch of launches could be queued before the hold timed out."
+        text = "No launch could be queued before the blocking kernel timed out."
         return Finding("timer", Status.FAILED, text, "The host is overloaded: give this process a core of its own.")
     readings, step_ns = asdict(calibration), calibration.step_ns
     text = f"Events add {_ns(calibration.floor_ns)} to a kernel, " + (
         f"and step by {step_ns:,} ns." if step_ns else "and their step is too coarse to measure."
     )
     if step_ns is None or step_ns > COARSEST_STEP_NS or calibration.floor_ns > HIGH_FLOOR_NS:
-        remedy = 'That hides changes in short kernels. Time those with timer="graph" or timer="cupti".'
+        remedy = f"That hides changes in short kernels. Time those with {_FOR_SHORT_KERNELS}."
         return Finding("timer", Status.WARNING, text, remedy, readings=readings)
     shortest_ns = max(calibration.floor_ns, step_ns / DEFAULT_THRESHOLD)
-    advice = f'For kernels under about {_ns(shortest_ns)}, prefer timer="graph" or timer="cupti".'
+    advice = f"For kernels under about {_ns(shortest_ns)}, prefer {_FOR_SHORT_KERNELS}."
     return Finding("timer", Status.OK, text, advice, readings=readings)
 
 
@@ -125,9 +126,9 @@ def flush(reading: CacheReading) -> Finding:
     else:
         share = (reading.flushed_ns - reading.warm_ns) / (reading.coldest_ns - reading.warm_ns)
         if share >= COOL_SHARE:
-            return Finding("flush", Status.OK, f"{text}: the flush cools L2.", readings=asdict(reading))
+            return Finding("flush", Status.OK, f"{text}: the flush empties L2.", readings=asdict(reading))
         status = Status.FAILED if share < WARM_SHARE else Status.WARNING
-        verdict = f"the flush leaves about {min(1, 1 - share):.0%} of it in L2"
+        verdict = f"the flush leaves about {min(1, 1 - share):.0%} of the data in L2"
     return Finding("flush", status, f"{text}: {verdict}.", remedy, readings=asdict(reading))
 
 

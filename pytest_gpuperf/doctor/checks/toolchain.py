@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 from importlib import metadata
 
 from pytest_gpuperf.doctor.findings import Finding, Status
@@ -13,7 +12,7 @@ Version = tuple[int, int]
 
 OLDEST_CUDA = 12  # CuPy 14 has no wheel for anything older
 _NO_DEVICE = 100
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_LIBRARY = "libcuda.so.1"
 _INIT_REMEDIES = {
     34: "The library found is the toolkit's stub. Take its stubs folder out of LD_LIBRARY_PATH.",
     802: "On a machine with NVSwitch, start the nvidia-fabricmanager service.",
@@ -32,7 +31,9 @@ def check_driver() -> Finding:
             "Install NVIDIA's driver, or start the container with --gpus all. Under WSL, install it in Windows. "
             "With no GPU, --gpuperf-backend=auto times callables on the host.",
         )
-    return Finding("driver", Status.OK, f"It supports CUDA {_dotted(version)}.", readings={"cuda": _dotted(version)})
+    return Finding(
+        "driver", Status.OK, f"The driver supports CUDA {_dotted(version)}.", readings={"cuda": _dotted(version)}
+    )
 
 
 def check_gpu(ordinal: int) -> Finding:
@@ -43,12 +44,12 @@ def check_gpu(ordinal: int) -> Finding:
         remedy = _INIT_REMEDIES.get(status, "See whether nvidia-smi works, and look for Xid errors in dmesg.")
         return Finding("gpu", Status.FAILED, f"The driver does not start (CUDA error {status}).", remedy)
     if count.value == 0:
-        remedy = "See whether nvidia-smi lists one. A GPU in MIG mode needs an instance, and a container --gpus all."
+        remedy = "Try nvidia-smi -L. A GPU in MIG mode needs an instance, and a container needs --gpus all."
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             remedy = f"CUDA_VISIBLE_DEVICES is {visible!r}: unset it, or name a GPU that nvidia-smi -L lists."
         return Finding("gpu", Status.FAILED, "CUDA sees no GPU.", remedy)
     if ordinal >= count.value:
-        raise GpuperfError(f"there is no device {ordinal}: CUDA sees {counted(count.value, 'GPU')}, from 0")
+        raise GpuperfError(f"there is no device {ordinal}: CUDA sees {counted(count.value, 'GPU')}, numbered from 0")
     name = ctypes.create_string_buffer(256)
     library.cuDeviceGet(ctypes.byref(device), ordinal)
     library.cuDeviceGetName(name, len(name), device)

@@ -3,7 +3,8 @@
 import os
 import select
 import signal
-import sys
+import termios
+import tty
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
@@ -13,6 +14,8 @@ from pytest_gpuperf.monitor.stress.run import Stress
 from pytest_gpuperf.report.progress import Progress
 
 POLL_S = 0.05
+# Ctrl-Z does not reach the workers, which would go on with nobody watching the temperature.
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP)
 
 
 def run_stress(plan: Plan, show_progress: bool) -> tuple[StressReport, bool]:
@@ -37,9 +40,7 @@ def run_stress(plan: Plan, show_progress: bool) -> tuple[StressReport, bool]:
 
 @contextmanager
 def _catching(note: Callable[[int], None]) -> Iterator[None]:
-    before = {
-        number: signal.signal(number, lambda caught, frame: note(caught)) for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    before = {number: signal.signal(number, lambda caught, frame: note(caught)) for number in _STOP_SIGNALS}
     try:
         yield
     finally:
@@ -50,14 +51,6 @@ def _catching(note: Callable[[int], None]) -> Iterator[None]:
 @contextmanager
 def _keyboard() -> Iterator[Callable[[], bool]]:
     """Yields whether a key has been pressed. A job in the background must leave the terminal alone."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        yield msvcrt.kbhit
-        return
-    import termios
-    import tty
-
     try:
         before = termios.tcgetattr(0) if os.tcgetpgrp(0) == os.getpgrp() else None
     except (OSError, termios.error):

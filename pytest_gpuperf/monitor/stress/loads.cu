@@ -1,4 +1,4 @@
-// The loads of the stress test. Each launch does a fixed amount of work, so its time shows the card's speed.
+// The loads of the stress test. Each launch does a fixed amount of work, so its time shows the GPU's speed.
 
 // Eight independent chains of fused multiply-adds in each thread keep the FP32 units full. Each step is the chaotic
 // map x * x - 1.9, which stays within [-1.9, 1.71] and keeps the bits changing, as they must to draw power.

@@ -29,7 +29,7 @@ class Step:
 
 
 class LoadStream:
-    """Steps that take turns on one stream. Lanes run side by side, each from a thread of its own."""
+    """Steps that take turns on one stream. Streams run side by side, each from a thread of its own."""
 
     def __init__(self, ordinal: int, steps: list[Step]) -> None:
         self.steps = steps

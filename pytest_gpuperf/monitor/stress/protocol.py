@@ -10,10 +10,9 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     """What the report calls it."""
     loads: tuple[str, ...]
     duration_s: float
+    gpu: int | None = None
     uuid: str | None = None
-    """None for the CPU."""
-    gpu_id: str = ""
-    """It names the lock."""
+    """NVML's index and UUID; both are None for the CPU."""
     neighbours: tuple[str, ...] = ()
     """The ids of all that shares its clocks and power, itself included."""
 

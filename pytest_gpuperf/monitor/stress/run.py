@@ -40,7 +40,7 @@ class Stress:
     def stop(self) -> None:
         self._stopped.set()
         for worker in list(self._workers):
-            worker.kill()
+            worker.process.kill()
 
     def run(self) -> StressReport:
         """Raises GpuperfError, with nothing loaded, if it cannot start everywhere that it was asked to."""
@@ -52,7 +52,7 @@ class Stress:
         finally:
             stop_all(self._workers)
             with suppress(OSError):
-                status_files.read()  # clears away the workers' notices
+                status_files.read()  # clears away the workers' status files
         rates = [(worker.spec, worker.rates) for worker in active]
         return verdict.report(self.plan, elapsed_s, trace, rates, fault, self._notes)
 
@@ -68,9 +68,9 @@ class Stress:
         if cause := _reason_to_stop(gpus):
             raise GpuperfError(f"stress does not start: {cause}")
         try:
-            for spec, gpu in worker_specs(self.plan, gpus):
+            for spec in worker_specs(self.plan, gpus):
                 if not self._stopped.is_set():
-                    self._workers.append(Worker(spec, gpu))
+                    self._workers.append(Worker(spec))
         except OSError as error:
             raise GpuperfError(f"stress cannot start a worker: {error}") from None
         deadline_s = time.monotonic() + STARTUP_S
@@ -103,7 +103,7 @@ class Stress:
 
     def _visible(self, gpus: Sequence[Gpu]) -> list[Worker]:
         active = [worker for worker in self._workers if worker.state and worker.state.state != "hidden"]
-        hidden = [str(gpu.index) for gpu in gpus if all(worker.gpu != gpu.index for worker in active)]
+        hidden = [str(gpu.index) for gpu in gpus if all(worker.spec.gpu != gpu.index for worker in active)]
         cause = f"CUDA does not see GPU {', '.join(hidden)} (see CUDA_VISIBLE_DEVICES)"
         if hidden and (self.plan.gpus or len(hidden) == len(gpus)):
             self._fall_back_to_cpu(cause)
@@ -119,7 +119,7 @@ class Stress:
 
     def _load(self, active: Sequence[Worker], trace: defaultdict[int, list[tuple[float, Gpu]]]) -> str | None:
         """Returns the fault that cuts it short, if one does."""
-        indices = {worker.gpu for worker in active} - {None}
+        indices = {worker.spec.gpu for worker in active} - {None}
         for worker in active:
             worker.go()
         started_at_s = self._started_at_s = time.monotonic()

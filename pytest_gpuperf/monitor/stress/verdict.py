@@ -73,9 +73,9 @@ def _unsteadiness(gpus: Sequence[GpuStress], flows: Sequence[Throughput], elapse
 def _notes(gpus: Sequence[GpuStress], plan: Plan) -> Iterator[str]:
     for gpu in gpus:
         if gpu.throttled_by_s.get("power cap"):
-            yield f"GPU {gpu.gpu} met its power cap, so a heavy kernel's clock depends on what ran before it."
+            yield f"GPU {gpu.gpu} reached its power cap, so a heavy kernel's clock depends on what ran before it."
         if gpu.peak_temperature_c is None:
-            yield f"GPU {gpu.gpu} does not give its temperature, so only its own protection guarded it."
+            yield f"GPU {gpu.gpu} does not report its temperature, so the test could not stop if it overheated."
     if gpus and plan.duration_s < WARM_UP_S:
         yield f"A GPU needs {WARM_UP_S:.0f} s or more to warm up; a shorter test can miss a cooling problem."
 

@@ -1,8 +1,7 @@
-"""One process of the stress test. It starts on a byte from standard input, and ends when that closes."""
+"""One process of the stress test. It starts on a byte from standard input."""
 
 import hashlib
 import os
-import signal
 import sys
 import threading
 import time
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 import msgspec
 
 from pytest_gpuperf.device import lock, status_files
+from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.monitor.stress.protocol import Rate, State, WorkerSpec
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -27,25 +27,14 @@ _HASHED_BYTES = 1 << 20
 
 
 def main(spec: WorkerSpec) -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which ends this process
-    go = threading.Event()
-    threading.Thread(target=_follow_parent, args=(go,), daemon=True).start()
     with _reporting_failure(), ExitStack() as stack:
         jobs = _gpu_jobs(spec, spec.uuid, stack) if spec.uuid else [_hash]
         _send(State("ready"))
-        go.wait()
+        os.read(0, 1)
         for job in jobs:
             threading.Thread(target=_reporting_failure()(job), args=(time.monotonic(),), daemon=True).start()
         time.sleep(spec.duration_s + GRACE_S)
         os._exit(0)
-
-
-def _follow_parent(go: threading.Event) -> NoReturn:
-    """The system closes the pipe however the parent ends."""
-    with suppress(OSError):
-        while os.read(0, 1):
-            go.set()
-    os._exit(0)
 
 
 @contextmanager
@@ -98,13 +87,11 @@ def _gpu_jobs(spec: WorkerSpec, uuid: str, stack: ExitStack) -> list[Callable[[f
     def refuse() -> NoReturn:
         raise GpuperfError("a benchmark or another stress test is using it")
 
-    entries = []
     with suppress(OSError):
-        entries = status_files.read()
-    for entry in entries:
-        if isinstance(entry, status_files.Claim) and entry.card in spec.neighbours:
-            raise GpuperfError(f"a benchmark is using it (process {entry.pid})")
-    stack.enter_context(lock.exclusive(lock.gpu_lock(spec.gpu_id), refuse))
+        for entry in status_files.read():
+            if isinstance(entry, status_files.Claim) and entry.card in spec.neighbours:
+                raise GpuperfError(f"a benchmark is using it (process {entry.pid})")
+    stack.enter_context(lock.exclusive(lock.gpu_lock(gpu_id(uuid)), refuse))
     return [partial(_drive, stream, spec.device) for stream in loads.load_streams(ordinal, spec.loads)]
 
 

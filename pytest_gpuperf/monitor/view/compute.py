@@ -6,17 +6,7 @@ from itertools import zip_longest
 
 from pytest_gpuperf.device.nvml import HARMLESS_THROTTLING
 from pytest_gpuperf.monitor.snapshot import Cpu, Gpu, History, Instance, Process, Snapshot
-from pytest_gpuperf.monitor.view.lines import (
-    Line,
-    Tone,
-    bar,
-    chart,
-    figure,
-    load_tone,
-    paragraph,
-    sparkline,
-    text,
-)
+from pytest_gpuperf.monitor.view.lines import Line, Tone, bar, chart, figure, load_tone, paragraph, sparkline, text
 from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, beside, table
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.units import UNKNOWN

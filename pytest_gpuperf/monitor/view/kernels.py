@@ -25,7 +25,7 @@ _COLUMNS = (
 def panel(snapshot: Snapshot, detail: Detail, width: int | None) -> Panel:
     kernels = snapshot.kernels
     if not kernels:
-        return Panel("Kernels", [text("Nothing is being measured. Runs of pytest --gpuperf show here.", "dim")])
+        return Panel("Kernels", [text("Nothing is being measured. Runs of pytest --gpuperf appear here.", "dim")])
     names = short_names(kernel.name for kernel in kernels)
     heading, *rows = table(_COLUMNS, [_row(kernel, names[kernel.name]) for kernel in kernels], width)
     if detail == Detail.COMPACT:

@@ -9,7 +9,7 @@ from pytest_gpuperf.records.units import UNKNOWN
 
 _KEYS = {
     "Tab, arrows": "Move between sections; up and down scroll an expanded one",
-    "Enter": "Expand the section, or put it back",
+    "Enter": "Expand the section, or collapse it",
     "p": "Pause the screen, or resume",
     "r": "Refresh now, even while paused",
     "s": "Choose a stress test; s or Esc stops one at once",
@@ -18,14 +18,14 @@ _KEYS = {
     "q": "Quit",
 }
 _TERMS = {
-    "pressure": "The scarcest of RAM and GPU memory: ok with 50% free,",
+    "pressure": "How full the fullest memory is: ok with 50% free,",
     "": "elevated from 30%, warning from 15%, critical below",
-    "throttle": "What holds a GPU's clock down",
+    "throttle": "Why a GPU has lowered its clock",
     "stolen": "CPU time that a hypervisor gave to other guests",
-    "tx, rx": "PCIe from and to the GPU, against the link's peak",
+    "tx, rx": "PCIe traffic from and to the GPU, beside the link's peak",
     "bus": "The share of time that the GPU's memory is in use",
-    "done": "The share of a measurement's cap on time that is spent",
-    "n/a": "The GPU or the system does not give it",
+    "done": "How much of its time limit a measurement has used",
+    "n/a": "The GPU or the system does not report this value",
 }
 _LOADS = {"cpu": "CPU", "compute": "GPU compute", "memory": "GPU memory", "pcie": "PCIe, both ways"}
 _VERDICTS: dict[str, tuple[str, Tone]] = {
@@ -57,7 +57,7 @@ def stress_choice(plan: Plan, error: str | None, width: int) -> Panel:
     for key, load in enumerate(LOADS, 1):
         mark = "x" if load in plan.loads else " "
         rows.append(text(f"{key:<5}", "accent") + text(f"[{mark}] {_LOADS[load]}", "strong" if mark == "x" else "dim"))
-    gpus = "every card" if plan.gpus is None else f"GPU {', '.join(map(str, plan.gpus))}"
+    gpus = "every GPU" if plan.gpus is None else f"GPU {', '.join(map(str, plan.gpus))}"
     rows += [
         [],
         text("g    ", "accent") + text("on ") + text(gpus, "strong"),
@@ -66,7 +66,7 @@ def stress_choice(plan: Plan, error: str | None, width: int) -> Panel:
     ]
     warning = (
         "The load slows everything else on this machine. It does not start on a GPU that one of your benchmarks is "
-        "using, and stops at a GPU's slowdown temperature. No setting of a GPU is changed."
+        "using, and stops at a GPU's slowdown temperature. It changes no GPU settings."
     )
     if error:
         rows += [*paragraph(f"{error[:1].upper()}{error[1:]}.", width, "bad"), []]

@@ -95,7 +95,7 @@ def test_hold(monkeypatch):
 )
 def test_timer(floor_ns, step_ns, status):
     gpu.configure(event_floor_ns=floor_ns, timer_step_ns=step_ns)
-    readings = expect("timer", status).readings
+    readings = expect("timer", status, 'timer="cupti", or timer="graph" with cache="warm"').readings
     assert readings["step_ns"] == step_ns
     assert readings["floor_ns"] == pytest.approx(floor_ns, abs=step_ns)
 
@@ -200,7 +200,7 @@ def test_idle_clocks_are_left_before_any_is_read(monkeypatch):
 @pytest.mark.parametrize(
     ("mask", "status", "words"),
     [
-        (0x1 | 0x2 | 0x400, "ok", "None"),
+        (0x1 | 0x2 | 0x400, "ok", "not throttled"),
         (0x4, "warning", "power cap"),
         (0x8000, "warning", "reason 0x8000"),
         (0x48, "failed", "hardware thermal"),

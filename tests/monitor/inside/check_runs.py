@@ -111,7 +111,7 @@ async def test_a_key_stops_stress_and_leaves_no_process(key):
     async with monitor(loads=("cpu",), cpu_workers=1, duration_s=NEVER_S) as screen:
         await screen.press("s", "enter")
         await screen.until(lambda: screen.app.stress.elapsed_s)
-        assert len(psutil.Process().children()) == 1
+        assert len(psutil.Process().children()) == 2, "a worker and its watchdog"
         await screen.press(key)
         if key == "s":
             await screen.shows("Inconclusive. It was stopped after")
