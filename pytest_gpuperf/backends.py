@@ -15,6 +15,7 @@ from pytest_gpuperf.records.device import Conditions, Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.footprint import Activity, Footprint
 from pytest_gpuperf.records.statistics import RunSummary
+from pytest_gpuperf.records.tuning import Choices
 
 __all__ = ["Backend", "BackendUnavailableError", "Call", "Conditions", "Device", "Method", "Timer", "TimerOptions"]
 
@@ -102,6 +103,7 @@ class Backend(ABC):
 
     name: str
     xp: ModuleType = np
+    torch_device: str = "cpu"
 
     @abstractmethod
     def device(self) -> Device:
@@ -122,6 +124,17 @@ class Backend(ABC):
     def inspect(self, call: Call, kernel: tuple[Any, Launch] | None) -> Footprint:
         """The facts that do not depend on noise, after the timed launches. It may launch the call again."""
         return Footprint()
+
+    def choices(self, call: Call) -> Choices:
+        """What autotuners have picked for the call's kernels. It may launch the call again."""
+        return ()
+
+    def choosing(self, call: Call, wanted: Choices) -> AbstractContextManager[object]:
+        """Within it, the call's kernels run with the wanted configurations, where they still offer them."""
+        return nullcontext()
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Give back the device memory that is cached and unused, since another process is about to start."""
 
     def profile(self, call: Call, launches: int) -> None:
         """Launch it a few times for a profiler to watch."""

@@ -14,9 +14,9 @@ def swiglu(gate, up):
 
 
 @pytest.fixture
-def inputs():
+def inputs(gpu_bench):
     generator = torch.Generator().manual_seed(0)
-    return [torch.randn(2048, 2048, generator=generator).cuda() for _ in range(2)]
+    return [torch.randn(2048, 2048, generator=generator).to(gpu_bench.torch_device) for _ in range(2)]
 
 
 def test_compiled(gpu_bench, inputs):

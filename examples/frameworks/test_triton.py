@@ -35,7 +35,7 @@ def softmax(x):
     ],
 )
 def test_softmax(gpu_bench, rows):
-    x = torch.randn(rows, 1000, generator=torch.Generator().manual_seed(0)).cuda()
+    x = torch.randn(rows, 1000, generator=torch.Generator().manual_seed(0)).to(gpu_bench.torch_device)
 
     y = gpu_bench.options(bytes=2 * x.nbytes)(softmax, x)
 

@@ -92,6 +92,11 @@ class GpuBench:
         """`cupy` on the cuda backend, `numpy` on the others."""
         return self._trial.backend(self._settings).xp
 
+    @property
+    def torch_device(self) -> str:
+        """Where PyTorch's tensors belong: "cuda" on the cuda backend, "cpu" on the others."""
+        return self._trial.backend(self._settings).torch_device
+
     def to_host(self, array: Any) -> np.ndarray[Any, Any]:
         return self._trial.backend(self._settings).to_host(array)
 

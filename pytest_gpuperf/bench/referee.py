@@ -1,10 +1,10 @@
 """Takes a benchmark from its first run to its final verdict, within its test."""
 
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,13 @@ from pytest_gpuperf.children.protocol import CardBusyError, Reply
 from pytest_gpuperf.device import lock
 from pytest_gpuperf.gate import likeness
 from pytest_gpuperf.gate.judge import Gate
+from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Origin, Run
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.progress import Progress
 from pytest_gpuperf.store import git
@@ -41,11 +43,14 @@ class Referee:
         passes: Passes | None,
         progress: Progress,
         locks: Path | None,
+        choices: Mapping[str, Choices],
     ) -> None:
         """A child has no `passes`: it measures, and leaves the rest to its parent.
 
         `locks` is this run's folder for devices that are not cards; None in a child that borrows its parent's lock.
+        `choices` holds, by benchmark, what the parent wants its autotuners to pick.
         """
+        self.choices = choices
         self._locks = locks
         self.passes = passes
         self.progress = progress
@@ -77,7 +82,7 @@ class Referee:
             measured_at=datetime.fromtimestamp(clock.epoch_s(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             card=device.card,
             peak_bytes_per_s=device.peak_bytes_per_s,
-            versions=self._shared_environment.versions | device.versions,
+            versions=self._shared_environment.versions | device.versions | frameworks.versions(),
         )
 
     @contextmanager
@@ -89,13 +94,13 @@ class Referee:
         card = backend.device().card
         path = lock.gpu_lock(card) if card else self._locks / f"{backend.name}.lock"
         try:
-            with lock.exclusive(path, lambda: self.progress.show("gpuperf: waiting for another measurement")):
+            with lock.exclusive(path, lambda: self.progress.tell("gpuperf: waiting for another measurement", False)):
                 yield
         finally:
             self.progress.clear()
 
     def decide(
-        self, item: pytest.Item, benchmark: Benchmark, in_place: Callable[[], Run], failures: list[str]
+        self, item: pytest.Item, benchmark: Benchmark, in_place: Callable[[Choices], Run], failures: list[str]
     ) -> Result:
         """Add the other processes' runs, confirm what looks like a regression, and note why the test must fail."""
         if self.passes is None:
@@ -103,14 +108,19 @@ class Referee:
         test, file = benchmark.test, item.path
         try:
             for number in range(2, self._options.runs + 1):
-                benchmark = _extended(benchmark, "extra", self.passes.extra(number, test, file), in_place)
+                benchmark = _extended(benchmark, "extra", self.passes.extra(number, test, file), partial(in_place, ()))
             result, done = self._gate.judge(benchmark), 0
             while self._gate.wants_confirmation(result, done):
                 done += 1
-                self._pause_if_disturbed(result)
+                if not (wanted := self._gate.choices_to_confirm(result)):  # no pause undoes an autotuner's choice
+                    self._pause_if_disturbed(result)
                 busy = benchmark.runs[-1].origin == "in place"
-                reply = None if busy else self.passes.confirmation(done, test, file)
-                benchmark = _extended(benchmark, "confirmation", reply, in_place)
+                reply = (
+                    None
+                    if busy
+                    else self.passes.confirmation(done, test, file, {benchmark.id: wanted} if wanted else {})
+                )
+                benchmark = _extended(benchmark, "confirmation", reply, partial(in_place, wanted))
                 result = self._gate.judge(benchmark)
         except _ChildError as error:
             failures.append(f"{benchmark.id} could not be measured in another process: {error}")

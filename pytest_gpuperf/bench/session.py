@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import msgspec
@@ -40,7 +40,8 @@ class Session:
         self._environment = dict(os.environ)  # as it is before tests can change it
         self._cwd_on_path = sys.path[0] in ("", str(config.invocation_params.dir))
         self._taker = CensusTaker(config)
-        self._progress = Progress(wanted=config.getoption("verbose", 0) >= 0 and not hasattr(config, "workerinput"))
+        shown = config.getoption("verbose", 0) >= 0 and child is None
+        self._progress = Progress(shown and not hasattr(config, "workerinput"), self._log if shown else None)
         config.pluginmanager.register(self._taker)
         config.add_cleanup(self._progress.close)
 
@@ -81,7 +82,8 @@ class Session:
             runner.backends.get("compile")  # an unknown one is told once, not by every test
         if self._child:
             locks = None if self._child.request.borrows_card else self._scratch
-            runner.referee = Referee(self._config, options, Gate((), frozenset()), None, self._progress, locks)
+            gate, choices = Gate((), frozenset()), self._child.request.choices
+            runner.referee = Referee(self._config, options, gate, None, self._progress, locks, choices)
             return
         gate = gate_for(options, load_baseline(options))
         if options.save:
@@ -96,8 +98,8 @@ class Session:
         # Workers share their passes only with those on the same card.
         shared = self._scratch / f"card-{getattr(self._config, 'workerinput', {}).get('gpuperf_card', 0)}"
         shared.mkdir(exist_ok=True)
-        passes = Passes(self._launcher(options), shared, pending, self._relatives, self._progress.show)
-        runner.referee = Referee(self._config, options, gate, passes, self._progress, self._scratch)
+        passes = Passes(self._launcher(options), shared, pending, self._relatives, self._release, self._progress.tell)
+        runner.referee = Referee(self._config, options, gate, passes, self._progress, self._scratch, {})
         census = self._taker.census(options.project, len(session.items))
         # In a file, which outlasts a worker that crashes.
         files.write_atomically(self._scratch / CENSUS, msgspec.json.encode(census), durable=False)
@@ -118,6 +120,20 @@ class Session:
             has_cache=self._config.pluginmanager.has_plugin("cacheprovider"),
             timeout_s=options.child_timeout_s,
         )
+
+    def _release(self) -> None:
+        for backend in self._runner.backends.opened():
+            backend.release_memory()
+
+    def _log(self, line: str) -> None:
+        plugin = self._config.pluginmanager.get_plugin
+        capture, reporter = plugin("capturemanager"), plugin("terminalreporter")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            if hasattr(self._config, "workerinput"):  # xdist discards a worker's standard output
+                print(line, file=sys.stderr, flush=True)
+            elif reporter:
+                reporter.write_line(line)
+                reporter.flush()
 
     def _relatives(self) -> int:
         return sibling_workers(self._config) + any(backend.occupied() for backend in self._runner.backends.opened())

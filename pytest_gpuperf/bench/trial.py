@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from statistics import median
 from typing import Any
 
@@ -27,6 +27,7 @@ from pytest_gpuperf.records.footprint import Activity, Footprint
 from pytest_gpuperf.records.resources import Resources
 from pytest_gpuperf.records.result import Note, Race, Result
 from pytest_gpuperf.records.statistics import Speedup
+from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.summary import race_line
 
 DEFAULT_NAME = "default"
@@ -170,27 +171,28 @@ class Trial:
             settings = dataclasses.replace(settings, budget=None)
             notes.append(Note("no budget", "its budget is for a GPU, and is not applied to the host's time"))
 
-        def sample() -> Run:
-            with self._sampler(call, settings, launch) as sampler:
-                return sampler.run()
+        def sample(wanted: Choices) -> tuple[Run, Method]:
+            with backend.choosing(call, wanted) if wanted else nullcontext():
+                with self._sampler(call, settings, launch) as sampler:
+                    run = sampler.run()
+                return replace(run, choices=() if kernel else backend.choices(call)), sampler.timer.method
 
         call.prepare()
         workload = identity.workload(self._item, call)  # before a launch can change its arguments
-        with self._sampler(call, settings, launch) as sampler:
-            first = sampler.run()
+        first, method = sample(referee.choices.get(identity.benchmark_id(self.test, settings), ()))
         with backend.annotate("inspection"):
             footprint = backend.inspect(call, kernel) if settings.inspect and referee.inspecting else Footprint()
         benchmark = self._describe(
             settings,
             backend,
             target=referee.target(backend),
-            method=sampler.timer.method,
+            method=method,
             workload=workload,
             launch=launch,
             footprint=footprint,
             runs=(first,),
         )
-        result = referee.decide(self._item, benchmark, sample, self.failures)
+        result = referee.decide(self._item, benchmark, lambda wanted: sample(wanted)[0], self.failures)
         if referee.tracing:
             notes += self._trace(call, backend, benchmark)
         return replace(result, notes=(*result.notes, *notes))

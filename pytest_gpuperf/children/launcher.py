@@ -12,7 +12,7 @@ import psutil
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.children import REQUEST_VARIABLE
-from pytest_gpuperf.children.protocol import LOG, OUTCOMES, REQUEST, Reply, Request
+from pytest_gpuperf.children.protocol import LOG, OUTCOMES, REQUEST, Reply, Request, latest_test
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files
@@ -29,6 +29,9 @@ _NOT_INHERITED = (
     "COVERAGE_PROCESS",
 )
 
+Tick = Callable[[int, str | None], None]
+"""Told, while a child runs, how many tests it has finished, and the latest that it began."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Launcher:
@@ -42,8 +45,8 @@ class Launcher:
     timeout_s: float = DEFAULT_TIMEOUT_S
     """How long the child may go without finishing a test."""
 
-    def run(self, request: Request, folder: Path, tick: Callable[[int], None] = lambda done: None) -> Reply:
-        """`folder` is the child's alone. While it runs, `tick` is told how many tests it has finished."""
+    def run(self, request: Request, folder: Path, tick: Tick = lambda done, test: None) -> Reply:
+        """`folder` is the child's alone."""
         with files.writing(folder / REQUEST):
             (folder / REQUEST).write_bytes(msgspec.json.encode(request))
             (folder / OUTCOMES).touch()
@@ -62,7 +65,7 @@ class Launcher:
             except OSError as error:
                 raise GpuperfError(f"cannot start {self.python}: {error.strerror}") from None
             try:
-                if not self._wait(child, folder / OUTCOMES, tick):
+                if not self._wait(child, folder, tick):
                     log.write(f"\nstopped after {units.duration(self.timeout_s)} in one test (child timeout)".encode())
                 elif child.returncode < 0:
                     log.write(f"\nkilled by signal {-child.returncode}".encode())
@@ -77,11 +80,11 @@ class Launcher:
         python = [self.python] if self.cwd_on_path else [self.python, "-P"]
         return [*python, "-m", "pytest", "-p", _PLUGIN, *self.args[:split], *own, *self.args[split:]]
 
-    def _wait(self, child: "subprocess.Popen[bytes]", outcomes: Path, tick: Callable[[int], None]) -> bool:
+    def _wait(self, child: "subprocess.Popen[bytes]", folder: Path, tick: Tick) -> bool:
         done, deadline = 0, clock.now_s() + self.timeout_s
-        with outcomes.open("rb") as written:
+        with (folder / OUTCOMES).open("rb") as written:
             while clock.now_s() < deadline:
-                tick(done)
+                tick(done, latest_test(folder))
                 try:
                     child.wait(_POLL_S)
                 except subprocess.TimeoutExpired:

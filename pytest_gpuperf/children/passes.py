@@ -1,7 +1,7 @@
 """The children of one pytest run: whole-suite passes for more runs, and confirmations."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from pytest_gpuperf.children.launcher import Launcher
 from pytest_gpuperf.children.protocol import REQUEST, Reply, Request
+from pytest_gpuperf.records.tuning import Choices
 
 # Each child costs seconds of imports. Past this many, a child measures every test still to come, so that
 # confirming costs at most one pass over the suite for each round, however many tests regress.
@@ -25,9 +26,11 @@ class Passes:
     pending: dict[str, str]
     """The benchmark tests that have yet to finish, each with its file."""
     relatives: Callable[[], int]
-    show: Callable[[str], None]
+    release_memory: Callable[[], None]
+    tell: Callable[[str, bool], None]
+    """Given a line of progress, and whether it is a child's first."""
     _suites: dict[str, list[tuple[Request, Reply]]] = field(default_factory=dict)
-    _singles: dict[tuple[str, str], Reply] = field(default_factory=dict)
+    _singles: dict[tuple[object, ...], Reply] = field(default_factory=dict)
     _singles_made: int = 0
 
     def measure_ahead(self, runs: int) -> None:
@@ -38,10 +41,11 @@ class Passes:
     def extra(self, number: int, test: str, file: Path) -> Reply:
         return self._from_suite(f"run {number}", test, file)
 
-    def confirmation(self, number: int, test: str, file: Path) -> Reply:
+    def confirmation(self, number: int, test: str, file: Path, choices: Mapping[str, Choices]) -> Reply:
+        """A pass over the suite tunes for itself, so `choices` take a child of their own."""
         label = f"confirmation {number}"
-        if self._singles_made < SINGLE_TEST_CHILDREN or (label, test) in self._singles:
-            return self._single(label, test, file)
+        if choices or self._singles_made < SINGLE_TEST_CHILDREN or (label, test) in self._singles:
+            return self._single(label, test, file, choices)
         return self._from_suite(label, test, file)
 
     def finished(self, test: str) -> None:
@@ -50,13 +54,13 @@ class Passes:
 
     def _from_suite(self, label: str, test: str, file: Path) -> Reply:
         asked = [reply for request, reply in self._suite(label) if test in (request.tests or ())]
-        return asked[-1] if asked else self._single(label, test, file)
+        return asked[-1] if asked else self._single(label, test, file, {})
 
-    def _single(self, label: str, test: str, file: Path) -> Reply:
-        if (label, test) not in self._singles:
+    def _single(self, label: str, test: str, file: Path, choices: Mapping[str, Choices]) -> Reply:
+        if (key := (label, test, *choices.items())) not in self._singles:
             self._singles_made += 1
-            self._singles[label, test] = self._run(label, {test: str(file)}, self.folder / secrets.token_hex(8))[1]
-        return self._singles[label, test]
+            self._singles[key] = self._run(label, {test: str(file)}, self.folder / secrets.token_hex(8), choices)[1]
+        return self._singles[key]
 
     def _suite(self, label: str) -> list[tuple[Request, Reply]]:
         if label not in self._suites:
@@ -73,17 +77,22 @@ class Passes:
                 request = msgspec.json.decode((folder / REQUEST).read_bytes(), type=Request)
                 reply = Reply.read(folder)
             else:
-                request, reply = self._run(label, tests, folder)
+                request, reply = self._run(label, tests, folder, {})
             yield request, reply
             reached = {*reply.outcomes, reply.died_in}
             tests = {test: file for test, file in (request.tests or {}).items() if test not in reached}
             if not (tests and reply.died_in in (request.tests or ())):
                 return
 
-    def _run(self, label: str, tests: dict[str, str], folder: Path) -> tuple[Request, Reply]:
-        request = Request(tests=tests, relatives=self.relatives())
+    def _run(
+        self, label: str, tests: dict[str, str], folder: Path, choices: Mapping[str, Choices]
+    ) -> tuple[Request, Reply]:
+        request = Request(tests=tests, relatives=self.relatives(), choices=dict(choices))
 
-        def tick(done: int) -> None:
-            self.show(f"gpuperf: {label} in a fresh process, {done}/{len(tests)} tests")
+        def line(done: int, test: str | None) -> str:
+            where = f"at {test}" if test else f"starting with {next(iter(tests), 'no test')}"
+            return f"gpuperf: {label} in a fresh process, {done}/{len(tests)} tests done, {where}"
 
-        return request, self.launcher.run(request, folder, tick)
+        self.tell(line(0, None), True)
+        self.release_memory()
+        return request, self.launcher.run(request, folder, lambda done, test: self.tell(line(done, test), False))

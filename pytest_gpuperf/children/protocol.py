@@ -9,6 +9,7 @@ from msgspec import Struct
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Outcome
+from pytest_gpuperf.records.tuning import Choices
 
 REQUEST = "request.json"
 OUTCOMES = "outcomes.jsonl"
@@ -32,6 +33,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The parent holds the card's lock on the child's behalf."""
     last_resort: str | None = None
     """A folder to import from when the child's environment has no such module."""
+    choices: dict[str, Choices] = {}
+    """By benchmark: what its autotuners are to pick."""
 
 
 class Ending(Struct, frozen=True, kw_only=True):
@@ -44,6 +47,12 @@ class Ending(Struct, frozen=True, kw_only=True):
     import_path: tuple[str, ...]
     collected: bool
     """False if a file could not be collected, and --continue-on-collection-errors let the others run."""
+
+
+def latest_test(folder: Path) -> str | None:
+    """The latest test that the child began."""
+    file = folder / STARTED
+    return file.read_text(encoding="utf-8", errors="replace") if file.exists() else None
 
 
 class CardBusyError(GpuperfError):
@@ -63,7 +72,7 @@ class Reply(Struct, frozen=True, kw_only=True):
         lines = (folder / OUTCOMES).read_bytes().split(b"\n")[:-1]
         outcomes = {outcome.test: outcome for outcome in map(msgspec.json.Decoder(Outcome).decode, lines)}
         ended = (folder / ENDING).exists()
-        latest = (folder / STARTED).read_text(encoding="utf-8") if (folder / STARTED).exists() else None
+        latest = latest_test(folder)
         return cls(
             outcomes=outcomes,
             died_in=None if ended or latest in outcomes else latest,

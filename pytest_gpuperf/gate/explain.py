@@ -3,36 +3,58 @@
 from collections.abc import Iterator
 from statistics import median
 
+from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.disturbance import state_of
-from pytest_gpuperf.gate.footprint import resource_changes, resource_verdict
-from pytest_gpuperf.gate.likeness import changes
+from pytest_gpuperf.gate.footprint import kernel_facts, resource_changes, resource_verdict
+from pytest_gpuperf.gate.likeness import all_changes, changes
 from pytest_gpuperf.gate.notes import on_other_card
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.result import Cause
 from pytest_gpuperf.records.statistics import Verdict
 
 CLOCK_CHANGE = 0.01  # boost moves in steps of under this
 GROWTH_SHARE = 0.25  # a kernel is named if it makes up this much of all that the call's kernels gained
 GROWTH_NOISE = 0.03  # and if it grew by more than a median of three launches varies
-_COMPILERS = ("nvrtc", "cupy")
+_COMPILERS = {"nvrtc": "NVRTC or CuPy", "cupy": "NVRTC or CuPy", "triton": "Triton"}
+_SPILLS = "registers that spill go through memory, which probably costs time"
 
 # Each finder yields causes with whether they point towards a slowdown. Those that do not go last.
 _Found = Iterator[tuple[Cause, bool]]
 
 
 def explain(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
-    finders = (_resources, _launch, _work, _memory, _clocks, _neighbours, _source, _environment)
+    finders = (_kernels, _resources, _launch, _tuning, _work, _memory, _clocks, _neighbours, _source, _environment)
     found = [pair for finder in finders for pair in finder(old, new)]
     return tuple(cause for cause, _ in sorted(found, key=lambda pair: not pair[1]))
+
+
+def _kernels(old: Benchmark, new: Benchmark) -> _Found:
+    earlier = {each.name: each for each in old.footprint.work}
+    for each in new.footprint.work:
+        if (was := earlier.get(each.name)) and (found := changes(kernel_facts(was), kernel_facts(each))):
+            yield Cause("resources", f"{each.name}: {', '.join(found)}", _kernel_guess(was, each)), True
+
+
+def _kernel_guess(before: Work, after: Work) -> str | None:
+    return _SPILLS if before.spills is not None and (after.spills or 0) > before.spills else None
+
+
+def _tuning(old: Benchmark, new: Benchmark) -> _Found:
+    for fact in tuning.changes(old, new):
+        yield Cause("autotuner", fact), True
 
 
 def _resources(old: Benchmark, new: Benchmark) -> _Found:
     before, after = old.footprint.resources, new.footprint.resources
     if before is None or after is None:
         registers = old.footprint.registers, new.footprint.registers
-        if registers[0] and registers[1] and registers[0] != registers[1]:
+        listed = [
+            {each.name for each in side.footprint.work if each.registers == most}
+            for side, most in zip((old, new), registers, strict=True)
+        ]
+        if registers[0] and registers[1] and registers[0] != registers[1] and not listed[0] & listed[1]:
             fact = f"most registers in any kernel {registers[0]} -> {registers[1]}"
             yield Cause("resources", fact), registers[1] > registers[0]
         return
@@ -40,7 +62,7 @@ def _resources(old: Benchmark, new: Benchmark) -> _Found:
         return
     guess = None
     if (after.spill_store_bytes or 0) > (before.spill_store_bytes or 0):
-        guess = "registers that spill go through memory, which probably costs time"
+        guess = _SPILLS
     elif after.local_bytes > before.local_bytes:
         guess = "an array indexed at run time, or a call that is not inlined, may have moved data to local memory"
     elif (after.occupancy or 0) < (before.occupancy or 0):
@@ -61,21 +83,28 @@ def _launch(old: Benchmark, new: Benchmark) -> _Found:
 def _work(old: Benchmark, new: Benchmark) -> _Found:
     before, after = old.footprint, new.footprint
     yield from _counts("work", before, after, {"kernels": "kernels in a call", "copies": "copies in a call"})
-    if not before.work or not after.work:
-        return
     earlier = {each.name: each for each in before.work}
-    comparable = [each for each in after.work if each.name in earlier or before.lists_all_work]
+    was_ns, now_ns = (
+        {each.name: each.duration_ns for each in side.work if each.duration_ns is not None} for side in (before, after)
+    )
+    if not was_ns:
+        return
     gains = {
-        each: each.duration_ns - (was.duration_ns if (was := earlier.get(each.name)) else 0) for each in comparable
+        each: now_ns[each.name] - was_ns.get(each.name, 0)
+        for each in after.work
+        if each.name in now_ns and (each.name in was_ns or before.lists_all_work)
     }
     gained = sum(gain for gain in gains.values() if gain > 0)
     for each, gain in sorted(gains.items(), key=lambda pair: -pair[1]):
-        if gain < GROWTH_SHARE * gained or gain <= GROWTH_NOISE * each.duration_ns:
+        if gain < GROWTH_SHARE * gained or gain <= GROWTH_NOISE * now_ns[each.name]:
             continue
-        now = units.duration(each.duration_ns * 1e-9)
+        now = units.duration(now_ns[each.name] * 1e-9)
         if was := earlier.get(each.name):
             launches = f", launches {was.count} -> {each.count}" if was.count != each.count else ""
-            yield Cause("work", f"{each.name} grew, {units.duration(was.duration_ns * 1e-9)} -> {now}{launches}"), True
+            yield (
+                Cause("work", f"{each.name} grew, {units.duration(was_ns[each.name] * 1e-9)} -> {now}{launches}"),
+                True,
+            )
         else:
             yield Cause("work", f"{each.name} is new, and takes {now}"), True
 
@@ -126,14 +155,18 @@ def _source(old: Benchmark, new: Benchmark) -> _Found:
 
 def _environment(old: Benchmark, new: Benchmark) -> _Found:
     if on_other_card(old, new):
-        guess = "cards of one model usually differ by 2 to 3%"
-        yield Cause("card", "the baseline is from another physical card", guess), True
+        usual = "cards of one model usually differ by 2 to 3%"
+        yield Cause("card", "the baseline is from another physical card", usual), True
     before, after = old.environment.versions, new.environment.versions
     if found := changes(before, after):
-        recompiled = any(before.get(name) != after.get(name) for name in _COMPILERS)
-        compiler = "another NVRTC or CuPy may compile the same source to other code" if recompiled else None
-        yield Cause("versions", ", ".join(found), compiler), True
-    if found := changes(old.environment.metadata, new.environment.metadata):
+        other = [
+            text
+            for name, text in _COMPILERS.items()
+            if name in before and before[name] != after.get(name, before[name])
+        ]
+        guess = f"another {other[0]} may compile the same source to other code" if other else None
+        yield Cause("versions", ", ".join(found), guess), True
+    if found := all_changes(old.environment.metadata, new.environment.metadata):
         yield Cause("metadata", ", ".join(found)), False
 
 

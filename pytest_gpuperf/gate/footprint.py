@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.resources import Resources
 from pytest_gpuperf.records.result import Judgement, Note
 from pytest_gpuperf.records.statistics import Verdict
@@ -43,6 +43,20 @@ def resource_changes(old: Resources, new: Resources) -> list[str]:
         limiter = f" (limited by {new.limiter})" if new.limiter else ""
         found.append(f"occupancy {units.share(old.occupancy)} -> {units.share(new.occupancy)}{limiter}")
     return found
+
+
+def kernel_facts(work: Work) -> dict[str, object]:
+    """What is known of one of a callable's kernels, by the names that its user knows."""
+    facts = {
+        "num_warps": work.num_warps,
+        "num_stages": work.num_stages,
+        "spills": work.spills,
+        "registers": work.registers,
+        "shared memory": None if work.shared_bytes is None else units.size(work.shared_bytes),
+        "grid": work.grid and units.shape(work.grid),
+        "block": work.block and units.shape(work.block),
+    }
+    return {name: fact for name, fact in facts.items() if fact is not None}
 
 
 def resource_verdict(old: Resources, new: Resources) -> Verdict:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate import acceptance, footprint, likeness
+from pytest_gpuperf.gate import acceptance, footprint, likeness, tuning
 from pytest_gpuperf.gate.explain import explain
 from pytest_gpuperf.gate.notes import comparison_notes, host_note, measurement_notes, version_note
 from pytest_gpuperf.gate.pace import at_pace_of
@@ -16,6 +16,7 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Judgement, Note, Result
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, SuiteNoise, Verdict
+from pytest_gpuperf.records.tuning import Choices
 
 DEFAULT_FAIL_ON = "regressed,incomparable"
 DISTURBED_RETRIES = 2  # a disturbance that outlasts two pauses is not about to end
@@ -79,10 +80,23 @@ class Gate:
             if judgement.comparison and (judgement.fails or judgement.verdict is Verdict.INCONCLUSIVE)
         )
 
+    def choices_to_confirm(self, result: Result) -> Choices:
+        """What the autotuners of the next confirmation are to pick. With none, it tunes for itself."""
+        new = result.benchmark
+        if new is None or (old := self.entries.get(new.key)) is None or not tuning.by_chance(old, new):
+            return ()
+        known = tuning.by_choice(old.runs)
+        compared = (run for index, run in enumerate(new.runs) if index not in result.set_aside)
+        own = next((run.choices for run in compared if tuning.configs(run) in known), ())
+        # Edited source may rightly prefer another configuration, so it is held only to one that it has picked itself.
+        if (own and result.verdict is Verdict.REGRESSED) or not tuning.same_source(old, new):
+            return own
+        return tuning.usual(old.runs)
+
     def _pooled(self, host: bool) -> dict[Target, SuiteNoise]:
         suites: dict[Target, dict[str, list[RunSummary]]] = {target: {} for target, _ in self.entries}
         for entry in self.entries.values():
-            if found := observations(at_pace_of(entry, entry.runs), host):
+            if found := observations(at_pace_of(entry, tuning.peers(entry)), host):
                 suites[entry.target][entry.id] = found
         return {target: stats.suite_noise(suite) for target, suite in suites.items()}
 

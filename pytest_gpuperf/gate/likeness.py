@@ -18,7 +18,7 @@ _UNHELD = {
 def differences(old: Benchmark, new: Benchmark) -> list[str]:
     """What keeps the two from being compared."""
     found = changes(_method(old), _method(new))
-    found += [f"parameter {change}" for change in changes(old.workload.parameters, new.workload.parameters)]
+    found += [f"parameter {change}" for change in all_changes(old.workload.parameters, new.workload.parameters)]
     if old.workload.arguments != new.workload.arguments:
         found.append(f"arguments ({', '.join(old.workload.arguments)}) -> ({', '.join(new.workload.arguments)})")
     if new.version < old.version:
@@ -46,6 +46,12 @@ def _method(benchmark: Benchmark) -> dict[str, str]:
 
 
 def changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """A fact that only one side has, such as the version of a library that the other did not load, is unknown."""
+    return [f"{name} {old[name]} -> {new[name]}" for name in old if name in new and old[name] != new[name]]
+
+
+def all_changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """For what the user states, where adding or removing a name is a change too."""
     return [
         f"{name} {old.get(name, '(none)')} -> {new.get(name, '(none)')}"
         for name in {**old, **new}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from math import sqrt
 from statistics import median
 
+from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.disturbance import state_of
 from pytest_gpuperf.gate.likeness import changes
 from pytest_gpuperf.gate.pace import following
@@ -51,6 +52,12 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
         yield Note("throttled", f"the clocks were held back by: {', '.join(sorted(reasons))}")
     if others := max((state.other_processes or 0 for state in states), default=0):
         yield Note("shared", f"the card had {units.counted(others, 'other process')}")
+    if differing := tuning.disagreement(runs):
+        yield Note(
+            "autotuner",
+            f"Triton's autotuner picks differently from process to process, which is a source of noise: {differing}. "
+            "To pin its choice, set TRITON_CACHE_AUTOTUNING=1 or give it one configuration",
+        )
     if any(run.origin == "in place" for run in runs):
         yield Note("in place", "a second process could not have the card, so it was measured again in this one")
     if mostly(lambda run: not run.steady):

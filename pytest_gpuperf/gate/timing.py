@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate import revisions
+from pytest_gpuperf.gate import revisions, tuning
 from pytest_gpuperf.gate.disturbance import disturbance
 from pytest_gpuperf.gate.notes import on_other_card
 from pytest_gpuperf.gate.pace import at_pace_of
@@ -46,7 +46,33 @@ class Timing:
     paired: bool = False
 
     def compare(self, gate_tail: bool = False) -> tuple[Comparison, dict[int, str]]:
-        """The comparison, and the runs left out of it because their conditions could account for their slowdown."""
+        """The comparison, and the runs left out of it, by index, each with what could account for its time."""
+        if self.paired or not tuning.by_chance(self.old, self.new):
+            return self._undisturbed(gate_tail)
+        made = tuning.by_choice(self.new.runs)
+        if found := [self._alike(choice, gate_tail) for choice in tuning.by_choice(self.old.runs) if choice in made]:
+            return next((each for each in found if each[0].verdict is Verdict.REGRESSED), found[0])
+        comparison, aside = self._undisturbed(gate_tail)
+        if comparison.verdict is Verdict.UNCHANGED or not tuning.same_source(self.old, self.new):
+            return comparison, aside
+        usual = tuning.usual(self.old.runs)
+        aside = {index: tuning.other_choice(run, usual) for index, run in enumerate(self.new.runs)}
+        reason = f"{aside[0]}, which the baseline's never made, could account for it; pin it and measure both again"
+        return replace(comparison, verdict=Verdict.INCONCLUSIVE, reason=reason), aside
+
+    def _alike(self, choice: tuning.Configs, gate_tail: bool) -> tuple[Comparison, dict[int, str]]:
+        """Of the runs in which the autotuners made this choice."""
+        runs = dict(enumerate(self.new.runs))
+        kept = [index for index, run in runs.items() if tuning.configs(run) == choice]
+        old = replace(self.old, runs=tuple(tuning.peers(self.old, choice)))
+        new = replace(self.new, runs=tuple(runs[index] for index in kept))
+        comparison, disturbed = Timing(old, new, self.suite)._undisturbed(gate_tail)
+        aside = {
+            index: tuning.other_choice(run, new.runs[0].choices) for index, run in runs.items() if index not in kept
+        }
+        return comparison, aside | {kept[index]: text for index, text in disturbed.items()}
+
+    def _undisturbed(self, gate_tail: bool) -> tuple[Comparison, dict[int, str]]:
         everything = self._compare(self.new.runs, gate_tail)
         if self.paired or everything.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
             return self._with_margin_hint(everything), {}

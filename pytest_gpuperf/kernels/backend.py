@@ -13,7 +13,7 @@ from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.device.poller import Poller
-from pytest_gpuperf.kernels import activity, devices, driver, frameworks, inspection, nvtx, timeline
+from pytest_gpuperf.kernels import activity, devices, driver, frameworks, inspection, memory, nvtx, timeline, triton
 from pytest_gpuperf.kernels.cupti_timer import CuptiTimer
 from pytest_gpuperf.kernels.events import EventTimer
 from pytest_gpuperf.kernels.graph import GraphTimer
@@ -24,6 +24,7 @@ from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Conditions, Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.footprint import Activity, Footprint
+from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.records.units import counted
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
@@ -39,6 +40,7 @@ TIMERS: dict[str, Callable[..., Timer]] = {
 class CudaBackend(Backend):
     name = "cuda"
     xp = cupy
+    torch_device = "cuda"
 
     def __init__(self, ordinal: int | None = None, relatives: int = 0) -> None:
         """`relatives` counts the other processes of this run that hold the card but wait while this one measures."""
@@ -93,6 +95,20 @@ class CudaBackend(Backend):
             return inspection.of_kernel(*kernel)
         with frameworks.on_stream(current_rig().stream):
             return inspection.of_callable(call)
+
+    def choices(self, call: Call) -> Choices:
+        return triton.choices(partial(self._run_on_timed_stream, call))
+
+    def choosing(self, call: Call, wanted: Choices) -> AbstractContextManager[object]:
+        return triton.choosing(partial(self._run_on_timed_stream, call), wanted)
+
+    def _run_on_timed_stream(self, call: Call) -> None:
+        call.result = None
+        with frameworks.on_stream(current_rig().stream):
+            self.run(call)
+
+    def release_memory(self) -> None:
+        memory.release_cached()
 
     def architecture(self) -> str:
         return inspection.architecture()

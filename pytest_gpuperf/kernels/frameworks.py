@@ -8,6 +8,16 @@ from typing import Any
 from pytest_gpuperf.records.errors import GpuperfError
 
 _DEEPEST = 4
+_VERSIONED = ("torch", "triton", "jax", "numba", "numba_cuda")
+
+
+def versions() -> dict[str, str]:
+    """Of those that are loaded by now."""
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in _VERSIONED}
+    if torch := active_torch():
+        with suppress(RuntimeError):  # a cuDNN that PyTorch refuses is no matter to a test that does not use it
+            found["cudnn"] = torch.backends.cudnn.version()
+    return {name: str(version) for name, version in found.items() if version}
 
 
 def active_torch() -> Any:

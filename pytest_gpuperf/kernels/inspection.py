@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from math import prod
 from statistics import median_low
@@ -13,7 +13,7 @@ import cupy
 from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import activity, offline, sources
+from pytest_gpuperf.kernels import activity, offline, sources, triton
 from pytest_gpuperf.kernels.launch import compiled
 from pytest_gpuperf.kernels.memory import memory_use
 from pytest_gpuperf.kernels.occupancy import occupancy
@@ -58,37 +58,58 @@ def of_kernel(source: Any, launch: Launch) -> Footprint:
 
 
 def of_callable(call: Call) -> Footprint:
-    footprint = memory_use(call)
+    footprint, work = memory_use(call), _by_name(triton.launches(lambda: launch_unheld(call, 1)))
+    if launches := _recorded(call):
+        kernels = [each for each in launches[-1] if each.kind == "kernel"]
+        footprint = replace(
+            footprint,
+            registers=max((each.registers or 0 for each in kernels), default=None),
+            kernels=len(kernels),
+            copies=len(launches[-1]) - len(kernels),
+        )
+        work = {
+            name: replace(work.get(name, each), count=each.count, duration_ns=_duration_ns(name, launches))
+            for name, each in _by_name(map(_work, launches[-1])).items()
+        }
+    longest = sorted(work.values(), key=lambda each: (-(each.duration_ns or 0), each.name))[:MOST_WORK]
+    return replace(footprint, work=tuple(replace(each, name=_readable(each.name)) for each in longest))
+
+
+def _recorded(call: Call) -> list[list[Activity]] | None:
     if not activity.installed():
-        return footprint
+        return None
     try:
         with activity.recording() as recorder:
             windows = launch_unheld(call, RECORDED_LAUNCHES, recorder.now)
-            launches = activity.by_launch(windows, *recorder.drain())
+            return activity.by_launch(windows, *recorder.drain())
     except GpuperfError:  # unknown, which a limit on kernels then objects to
-        return footprint
-    last = launches[-1]
-    kernels = [each for each in last if each.kind == "kernel"]
-    return replace(
-        footprint,
-        registers=max((each.registers or 0 for each in kernels), default=None),
-        kernels=len(kernels),
-        copies=len(last) - len(kernels),
-        work=_longest(launches),
+        return None
+
+
+def _work(made: Activity) -> Work:
+    return Work(
+        name=made.name,
+        count=1,
+        grid=made.grid,
+        block=made.block,
+        registers=made.registers,
+        shared_bytes=made.shared_bytes,
     )
 
 
-def _longest(launches: Sequence[Sequence[Activity]]) -> tuple[Work, ...]:
-    durations: dict[str, list[list[int]]] = defaultdict(lambda: [[] for _ in launches])
-    for index, made in enumerate(launches):
-        for each in made:
-            durations[each.name][index].append(each.end_ns - each.start_ns)
-    work = [
-        Work(name=_readable(name), count=len(each[-1]), duration_ns=median_low(map(sum, each)))
-        for name, each in durations.items()
-        if each[-1]
-    ]
-    return tuple(sorted(work, key=lambda each: (-each.duration_ns, each.name))[:MOST_WORK])
+def _by_name(launches: Iterable[Work]) -> dict[str, Work]:
+    """The launch with the most threads stands for its name: which one is the longest can be a matter of noise."""
+    named = defaultdict(list)
+    for each in launches:
+        named[each.name].append(each)
+    return {
+        name: replace(max(made, key=lambda each: prod((*(each.grid or ()), *(each.block or ())))), count=len(made))
+        for name, made in named.items()
+    }
+
+
+def _duration_ns(name: str, launches: Sequence[Sequence[Activity]]) -> int:
+    return median_low(sum(each.end_ns - each.start_ns for each in made if each.name == name) for made in launches)
 
 
 def _readable(name: str) -> str:

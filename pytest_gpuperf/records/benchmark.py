@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.statistics import RunSummary
+from pytest_gpuperf.records.tuning import Choices
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 Origin = Literal["main", "extra", "confirmation", "in place"]
@@ -97,6 +98,8 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outlier_cluster: str | None = None
     warmup_launches: int = 0
     conditions: Conditions = Conditions()
+    choices: Choices = ()
+    """What Triton's autotuner picked in that process."""
     summarized: bool = False
     """Another tool kept no launches: `summary` is estimated from its figures, and `samples_ns` is a placeholder."""
     warmup_ns: tuple[Nanoseconds, ...] = ()

@@ -37,8 +37,17 @@ class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     name: str
     count: int
-    duration_ns: int
-    """Of all of them together."""
+    duration_ns: int | None = None
+    """Of all of them together; None for a Triton kernel that CUPTI did not record."""
+    grid: tuple[int, ...] | None = None
+    """This and the rest are of the launch with the most threads."""
+    block: tuple[int, ...] | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    spills: int | None = None
+    """Of a Triton kernel, like the next two. Triton counts them as words of local memory for each thread."""
+    num_warps: int | None = None
+    num_stages: int | None = None
 
 
 class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):

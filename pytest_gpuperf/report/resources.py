@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from pytest_gpuperf.gate import tuning
+from pytest_gpuperf.gate.footprint import kernel_facts
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.footprint import Footprint, Work
 
 HEADERS = ("regs", "shared", "local", "spills", "occupancy")
 
@@ -26,12 +28,18 @@ def facts(benchmark: Benchmark) -> Mapping[str, str]:
     """For `gpuperf show`. What is unknown as a whole is empty."""
     footprint = benchmark.footprint
     resources = ", ".join(f"{name} {cell}" for name, cell in zip(HEADERS, cells(benchmark), strict=True))
-    work = (f"{each.count} x {each.name} ({units.duration(each.duration_ns * 1e-9)})" for each in footprint.work)
     return {
         "resources": resources.replace("\n", " ") if footprint.resources else "",
         "one call": "" if footprint == Footprint() else _counts(footprint),
-        "work": "; ".join(work),
+        "work": "; ".join(map(_work, footprint.work)),
+        "autotuner": "; ".join(f"{choice.kernel}: {choice.config}" for choice in tuning.usual(benchmark.runs)),
     }
+
+
+def _work(work: Work) -> str:
+    known = [] if work.duration_ns is None else [units.duration(work.duration_ns * 1e-9)]
+    known += [f"{name} {fact}" for name, fact in kernel_facts(work).items()]
+    return f"{work.count} x {work.name} ({', '.join(known)})"
 
 
 def _counts(footprint: Footprint) -> str:

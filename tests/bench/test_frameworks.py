@@ -44,3 +44,46 @@ def test_the_examples_are_measured(project):
 def test_the_examples_are_skipped_without_their_library_or_a_gpu(project):
     shutil.copytree(EXAMPLES, project.path / "examples", ignore=shutil.ignore_patterns("__pycache__"))
     assert project.pytest().parseoutcomes().keys() - {"warnings"} == {"skipped"}
+
+
+TUNED = """
+    import os
+    import cupy, torch, triton, triton.language as tl
+    from standin import gpu
+
+    def rigged(call, quantiles):
+        call()
+        return [float(gpu.launches()[-1].block[0] != 32 * int(os.environ["PICK"]))] * 3
+
+    @triton.autotune([triton.Config({}, num_warps=warps) for warps in (4, 8)], key=[], do_bench=rigged)
+    @triton.jit
+    def increment(x):
+        at = x + tl.arange(0, 1024)
+        tl.store(at, tl.load(at) + 1)
+
+    def step(x):
+        increment[(2,)](x)
+        gpu.configure(kernels={"increment": {4: 100_000, 8: 115_000}[increment.best_config.num_warps]})
+
+    def test_tuned(gpu_bench):
+        x = torch.ones(1024, device=gpu_bench.torch_device)
+        torch.empty(1 << 28, device="cuda"), cupy.empty(1 << 28)
+        gpu_bench(step, x)
+        if gpu_bench.result.comparison:
+            assert torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes() < 1 << 30
+"""
+
+
+@needs("torch", "triton")
+def test_a_confirmation_uses_the_baselines_choice_and_gets_the_cached_memory(project):
+    project.write("test_a.py", TUNED)
+    project.use_standin(frameworks=True)
+    project.pytest("--gpuperf-save=baseline", "--gpuperf-runs=1", env={"PICK": "4"}).assert_outcomes(passed=1)
+    result = project.pytest("--gpuperf", "--gpuperf-json=now.json", env={"PICK": "8"})
+    result.assert_outcomes(passed=1)
+    assert "autotuner picks differently from process to process" in result.text
+    [now] = project.stored("now.json").values()
+    assert [run["choices"][0]["config"] for run in now["runs"]] == [f"num_warps={n} num_stages=3" for n in (8, 4)]
+    [work] = now["footprint"]["work"]
+    assert (work["grid"], work["block"], work["num_warps"], work["spills"]) == ([2, 1, 1], [256, 1, 1], 8, 0)
+    assert {"torch", "triton"} <= now["environment"]["versions"].keys()

@@ -39,3 +39,9 @@ def test_a_terminal_shows_progress_and_is_left_clean(project):
 def test_a_dumb_terminal_and_a_log_get_none(project):
     assert "\x1b" not in on_a_terminal(project, term="dumb")
     assert "\x1b" not in project.pytest(*ARGS, "-s").text
+
+
+def test_a_log_gets_a_line_for_each_process_unless_it_is_quiet(project):
+    line = "gpuperf: run 2 in a fresh process, 0/1 tests done, starting with test_a.py::test_work"
+    assert project.save("--gpuperf-runs=2").outlines.count(line) == 1
+    assert "fresh process" not in project.save("--gpuperf-runs=2", "-q").text

@@ -1,0 +1,139 @@
+"""What Triton knows about a call's kernels. It is watched in launches that are not timed, and is never imported."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+from pytest_gpuperf.records.footprint import Work
+from pytest_gpuperf.records.tuning import Choice, Choices
+
+_DIGEST_LENGTH = 8
+
+MakeCall = Callable[[], object]
+"""Makes the user's call once, and waits for it."""
+
+
+def _loaded(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, None)
+
+
+def launches(launch: MakeCall) -> list[Work]:
+    """One entry for each launch. Triton's own launch hook is told neither the grid nor the compiled kernel."""
+    found: list[Work] = []
+    compiled = _loaded("triton.compiler.compiler", "CompiledKernel")
+    if (original := getattr(compiled, "launch_metadata", None)) is None:
+        return found
+
+    def launch_metadata(kernel: Any, grid: Any, *args: Any) -> Any:
+        kernel._init_handles()  # registers and spills are known once it is loaded
+        found.append(_work(kernel, grid))
+        return original(kernel, grid, *args)
+
+    with patch.object(compiled, "launch_metadata", launch_metadata):
+        launch()
+    return found
+
+
+def _work(kernel: Any, grid: Any) -> Work:
+    metadata = kernel.metadata
+    return Work(
+        name=kernel.name,
+        count=1,
+        grid=(*map(int, grid), 1, 1)[:3],
+        block=(metadata.num_warps * metadata.target.warp_size, 1, 1),
+        registers=kernel.n_regs,
+        shared_bytes=metadata.shared,
+        spills=kernel.n_spills,
+        num_warps=metadata.num_warps,
+        num_stages=metadata.num_stages,
+    )
+
+
+@dataclass(frozen=True)
+class _Decision:
+    """An entry in an autotuner's cache, and the configurations that it could hold."""
+
+    tuner: Any
+    key: object
+    configs: dict[str, Any]
+    choice: Choice
+
+
+class _Lookups(dict[object, Any]):
+    """An autotuner's cache that notes the key in use, which the autotuner computes and does not keep."""
+
+    key: object = None
+
+    def __getitem__(self, key: object) -> Any:
+        self.key = key
+        return super().__getitem__(key)
+
+
+def choices(launch: MakeCall) -> Choices:
+    return tuple(decision.choice for decision in _decisions(launch))
+
+
+@contextmanager
+def choosing(launch: MakeCall, wanted: Choices) -> Iterator[None]:
+    """Within it, each kernel runs as wanted, unless its source or its configurations are others by now."""
+    launch()  # it may be the call that imports Triton
+    with ExitStack() as stack:
+        for decision, choice in zip(_decisions(launch), wanted, strict=False):
+            own, cache = decision.choice, decision.tuner.cache
+            same = (own.kernel, own.offered, own.source) == (choice.kernel, choice.offered, choice.source)
+            if same and choice.config in decision.configs:
+                stack.callback(cache.__setitem__, decision.key, cache[decision.key])
+                cache[decision.key] = decision.configs[choice.config]
+        yield
+
+
+def _decisions(launch: MakeCall) -> list[_Decision]:
+    if (autotuner := _loaded("triton.runtime.autotuner", "Autotuner")) is None:
+        return []
+    original = autotuner.run
+    found: dict[tuple[int, object], _Decision] = {}
+
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        cache, lookups = tuner.cache, _Lookups(tuner.cache)
+        tuner.cache = lookups
+        try:
+            result = original(tuner, *args, **kwargs)
+        finally:
+            tuner.cache = cache
+            cache.update(lookups)
+        if lookups.key is not None and (id(tuner), lookups.key) not in found:  # one configuration needs no lookup
+            found[id(tuner), lookups.key] = _decision(tuner, lookups.key, args, kwargs)
+        return result
+
+    with patch.object(autotuner, "run", run):
+        launch()
+    return list(found.values())
+
+
+def _decision(tuner: Any, key: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Decision:
+    with patch.object(tuner, "nargs", dict(zip(tuner.arg_names, args, strict=False))):
+        configs = {_text(config): config for config in tuner.prune_configs(kwargs)}
+    function = tuner.fn
+    while not hasattr(function, "src") and hasattr(function, "fn"):  # through `heuristics` and other wrappers
+        function = function.fn
+    choice = Choice(
+        kernel=tuner.base_fn.__name__,
+        config=_text(tuner.cache[key]),
+        offered=_digest(repr((sorted(configs), list(tuner.keys)))),
+        source=_digest(getattr(function, "src", "")),
+    )
+    return _Decision(tuner, key, configs, choice)
+
+
+def _text(config: Any) -> str:
+    """The same in every process, so a function among the values goes by its name and not by its address."""
+    values = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
+    return " ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in values.items())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]
