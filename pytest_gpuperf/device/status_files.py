@@ -190,10 +190,7 @@ def _folder(create: bool) -> Path:
     return folder
 
 
-@cache
-def _remove_stale_once() -> None:
-    """So that the files of killed runs do not pile up where no monitor ever looks."""
-    read()
+_remove_stale_once = cache(read)  # or the files of killed runs would pile up where no monitor ever looks
 
 
 def _release_after_fork() -> None:

@@ -26,10 +26,6 @@ _LOCK_TRIES = 4  # of half a second each: enough for one benchmark of another ru
 _LOADED_READINGS = 15
 
 
-class _GpuBusyError(Exception):
-    """Another gpuperf process is measuring."""
-
-
 class Checks:
     def __init__(self, ordinal: int, stack: ExitStack) -> None:
         """`stack` keeps the GPU's lock, so that the probes disturb no other measurement."""
@@ -65,7 +61,7 @@ class Checks:
     def _launch(self) -> Finding:
         try:
             self._rig.stream.synchronize()
-        except _GpuBusyError:
+        except TimeoutError:
             text = "Another gpuperf run is measuring on this GPU, and the probes would disturb it."
             return Finding("launch", Status.FAILED, text, "Run this again when it has finished.")
         return Finding("launch", Status.OK, "A kernel compiles, loads and runs.")
@@ -86,12 +82,11 @@ class Checks:
         from pytest_gpuperf.kernels.backend import CudaBackend
         from pytest_gpuperf.kernels.rig import current_rig
 
-        tries = count(1)
-
         def waiting() -> None:
             if next(tries) >= _LOCK_TRIES:
-                raise _GpuBusyError
+                raise TimeoutError
 
+        tries = count(1)
         if gpu_id := CudaBackend(self._ordinal).device().card:
             self._stack.enter_context(lock.exclusive(lock.gpu_lock(gpu_id), waiting))
         return current_rig()

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -41,16 +42,15 @@ _MOVES = {"tab": 1, "right": 1, "down": 1, "shift+tab": -1, "left": -1, "up": -1
 _SCROLLS = {"down": 1, "up": -1, "pagedown": 10, "pageup": -10, "end": 10_000, "home": -10_000}
 
 
+@dataclass
 class SnapshotTaken(Message):
-    def __init__(self, outcome: Snapshot | Exception, asked: bool) -> None:
-        super().__init__()
-        self.outcome, self.asked = outcome, asked
+    outcome: Snapshot | Exception
+    asked: bool
 
 
+@dataclass
 class StressEnded(Message):
-    def __init__(self, outcome: StressReport | str) -> None:
-        super().__init__()
-        self.outcome = outcome
+    outcome: StressReport | str
 
 
 class MonitorApp(App[None], inherit_bindings=False):

@@ -9,11 +9,9 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.device import nvml
 from pytest_gpuperf.monitor import inventory
 from pytest_gpuperf.monitor.inventory import Reading
 from pytest_gpuperf.monitor.snapshot import Gpu
-from pytest_gpuperf.records.errors import GpuperfError
 
 _T = TypeVar("_T")
 
@@ -67,7 +65,7 @@ class _BackgroundCall(Generic[_T]):
 class GpuReader:
     def __init__(self, throughput: bool = True) -> None:
         self._throughput = throughput
-        self._listing = _BackgroundCall(_listing, lambda cause: (0, None, f"NVML {cause}"))
+        self._listing = _BackgroundCall(inventory.list_gpus, lambda cause: (0, None, f"NVML {cause}"))
         self._calls: list[_BackgroundCall[Reading]] = []
         self._identities: dict[int, Gpu] = {}
 
@@ -91,10 +89,3 @@ class GpuReader:
         elif known := self._identities.get(gpu.index):
             return Reading(replace(gpu, name=known.name, uuid=known.uuid), reading.memory, reading.link)
         return reading
-
-
-def _listing() -> tuple[int, str | None, str | None]:
-    try:
-        return inventory.count_gpus(), nvml.driver_version(), None
-    except GpuperfError as error:
-        return 0, None, str(error)

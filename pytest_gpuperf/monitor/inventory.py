@@ -8,7 +8,6 @@ import pynvml
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import process_lists, try_call
 from pytest_gpuperf.monitor.snapshot import Gpu, GpuMemory, Instance, Link, Process, Usage
-from pytest_gpuperf.records.errors import GpuperfError
 
 # For each generation: transfers a second on one lane, and the share of its bits that line coding leaves for data.
 _LANES = {
@@ -46,16 +45,14 @@ class Reading:
         return cls(Gpu(index=index, error=error), (GpuMemory(gpu=index),), Link(gpu=index))
 
 
-def count_gpus() -> int:
-    """At least one: a GpuperfError says why there is none."""
+def list_gpus() -> tuple[int, str | None, str | None]:
+    """How many there are, the driver's version, and the reason if there are none."""
     try:
         nvml.start()
         count = int(pynvml.nvmlDeviceGetCount())
     except pynvml.NVMLError as error:
-        raise GpuperfError(_NO_NVML.get(error.value, f"NVML fails: {error}")) from None
-    if not count:
-        raise GpuperfError("NVIDIA's driver is loaded, and lists no GPU")
-    return count
+        return 0, None, _NO_NVML.get(error.value, f"NVML fails: {error}")
+    return (count, nvml.driver_version(), None) if count else (0, None, "NVIDIA's driver is loaded, but lists no GPU")
 
 
 def read_gpu(index: int, throughput: bool = True) -> Reading:

@@ -10,7 +10,7 @@ from pytest_gpuperf.monitor import inventory
 @pytest.fixture
 def reading(cupy):
     """Of the card that holds CUDA's first device."""
-    for index in range(inventory.count_gpus()):
+    for index in range(inventory.list_gpus()[0]):
         found = inventory.read_gpu(index)
         uuids = [found.gpu.uuid, *(part.uuid for part in found.gpu.mig_instances)]
         if any(uuid and uuid.endswith(driver.device_uuid(0)) for uuid in uuids):

@@ -2,8 +2,7 @@ import pytest
 
 from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress import verdict
-from pytest_gpuperf.monitor.stress.protocol import Rate, WorkerSpec
-from pytest_gpuperf.monitor.stress.records import Plan
+from pytest_gpuperf.monitor.stress.records import Plan, Rate, WorkerSpec
 from pytest_gpuperf.monitor.view.plain import report_text
 
 TIMES_S = [tenth / 10 for tenth in range(1, 301)]

@@ -7,7 +7,7 @@ import termios
 import tty
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from pytest_gpuperf.monitor.stress.records import Plan, StressReport
 from pytest_gpuperf.monitor.stress.run import Stress
@@ -40,12 +40,10 @@ def run_stress(plan: Plan, show_progress: bool) -> tuple[StressReport, bool]:
 
 @contextmanager
 def _catching(note: Callable[[int], None]) -> Iterator[None]:
-    before = {number: signal.signal(number, lambda caught, frame: note(caught)) for number in _STOP_SIGNALS}
-    try:
+    with ExitStack() as stack:
+        for number in _STOP_SIGNALS:
+            stack.callback(signal.signal, number, signal.signal(number, lambda caught, frame: note(caught)))
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 @contextmanager

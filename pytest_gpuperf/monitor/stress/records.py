@@ -1,4 +1,4 @@
-"""What a stress test is asked to do, and what it finds."""
+"""What a stress test is asked to do, what its workers report, and what it finds."""
 
 from typing import Literal
 
@@ -49,3 +49,27 @@ class StressReport(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     gpus: tuple[GpuStress, ...]
     throughput: tuple[Throughput, ...]
+
+
+class WorkerSpec(Struct, frozen=True, kw_only=True):
+    device: str
+    """What the report calls it."""
+    loads: tuple[str, ...]
+    duration_s: float
+    gpu: int | None = None
+    uuid: str | None = None
+    """NVML's index and UUID; both are None for the CPU."""
+    neighbours: tuple[str, ...] = ()
+    """The ids of all that shares its clocks and power, itself included."""
+
+
+class State(Struct, frozen=True, tag=True):
+    state: Literal["ready", "hidden", "failed"]
+    cause: str = ""
+
+
+class Rate(Struct, frozen=True, tag=True):
+    load: str
+    at_s: float
+    """Since the worker was told to start."""
+    per_s: float

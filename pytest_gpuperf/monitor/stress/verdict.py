@@ -6,8 +6,7 @@ from statistics import median, median_low
 
 from pytest_gpuperf.device.nvml import CLOCK_TOLERANCE, HARMLESS_THROTTLING
 from pytest_gpuperf.monitor.snapshot import Gpu
-from pytest_gpuperf.monitor.stress.protocol import Rate, WorkerSpec
-from pytest_gpuperf.monitor.stress.records import GpuStress, Plan, StressReport, Throughput
+from pytest_gpuperf.monitor.stress.records import GpuStress, Plan, Rate, StressReport, Throughput, WorkerSpec
 from pytest_gpuperf.records import units
 
 EDGE_SHARE = 0.2  # of the test: its start and its end are this long

@@ -14,7 +14,7 @@ import msgspec
 
 from pytest_gpuperf.device import lock, status_files
 from pytest_gpuperf.device.nvml import gpu_id
-from pytest_gpuperf.monitor.stress.protocol import Rate, State, WorkerSpec
+from pytest_gpuperf.monitor.stress.records import Rate, State, WorkerSpec
 from pytest_gpuperf.records.errors import GpuperfError
 
 if TYPE_CHECKING:

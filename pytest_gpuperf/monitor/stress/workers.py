@@ -12,8 +12,7 @@ import msgspec
 
 from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.monitor.snapshot import Gpu
-from pytest_gpuperf.monitor.stress.protocol import Rate, State, WorkerSpec
-from pytest_gpuperf.monitor.stress.records import Plan
+from pytest_gpuperf.monitor.stress.records import Plan, Rate, State, WorkerSpec
 from pytest_gpuperf.process import EXIT_TIMEOUT_S, SupervisedProcess
 
 MOST_RATES = 2000  # for each worker's load: a long test keeps a sample of them

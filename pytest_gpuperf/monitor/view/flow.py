@@ -79,25 +79,17 @@ def _rate(bytes_per_s: int | None) -> str:
 
 
 def _tile(link: Link) -> list[Cell]:
-    def rate(name: str, bytes_per_s: int | None) -> Line:
-        tone = load_tone(100 * (_share(bytes_per_s, link) or 0))
-        return text(f"{name} ", "dim") + (
-            text(" n/a", "dim") if bytes_per_s is None else text(f"{bytes_per_s / 1e9:4.1f}", tone)
-        )
+    def labelled(name: str, value: float | None, form: str, percent: float | None) -> Line:
+        shown = text(" n/a", "dim") if value is None else figure(value, form, load_tone(percent or 0))
+        return text(f"{name} ", "dim") + shown
 
-    peak = f"of {link.peak_bytes_per_s / 1e9:2.0f} GB/s" if link.peak_bytes_per_s else "GB/s"
-    bus = (
-        text(" n/a", "dim")
-        if link.memory_bus_pct is None
-        else figure(link.memory_bus_pct, "{:3}%", load_tone(link.memory_bus_pct))
-    )
-    return [
-        text(str(link.gpu), "accent"),
-        rate("tx", link.transmit_bytes_per_s),
-        rate("rx", link.receive_bytes_per_s),
-        text(peak, "dim"),
-        text("bus ", "dim") + bus,
+    rates = [
+        labelled(name, None if rate is None else rate / 1e9, "{:4.1f}", 100 * (_share(rate, link) or 0))
+        for name, rate in (("tx", link.transmit_bytes_per_s), ("rx", link.receive_bytes_per_s))
     ]
+    peak = f"of {link.peak_bytes_per_s / 1e9:2.0f} GB/s" if link.peak_bytes_per_s else "GB/s"
+    bus = labelled("bus", link.memory_bus_pct, "{:3}%", link.memory_bus_pct)
+    return [text(str(link.gpu), "accent"), *rates, text(peak, "dim"), bus]
 
 
 def _direction(transfer: Transfer) -> str:

@@ -44,7 +44,7 @@ def benchmark(folder):
 
 
 def gpu_is_locked():
-    inventory.count_gpus()
+    nvml.start()
     path = lock.gpu_lock(nvml.gpu_id(inventory.read_gpu(0, throughput=False).gpu.uuid))
 
     def busy():
@@ -119,7 +119,7 @@ async def test_a_key_stops_stress_and_leaves_no_process(key):
 
 
 def test_stress_does_not_start_on_a_locked_gpu():
-    inventory.count_gpus()
+    nvml.start()
     instance = inventory.read_gpu(2, throughput=False).gpu.mig_instances[0]
     held = lock.exclusive(lock.gpu_lock(nvml.gpu_id(instance.uuid)), lambda: None)
     with held, pytest.raises(GpuperfError, match=r"GPU 2\.0: a benchmark or another stress test is using it"):
