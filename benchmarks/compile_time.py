@@ -10,7 +10,7 @@ from pathlib import Path
 import cupy
 from tabulate import tabulate
 
-from pytest_gpuperf.kernels.offline import compile_kernel, nvrtc_version
+from pytest_gpuperf.kernels.code.nvrtc import compile_kernel, nvrtc_version
 from pytest_gpuperf.records.benchmark import Launch
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -28,11 +28,11 @@ class CompileBackend(Backend):
     name = "compile"
 
     def __init__(self, architectures: Sequence[str]) -> None:
-        from pytest_gpuperf.kernels import offline
+        from pytest_gpuperf.kernels.code import nvrtc
 
-        self._offline = offline
-        self.versions = {"nvrtc": offline.nvrtc_version(), "cupy": import_module("cupy").__version__}
-        self.architectures = tuple(dict.fromkeys(map(offline.check_architecture, architectures)))
+        self._nvrtc = nvrtc
+        self.versions = {"nvrtc": nvrtc.nvrtc_version(), "cupy": import_module("cupy").__version__}
+        self.architectures = tuple(dict.fromkeys(map(nvrtc.check_architecture, architectures)))
         """Those that the user asked for, which may be none."""
 
     def device(self) -> Device:
@@ -46,7 +46,7 @@ class CompileBackend(Backend):
 
     def resources(self, kernel: Any, launch: Launch, architecture: str, args: tuple[Any, ...] | None) -> Resources:
         """The arguments, if there are any, are checked as on a GPU."""
-        found = self._offline.compile_kernel(kernel, launch, architecture)
+        found = self._nvrtc.compile_kernel(kernel, launch, architecture)
         if args is not None:
             declared = arguments.declarations(kernel.code, launch.kernel)
             # A NumPy array stands for a device array here, and so for a pointer, unless it is a structure.

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_gpuperf.kernels import sources
+from pytest_gpuperf.kernels.code import sources
 
 _COMPILER = "cupy.cuda.compiler"
 

@@ -13,10 +13,11 @@ import cupy
 from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import activity, offline, sources, triton
+from pytest_gpuperf.kernels import activity, triton
+from pytest_gpuperf.kernels.code import nvrtc, sources
+from pytest_gpuperf.kernels.code.occupancy import occupancy
 from pytest_gpuperf.kernels.launch import compiled
 from pytest_gpuperf.kernels.memory import memory_use
-from pytest_gpuperf.kernels.occupancy import occupancy
 from pytest_gpuperf.kernels.timeline import launch_unheld
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
@@ -40,7 +41,7 @@ def of_kernel(source: Any, launch: Launch) -> Footprint:
     spills: tuple[int | None, int | None] = (None, None) if local else (0, 0)
     if local:  # spills lie in local memory, and only the compiler's log tells them from arrays there
         with suppress(GpuperfError):
-            logged = offline.compile_kernel(source, launch, architecture()).resources
+            logged = nvrtc.compile_kernel(source, launch, architecture()).resources
             spills = logged.spill_store_bytes, logged.spill_load_bytes
     resources = Resources(
         registers=registers,

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuperf.kernels.sources import headers_digest
+from pytest_gpuperf.kernels.code.sources import headers_digest
 
 INSIDE = Path(__file__).parent / "inside"
 

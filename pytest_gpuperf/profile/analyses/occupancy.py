@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from pytest_gpuperf.kernels import occupancy as calculator
+from pytest_gpuperf.kernels.code import occupancy as calculator
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.roofline import FULL_WAVE
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, finite, known, notes_if, record

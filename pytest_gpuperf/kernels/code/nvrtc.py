@@ -11,7 +11,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from pytest_gpuperf.kernels import occupancy, sources
+from pytest_gpuperf.kernels.code import occupancy, sources
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.resources import Resources

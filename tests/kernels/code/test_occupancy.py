@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuperf.kernels.occupancy import ARCHITECTURES, occupancy
+from pytest_gpuperf.kernels.code.occupancy import ARCHITECTURES, occupancy
 from standin.build import toolkit
 
 # The limits come from CCCL and the arithmetic from cuda_occupancy.h, so nothing here depends on our table.

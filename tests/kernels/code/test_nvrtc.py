@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from pytest_gpuperf.kernels import offline
-from pytest_gpuperf.kernels.offline import check_architecture, compile_kernel, nvrtc_version
+from pytest_gpuperf.kernels.code import nvrtc
+from pytest_gpuperf.kernels.code.nvrtc import check_architecture, compile_kernel, nvrtc_version
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -256,7 +256,7 @@ def test_a_launch_that_cannot_run_is_refused(source, fits, too_much, message):
     ],
 )
 def test_without_nvrtc_it_says_what_to_install(project, sabotage, cause):
-    code = f"import sys; from unittest.mock import Mock; {sabotage}; import {offline.__name__} as o; o.nvrtc_version()"
+    code = f"import sys; from unittest.mock import Mock; {sabotage}; import {nvrtc.__name__} as o; o.nvrtc_version()"
     last = project.python("-c", code).output.splitlines()[-1]
     assert re.search(rf"BackendUnavailableError: .*{cause}.*pytest-gpuperf\[cuda13\]", last)
 
@@ -293,7 +293,7 @@ COMPARISON = """
     import json, sys
     import cupy
     from pytest_gpuperf.kernels import driver
-    from pytest_gpuperf.kernels.offline import compile_kernel
+    from pytest_gpuperf.kernels.code.nvrtc import compile_kernel
     from pytest_gpuperf.records.benchmark import Launch
 
     def ours(source, name):
