@@ -49,9 +49,9 @@ def test_cost_of_a_sample():
     import cupy
 
     from pytest_gpuperf.backends import TimerOptions
-    from pytest_gpuperf.bench.sampling import Sampler
     from pytest_gpuperf.kernels.backend import CudaBackend
-    from pytest_gpuperf.kernels.rig import current_rig
+    from pytest_gpuperf.kernels.timers.context import current_rig
+    from pytest_gpuperf.measure.sampling import Sampler
     from pytest_gpuperf.records.benchmark import Launch
 
     def each_us(work) -> float:

@@ -35,18 +35,18 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpuperf(**settings): settings for this test's gpu_bench measurements")
     if flags.measuring(config):
-        from pytest_gpuperf.bench.wiring import start_measuring
+        from pytest_gpuperf.bench.roles import start_measuring
 
         start_measuring(config)
     elif flags.early_device(config):
-        from pytest_gpuperf.bench.wiring import runner
+        from pytest_gpuperf.bench.roles import runner
 
         runner(config)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if any(flags.is_benchmark(item) for item in items):
-        from pytest_gpuperf.bench.wiring import runner
+        from pytest_gpuperf.bench.roles import runner
 
         runner(config)
 
@@ -54,6 +54,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.fixture
 def gpu_bench(request: pytest.FixtureRequest) -> GpuBench:
     """Times a RawKernel (`gpu_bench.kernel(...)`) or any callable (`gpu_bench(fn, ...)`) under `--gpuperf`."""
-    from pytest_gpuperf.bench.wiring import runner
+    from pytest_gpuperf.bench.roles import runner
 
     return runner(request.config).fixture(request.node)

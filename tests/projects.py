@@ -18,7 +18,7 @@ import standin
 TESTS = Path(__file__).parent
 
 # pytester unloads whatever is imported while it is in use, and extension modules cannot be loaded twice.
-for module in ("pytest_gpuperf.bench.wiring", "numpy.ma", "numpy.random", "scipy.special"):
+for module in ("pytest_gpuperf.bench.roles", "numpy.ma", "numpy.random", "scipy.special"):
     import_module(module)
 
 

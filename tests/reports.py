@@ -1,7 +1,7 @@
 """Builders for the reports' tests. Every figure is made up."""
 
 import factories
-from pytest_gpuperf.gate.judge import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_gpuperf.bench import flags, identity
-from pytest_gpuperf.bench.runner import REPORT_ATTRIBUTE
-from pytest_gpuperf.children import REQUEST_VARIABLE
-from pytest_gpuperf.children.protocol import ENDING, OUTCOMES, STARTED, Ending, Request
+from pytest_gpuperf.bench import flags, ids
+from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE
+from pytest_gpuperf.measure import REQUEST_VARIABLE
+from pytest_gpuperf.measure.protocol import ENDING, OUTCOMES, STARTED, Ending, Request
 from pytest_gpuperf.store.project import Project
 
 # The child gets its parent's arguments. These options, of pytest and of common plugins, it must not act on.
@@ -79,8 +79,8 @@ class Child:
             session.items[:] = filter(flags.is_benchmark, session.items)
         else:  # the parent has done the selecting, so what a plugin deselected here comes back
             items = dict.fromkeys([*session.items, *collected])
-            session.items[:] = [item for item in items if identity.test_key(project, item) in wanted]
-        self._keys = {item: identity.test_key(project, item) for item in session.items}
+            session.items[:] = [item for item in items if ids.test_key(project, item) in wanted]
+        self._keys = {item: ids.test_key(project, item) for item in session.items}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_gpuperf.bench.census import Census
-from pytest_gpuperf.bench.conclusion import Conclusion, conclude
+from pytest_gpuperf.bench.collection import Census
+from pytest_gpuperf.bench.finish import Conclusion, conclude
+from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE, outcome_of
 from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.outputs import write_reports
-from pytest_gpuperf.bench.runner import REPORT_ATTRIBUTE, outcome_of
 from pytest_gpuperf.bench.session import CENSUS, WORKER_ERROR
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Outcome

@@ -11,8 +11,8 @@ import numpy as np
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.bench.measurement import Measurement
+from pytest_gpuperf.bench.recorder import Trial
 from pytest_gpuperf.bench.settings import Settings, parsed, whole
-from pytest_gpuperf.bench.trial import Trial
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.resources import Resources

@@ -10,9 +10,9 @@ import pytest
 
 from pytest_gpuperf.bench import flags
 from pytest_gpuperf.bench.settings import PARSERS, Settings, parsed, text, whole
-from pytest_gpuperf.children.launcher import DEFAULT_TIMEOUT_S
-from pytest_gpuperf.gate.judge import DEFAULT_FAIL_ON, parse_fail_on
-from pytest_gpuperf.gate.silence import parse_allowances
+from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, parse_fail_on
+from pytest_gpuperf.gate.run_checks import parse_allowances
+from pytest_gpuperf.measure.launcher import DEFAULT_TIMEOUT_S
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import parse_duration

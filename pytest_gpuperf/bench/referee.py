@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from pytest_gpuperf import __version__, clock
 from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench.options import Options
-from pytest_gpuperf.children.passes import Passes
-from pytest_gpuperf.children.protocol import CardBusyError, Reply
 from pytest_gpuperf.device import lock
-from pytest_gpuperf.gate import likeness
-from pytest_gpuperf.gate.judge import Gate
+from pytest_gpuperf.gate import comparability
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.kernels import frameworks
+from pytest_gpuperf.measure.protocol import CardBusyError, Reply
+from pytest_gpuperf.measure.repeats import Passes
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Origin, Run
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
@@ -175,7 +175,7 @@ def _extended(benchmark: Benchmark, origin: Origin, reply: Reply | None, in_plac
         raise _ChildError(str(error)) from None
     if other is None:
         other, origin = replace(benchmark, runs=(in_place(),)), "in place"
-    found = likeness.changes({"device": benchmark.target}, {"device": other.target})
-    if found := found + likeness.differences(benchmark, other):
+    found = comparability.changes({"device": benchmark.target}, {"device": other.target})
+    if found := found + comparability.differences(benchmark, other):
         raise _ChildError(f"it differs from one process to the next: {'; '.join(found)}")
     return replace(benchmark, runs=(*benchmark.runs, replace(other.runs[0], origin=origin)))

@@ -7,9 +7,9 @@ import pytest
 
 from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench import flags
-from pytest_gpuperf.bench.compiling import CompileBackend
-from pytest_gpuperf.bench.host import HostBackend
 from pytest_gpuperf.bench.options import Options
+from pytest_gpuperf.kernels.compile_backend import CompileBackend
+from pytest_gpuperf.measure.host_backend import HostBackend
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 
 WAY_OUT = "With no GPU, --gpuperf-backend=auto times callables on the host and checks the resources of kernels."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from pytest_gpuperf.bench.trial import Trial
+from pytest_gpuperf.bench.recorder import Trial
 
 _FAILED = pytest.StashKey[Trial]()
 _UPHELD = (

@@ -10,18 +10,18 @@ import msgspec
 import pytest
 
 from pytest_gpuperf.backends import Backend
-from pytest_gpuperf.bench import flags, identity
-from pytest_gpuperf.bench.census import CensusTaker
+from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.bench.child import Child
+from pytest_gpuperf.bench.collection import CensusTaker
+from pytest_gpuperf.bench.items import Runner
 from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.bench.outputs import check_outputs
 from pytest_gpuperf.bench.referee import Referee
 from pytest_gpuperf.bench.registry import WAY_OUT
-from pytest_gpuperf.bench.runner import Runner
 from pytest_gpuperf.bench.workers import sibling_workers
-from pytest_gpuperf.children.launcher import Launcher
-from pytest_gpuperf.children.passes import Passes
-from pytest_gpuperf.gate.judge import Gate
+from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.measure.launcher import Launcher
+from pytest_gpuperf.measure.repeats import Passes
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.report.progress import Progress
 from pytest_gpuperf.store import files, git
@@ -94,7 +94,7 @@ class Session:
                 state = "has uncommitted changes" if commit else "is not a git checkout"
                 raise GpuperfError(f"--gpuperf-append records a commit, and {options.repository} {state}")
         check_outputs(options)
-        pending = {identity.test_key(options.project, item): str(item.path) for item in selected}
+        pending = {ids.test_key(options.project, item): str(item.path) for item in selected}
         # Workers share their passes only with those on the same card.
         shared = self._scratch / f"card-{getattr(self._config, 'workerinput', {}).get('gpuperf_card', 0)}"
         shared.mkdir(exist_ok=True)

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from pytest_gpuperf.children.series import scratch_folder
-from pytest_gpuperf.children.sides import prepare_sides
 from pytest_gpuperf.cli.verdicts import Verdicts, declare_gate
+from pytest_gpuperf.measure.ab.sides import prepare_sides
+from pytest_gpuperf.measure.suite_runs import scratch_folder
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import wrapped
 

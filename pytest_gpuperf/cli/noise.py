@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.children.series import Series, scratch_folder
 from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate.timing import observations
+from pytest_gpuperf.measure.suite_runs import Series, scratch_folder
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.summary import heading

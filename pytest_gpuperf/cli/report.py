@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.cli.verdicts import Judge, Outputs, declare_judging, declare_reports
-from pytest_gpuperf.gate.judge import Gate
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.model import Report
 from pytest_gpuperf.store.format import Document

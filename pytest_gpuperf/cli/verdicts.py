@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
-from pytest_gpuperf.gate import silence
-from pytest_gpuperf.gate.judge import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate import run_checks
+from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Race
@@ -52,7 +52,7 @@ class Judge:
         except GpuperfError as error:
             raise GpuperfError(f"--threshold: {error}") from None
         self._fail_on = parse_fail_on(DEFAULT_FAIL_ON if options.fail_on is None else options.fail_on)
-        self._allow = silence.parse_allowances(options.allow)
+        self._allow = run_checks.parse_allowances(options.allow)
 
     def report(
         self,
@@ -73,7 +73,7 @@ class Judge:
             if key not in present and entry.target in targets and (expected is None or entry.id in expected)
         ]
         problems, warnings = [], []
-        for objection in silence.objections(name, gate.entries.values(), results):
+        for objection in run_checks.objections(name, gate.entries.values(), results):
             if objection.fails(self._allow):
                 problems.append(f"{objection.text}. (--allow={objection.allowance} lets it pass.)")
             else:

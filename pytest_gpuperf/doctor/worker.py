@@ -19,8 +19,8 @@ from pytest_gpuperf.records.errors import GpuperfError
 if TYPE_CHECKING:
     from types import ModuleType
 
-    from pytest_gpuperf.kernels.calibration import Calibration
-    from pytest_gpuperf.kernels.rig import Rig
+    from pytest_gpuperf.kernels.timers.calibration import Calibration
+    from pytest_gpuperf.kernels.timers.context import Rig
 
 _LOCK_TRIES = 4  # of half a second each: enough for one benchmark of another run to end
 _LOADED_READINGS = 15
@@ -80,7 +80,7 @@ class Checks:
     @cached_property
     def _rig(self) -> "Rig":
         from pytest_gpuperf.kernels.backend import CudaBackend
-        from pytest_gpuperf.kernels.rig import current_rig
+        from pytest_gpuperf.kernels.timers.context import current_rig
 
         def waiting() -> None:
             if next(tries) >= _LOCK_TRIES:

@@ -4,7 +4,7 @@ Revision 1 queued eight launches behind each hold, and did not keep the GPU rest
 recordings on an H200, in benchmarks/results/h200.
 """
 
-from pytest_gpuperf.gate.disturbance import state_of
+from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.records.benchmark import Benchmark
 
 BATCH_SHIFT_S = 1e-6  # a launch's place in a batch of eight moved its reading by up to 0.8 us

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import revisions, tuning
-from pytest_gpuperf.gate.disturbance import disturbance
-from pytest_gpuperf.gate.notes import on_other_card
-from pytest_gpuperf.gate.pace import at_pace_of
+from pytest_gpuperf.gate.cpu_speed import at_pace_of
+from pytest_gpuperf.gate.interference import disturbance
+from pytest_gpuperf.gate.warnings import on_other_card
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, SuiteNoise, Verdict
 

@@ -13,13 +13,13 @@ from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.device.poller import Poller
-from pytest_gpuperf.kernels import activity, devices, driver, frameworks, inspection, memory, nvtx, timeline, triton
-from pytest_gpuperf.kernels.cupti_timer import CuptiTimer
-from pytest_gpuperf.kernels.events import EventTimer
-from pytest_gpuperf.kernels.graph import GraphTimer
+from pytest_gpuperf.kernels import cupti, devices, driver, frameworks, inspection, memory, nvtx, timeline, triton
 from pytest_gpuperf.kernels.launch import kernel_call
-from pytest_gpuperf.kernels.rig import current_rig
-from pytest_gpuperf.kernels.wall import WallTimer
+from pytest_gpuperf.kernels.timers.context import current_rig
+from pytest_gpuperf.kernels.timers.cupti import CuptiTimer
+from pytest_gpuperf.kernels.timers.events import EventTimer
+from pytest_gpuperf.kernels.timers.graph import GraphTimer
+from pytest_gpuperf.kernels.timers.wall import WallTimer
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Conditions, Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
@@ -83,7 +83,7 @@ class CudaBackend(Backend):
             conditions: Callable[[], Conditions] = stack.callback(poller.finish) if poller else Conditions
             stack.enter_context(frameworks.on_stream(rig.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
-            recorder = (stack.enter_context(activity.recording()),) if TIMERS[name] is CuptiTimer else ()
+            recorder = (stack.enter_context(cupti.recording()),) if TIMERS[name] is CuptiTimer else ()
             timer = TIMERS[name](rig, call, options, conditions, *recorder)
             if options.load == "rested":
                 rig.bursts.start(capped=poller is not None and poller.saw("power cap"))
@@ -123,7 +123,7 @@ class CudaBackend(Backend):
         with frameworks.on_stream(current_rig().stream), nvtx.keeping_ranges() as ranges:
             try:
                 return timeline.recorded(call, launches) + ranges, None
-            except activity.CuptiUnavailableError as error:
+            except cupti.CuptiUnavailableError as error:
                 blocks = timeline.bracketed(current_rig(), call, launches, name)
                 return blocks + ranges, f"the trace shows each launch as one block, since {error}"
 

@@ -13,7 +13,7 @@ import cupy
 from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import activity, triton
+from pytest_gpuperf.kernels import cupti, triton
 from pytest_gpuperf.kernels.code import nvrtc, sources
 from pytest_gpuperf.kernels.code.occupancy import occupancy
 from pytest_gpuperf.kernels.launch import compiled
@@ -77,12 +77,12 @@ def of_callable(call: Call) -> Footprint:
 
 
 def _recorded(call: Call) -> list[list[Activity]] | None:
-    if not activity.installed():
+    if not cupti.installed():
         return None
     try:
-        with activity.recording() as recorder:
+        with cupti.recording() as recorder:
             windows = launch_unheld(call, RECORDED_LAUNCHES, recorder.now)
-            return activity.by_launch(windows, *recorder.drain())
+            return cupti.by_launch(windows, *recorder.drain())
     except GpuperfError:  # unknown, which a limit on kernels then objects to
         return None
 

@@ -6,8 +6,8 @@ from cupy.cuda import Event, runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import activity, devices, frameworks, nvtx
-from pytest_gpuperf.kernels.rig import Rig
+from pytest_gpuperf.kernels import cupti, devices, frameworks, nvtx
+from pytest_gpuperf.kernels.timers.context import Rig
 from pytest_gpuperf.records.footprint import Activity
 
 _CLOCK_READINGS = 10
@@ -32,11 +32,11 @@ def launch_unheld(call: Call, launches: int, now: Callable[[], int] = clock.epoc
 
 def recorded(call: Call, launches: int) -> list[Activity]:
     """CUPTI's records of the launches and of the calls that made them, on the clock of `time.time_ns`."""
-    with activity.recording() as recorder:
+    with cupti.recording() as recorder:
         windows = launch_unheld(call, launches, recorder.now)
         offset = _offset(recorder.now)
         calls, activities = recorder.drain()
-    found = [each for work in activity.by_launch(windows, calls, activities) for each in work]
+    found = [each for work in cupti.by_launch(windows, calls, activities) for each in work]
     # A runtime call and the driver call inside it can share an id. The outer one starts first, and stands for both.
     outermost = {made.correlation: made for made in sorted(calls, key=lambda made: -made.start_ns)}
     found += [

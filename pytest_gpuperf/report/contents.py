@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pytest_gpuperf.gate.notes import measurement_notes, source_notes
+from pytest_gpuperf.gate.warnings import measurement_notes, source_notes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.device import Conditions, DeviceState

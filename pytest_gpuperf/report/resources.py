@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_gpuperf.gate import tuning
-from pytest_gpuperf.gate.footprint import kernel_facts
+from pytest_gpuperf.gate.resources import kernel_facts
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint, Work

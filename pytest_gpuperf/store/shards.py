@@ -72,8 +72,10 @@ def _check_alike(shards: Sequence[Shard]) -> None:
                 "Run every shard on the same checkout"
             )
         leader, first = firsts.setdefault(benchmark.target, (name, environment))
-        for field in ("versions", "metadata"):
-            if found := _differences(getattr(first, field), getattr(environment, field)):
+        # Which frameworks are loaded depends on the tests that ran, so a version that one side lacks is unknown.
+        versions = _differences(environment.versions | first.versions, first.versions | environment.versions)
+        for field, found in (("versions", versions), ("metadata", _differences(first.metadata, environment.metadata))):
+            if found:
                 raise GpuperfError(
                     f"{leader} and {name} have different {field} for {benchmark.target}: {found}. "
                     "Run them in one environment, or keep them apart with --gpuperf-tag"

@@ -13,8 +13,8 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import format, git
-from pytest_gpuperf.store.shelves import Folder, Remote, Writer
-from pytest_gpuperf.store.thinning import thinned
+from pytest_gpuperf.store.downsample import thinned
+from pytest_gpuperf.store.filesystems import Folder, Remote, Writer
 
 COMMITS_READ = 20  # how many recorded commits back an entry is looked for, when the nearest lacks it
 _COMMIT_DIGITS = 12

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from children.suites import Suite
+from suites import Suite
 
 SAVE = ("--gpuperf-backend=scripted", "--gpuperf-save=baseline")
 

@@ -1,6 +1,6 @@
 """Disturbances from NVML's readings to the verdict, on the stand-in."""
 
-from children.suites import CONFTEST
+from suites import CONFTEST
 
 KERNELS = """
     import os, time

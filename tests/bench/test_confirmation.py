@@ -2,9 +2,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from children.suites import Suite
-from pytest_gpuperf.children import passes
+from pytest_gpuperf.measure import repeats
 from pytest_gpuperf.stats import MAX_CONFIRMATIONS
+from suites import Suite
 
 TWO_TESTS = """
     def test_a(gpu_bench): gpu_bench(work)
@@ -97,7 +97,7 @@ def test_the_measurements_of_one_test_share_a_child(project):
 
 
 def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
-    monkeypatch.setattr(passes, "SINGLE_TEST_CHILDREN", 2)
+    monkeypatch.setattr(repeats, "SINGLE_TEST_CHILDREN", 2)
     suite = Suite(project, MANY_TESTS).save()
     suite.gate("200").assert_outcomes(failed=30)
     assert suite.children == 3

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from children.repositories import commit, environment, snapshot
 from projects import Finished
+from repositories import commit, environment, snapshot
 
 SCRIPTED = ("--", "--gpuperf-backend=scripted")
 TEST = "import mine\ndef test_a(gpu_bench): gpu_bench(mine.work)"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from factories import A100, benchmark, environment, write
-from pytest_gpuperf.gate.judge import Gate
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.store import format
 
 

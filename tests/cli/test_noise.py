@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from children.suites import Suite
+from suites import Suite
 
 SCRIPTED = ("--", "--gpuperf-backend=scripted")
 

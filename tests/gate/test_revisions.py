@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from factories import benchmark, run, state
-from pytest_gpuperf.gate.judge import Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate, parse_fail_on
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions

@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from factories import benchmark, environment, run, state
-from pytest_gpuperf.gate.judge import DISTURBED_RETRIES, Gate
+from pytest_gpuperf.gate.gate import DISTURBED_RETRIES, Gate
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.device import Conditions

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from factories import benchmark, environment, run
-from pytest_gpuperf.gate.judge import Gate
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.tuning import Choice

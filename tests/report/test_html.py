@@ -12,7 +12,7 @@ from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import html
 from pytest_gpuperf.report.model import Report
-from pytest_gpuperf.store.thinning import thinned
+from pytest_gpuperf.store.downsample import thinned
 
 IDS = ".row .id"
 

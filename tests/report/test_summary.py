@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 
 from factories import A100, benchmark, environment, state
-from pytest_gpuperf.gate.judge import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.report.contents import overview

@@ -8,7 +8,7 @@ import pytest
 
 from factories import benchmark
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.store import shelves
+from pytest_gpuperf.store import filesystems
 from pytest_gpuperf.store.storage import Storage, open_storage
 from s3_server import Server
 
@@ -31,7 +31,7 @@ def test_an_abandoned_lock_is_taken_over(tmp_path, monkeypatch):
     url = f"memory://{tmp_path.name}"
     with fsspec.open(f"{url}/.b.lock", "wb") as lock:
         lock.write(b"a writer that was killed")
-    monkeypatch.setattr(shelves, "ABANDONED_S", 0.05)
+    monkeypatch.setattr(filesystems, "ABANDONED_S", 0.05)
     Storage(tmp_path, url).update("b", [benchmark("a")])
     assert names(Storage(tmp_path, url)) == ["a"]
 

@@ -10,7 +10,7 @@ from factories import A100, H100, benchmark, environment, state
 from pytest_gpuperf import GpuperfError
 from pytest_gpuperf.records.benchmark import Launch, Workload
 from pytest_gpuperf.records.device import Conditions
-from pytest_gpuperf.store import shelves
+from pytest_gpuperf.store import filesystems
 from pytest_gpuperf.store.storage import Storage
 
 
@@ -83,7 +83,7 @@ def test_simultaneous_saves_lose_nothing(storage):
 
 def test_a_lock_that_is_never_released_ends_in_a_message(storage, monkeypatch):
     storage.update("b", [benchmark("a")])
-    monkeypatch.setattr(shelves, "LOCK_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(filesystems, "LOCK_TIMEOUT_S", 0.01)
     with FileLock(storage.folder / ".b.lock"), pytest.raises(GpuperfError, match="another process"):
         storage.update("b", [benchmark("b")])
     assert keys(storage) == [(H100, "a")]

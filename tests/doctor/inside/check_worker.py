@@ -12,9 +12,10 @@ from filelock import FileLock
 from pytest_gpuperf.device import lock, nvml
 from pytest_gpuperf.doctor import probes, worker
 from pytest_gpuperf.doctor.checks import device as device_checks
-from pytest_gpuperf.kernels import driver, flush
+from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.kernels.backend import CudaBackend
-from pytest_gpuperf.kernels.rig import current_rig
+from pytest_gpuperf.kernels.timers import l2_flush
+from pytest_gpuperf.kernels.timers.context import current_rig
 from pytest_gpuperf.records.device import DeviceState
 from standin import gpu
 
@@ -115,7 +116,7 @@ def test_durations(step_ns, status):
 def test_flush(monkeypatch):
     readings = expect("flush", "ok").readings
     assert readings["flushed_ns"] - readings["warm_ns"] == pytest.approx(50_000, abs=64)
-    monkeypatch.setattr(flush.Flush, "__call__", lambda self: None)
+    monkeypatch.setattr(l2_flush.Flush, "__call__", lambda self: None)
     expect("flush", "failed", "leaves about 100%")
 
 

@@ -5,10 +5,10 @@ import threading
 import cupy
 import numpy as np
 import pytest
-from cupti import cupti
+from cupti import cupti as bindings
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import activity, inspection
+from pytest_gpuperf.kernels import cupti, inspection
 from standin import gpu
 
 CODE = """extern "C" {
@@ -28,19 +28,19 @@ def launch():
 
 def recorded(function):
     cupy.cuda.runtime.deviceSynchronize()
-    with activity.recording() as recorder:
+    with cupti.recording() as recorder:
         start = recorder.now()
         function()
         window = start, recorder.now()
         cupy.cuda.runtime.deviceSynchronize()
-        return activity.by_launch([window], *recorder.drain())[0]
+        return cupti.by_launch([window], *recorder.drain())[0]
 
 
 @pytest.fixture(autouse=True)
 def _sound_afterwards():
     yield
     gpu.configure(cupti_silent=False, cupti_skew_ns=0, kernels={"work": 2048})
-    cupti.unsubscribe(cupti.subscribe(print, 0))
+    bindings.unsubscribe(cupti.subscribe(print, 0))
 
 
 def test_a_kernel_has_its_shared_and_local_memory():
@@ -62,7 +62,7 @@ def test_a_call_that_launches_nothing_has_no_kernels():
 )
 def test_records_that_match_no_window_leave_the_count_unknown(config, phrase):
     gpu.configure(**config)
-    with pytest.raises(activity.CuptiUnavailableError, match=phrase):
+    with pytest.raises(cupti.CuptiUnavailableError, match=phrase):
         recorded(launch)
     assert inspection.of_callable(Call(launch)).kernels is None
 
@@ -73,12 +73,12 @@ def test_a_graph_whose_kernels_have_no_records_is_not_empty():
         launch()
         graph = stream.end_capture()
     gpu.configure(kernels={"work": {"unrecorded": True}})
-    with pytest.raises(activity.CuptiUnavailableError, match="no complete record of a cudaGraphLaunch"):
+    with pytest.raises(cupti.CuptiUnavailableError, match="no complete record of a cudaGraphLaunch"):
         recorded(graph.launch)
 
 
 def test_cupti_is_detached_safely_though_another_thread_has_just_launched(monkeypatch):
-    finalize, detached = cupti.finalize, []
+    finalize, detached = bindings.finalize, []
 
     def finalize_beside_a_launch():
         thread = threading.Thread(target=spin, args=((1,), (1,), (np.uint64(50_000_000),)))
@@ -87,7 +87,7 @@ def test_cupti_is_detached_safely_though_another_thread_has_just_launched(monkey
         finalize()
         detached.append(True)
 
-    monkeypatch.setattr(cupti, "finalize", finalize_beside_a_launch)
+    monkeypatch.setattr(bindings, "finalize", finalize_beside_a_launch)
     recorded(launch)
     cupy.cuda.runtime.deviceSynchronize()
     assert detached == [True]

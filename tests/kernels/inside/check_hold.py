@@ -5,7 +5,7 @@ import pytest
 from sources import launch, launches_of, work
 
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.kernels.hold import Hold
+from pytest_gpuperf.kernels.timers.hold import Hold
 from standin import gpu
 
 KERNEL_NS = 20_480

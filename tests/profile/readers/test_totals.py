@@ -6,7 +6,7 @@ import factories
 from profile_builder import load
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.store.thinning import thinned
+from pytest_gpuperf.store.downsample import thinned
 
 
 def node(name, *children, **metrics):

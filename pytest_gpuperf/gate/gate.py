@@ -1,0 +1,177 @@
+"""Judges benchmarks against one baseline."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from pytest_gpuperf import stats
+from pytest_gpuperf.gate import acceptance, comparability, resources, tuning
+from pytest_gpuperf.gate.causes import explain
+from pytest_gpuperf.gate.cpu_speed import at_pace_of
+from pytest_gpuperf.gate.timing import Timing, compare_host, observations
+from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
+from pytest_gpuperf.records import units
+from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Judgement, Note, Result
+from pytest_gpuperf.records.statistics import Comparison, RunSummary, SuiteNoise, Verdict
+from pytest_gpuperf.records.tuning import Choices
+
+DEFAULT_FAIL_ON = "regressed,incomparable"
+DISTURBED_RETRIES = 2  # a disturbance that outlasts two pauses is not about to end
+
+
+def parse_fail_on(text: object) -> frozenset[Verdict]:
+    names = str(text).replace(",", " ").split()
+    if names == ["none"]:
+        return frozenset()
+    if not names or not set(names) <= set(Verdict):
+        raise GpuperfError(f"{text!r} is not 'none' or a list of verdicts: {', '.join(Verdict)}")
+    return frozenset(map(Verdict, names))
+
+
+class Gate:
+    """A verdict depends on the baseline and on that benchmark's own runs, never on what else was measured."""
+
+    def __init__(self, baseline: Iterable[Benchmark], fail_on: frozenset[Verdict], paired: bool = False) -> None:
+        self.entries = {entry.key: entry for entry in baseline if not entry.test_failed}
+        self._fail_on = fail_on
+        self._paired = paired
+        self._noise = self._pooled(host=False)
+        self._host_noise = self._pooled(host=True)
+
+    def judge(self, new: Benchmark) -> Result:
+        old = self.entries.get(new.key)
+        result, limits = self._against(old, new), list(resources.judge_limits(new))
+        judgements = (*result.judgements, *(each for each in limits if isinstance(each, Judgement)))
+        changed = result.compared and any(each.verdict is not Verdict.UNCHANGED for each in judgements)
+        return replace(
+            result,
+            judgements=judgements,
+            notes=(
+                *measurement_notes(new, result.comparison),
+                *result.notes,
+                *(each for each in limits if isinstance(each, Note)),
+            ),
+            causes=explain(old, new) if old and (changed or result.fails) else (),
+            benchmark=new,
+        )
+
+    def missing(self, entry: Benchmark, reason: str) -> Result:
+        return self._without_figures(entry, Verdict.MISSING, reason)
+
+    def overrule(self, result: Result, verdict: Verdict) -> Result:
+        assert result.benchmark
+        fails, reason = self._fails(result.benchmark, verdict), f"a hook changed it from {result.verdict}"
+        main = replace(result.judgements[0], verdict=verdict, fails=fails, reason=reason)
+        return replace(result, judgements=(main, *result.judgements[1:]))
+
+    def wants_confirmation(self, result: Result, done: int) -> bool:
+        """Whether to measure once more, after `done` confirmations. Runs that were set aside confirm nothing."""
+        new = result.benchmark
+        if new is None or not new.runs or not self._fails(new, Verdict.REGRESSED) or done >= stats.MAX_CONFIRMATIONS:
+            return False
+        if len(result.set_aside) == len(new.runs):
+            return done < DISTURBED_RETRIES
+        return any(
+            stats.needs_confirmation(judgement.comparison, max(0, done - len(result.set_aside)))
+            for judgement in result.judgements
+            if judgement.comparison and (judgement.fails or judgement.verdict is Verdict.INCONCLUSIVE)
+        )
+
+    def choices_to_confirm(self, result: Result) -> Choices:
+        """What the autotuners of the next confirmation are to pick. With none, it tunes for itself."""
+        new = result.benchmark
+        if new is None or (old := self.entries.get(new.key)) is None or not tuning.by_chance(old, new):
+            return ()
+        known = tuning.by_choice(old.runs)
+        compared = (run for index, run in enumerate(new.runs) if index not in result.set_aside)
+        own = next((run.choices for run in compared if tuning.configs(run) in known), ())
+        # Edited source may rightly prefer another configuration, so it is held only to one that it has picked itself.
+        if (own and result.verdict is Verdict.REGRESSED) or not tuning.same_source(old, new):
+            return own
+        return tuning.usual(old.runs)
+
+    def _pooled(self, host: bool) -> dict[Target, SuiteNoise]:
+        suites: dict[Target, dict[str, list[RunSummary]]] = {target: {} for target, _ in self.entries}
+        for entry in self.entries.values():
+            if found := observations(at_pace_of(entry, tuning.peers(entry)), host):
+                suites[entry.target][entry.id] = found
+        return {target: stats.suite_noise(suite) for target, suite in suites.items()}
+
+    def _against(self, old: Benchmark | None, new: Benchmark) -> Result:
+        if old is None:
+            return self._without_figures(new, Verdict.NEW)
+        if new.version > old.version:
+            return self._without_figures(new, Verdict.NEW, f"its version was raised from {old.version}")
+        if found := comparability.differences(old, new):
+            also = Verdict.REGRESSED if comparability.began_to_synchronise(old, new) else None
+            return self._without_figures(new, Verdict.INCOMPARABLE, "; ".join(found), also)
+        may_fail = self._fails(new, Verdict.REGRESSED)
+        result = self._timed(old, new) if new.runs and old.runs else Result(id=new.id, target=new.target, judgements=())
+        # Resources stand in for a timing. Where there is one, it has the say, and they are a warning or its cause.
+        no_timing = not result.judgements or result.verdict is Verdict.INCONCLUSIVE
+        more = resources.judge_resources(old, new, may_fail and no_timing), resources.judge_memory(old, new, may_fail)
+        return replace(
+            result, judgements=(*result.judgements, *filter(None, more)), notes=(*version_note(old, new), *result.notes)
+        )
+
+    def _timed(self, old: Benchmark, new: Benchmark) -> Result:
+        timing = Timing(old, new, self._noise[new.target], self._paired)
+        comparison, aside = timing.compare()
+        judgements = [self._judgement("time", new, comparison)]
+        notes = list(comparison_notes(old, new, comparison))
+        if new.policy.tail_threshold and comparison.tail is None:
+            notes.append(Note("no tail", "a side has too few launches for tail_threshold; save again with it set"))
+        elif new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
+            judgements.append(self._judgement("tail", new, tail))
+        if host := compare_host(old, new, self._host_noise[new.target], self._paired):
+            if new.policy.host_threshold:
+                judgements.append(self._judgement("host", new, host))
+            else:
+                notes += host_note(host)
+        elif new.policy.host_threshold:
+            notes.append(
+                Note(
+                    "no host time",
+                    "host_threshold needs held launches on both sides, timed alike by the events or wall timer",
+                )
+            )
+        if new.policy.accept:
+            judgements[0], note = _accept(old, new, judgements[0], comparison)
+            notes.append(note)
+        return Result(id=new.id, target=new.target, judgements=tuple(judgements), notes=tuple(notes), set_aside=aside)
+
+    def _judgement(self, metric: str, new: Benchmark, comparison: Comparison) -> Judgement:
+        verdict = comparison.verdict
+        return Judgement(
+            metric=metric,
+            verdict=verdict,
+            fails=self._fails(new, verdict),
+            reason=comparison.reason,
+            comparison=comparison,
+        )
+
+    def _without_figures(
+        self, benchmark: Benchmark, verdict: Verdict, reason: str | None = None, also: Verdict | None = None
+    ) -> Result:
+        fails = self._fails(benchmark, verdict) or self._fails(benchmark, also)
+        judgement = Judgement(metric="time", verdict=verdict, fails=fails, reason=reason)
+        return Result(id=benchmark.id, target=benchmark.target, judgements=(judgement,))
+
+    def _fails(self, benchmark: Benchmark, verdict: Verdict | None) -> bool:
+        return benchmark.policy.gate and verdict in self._fail_on
+
+
+def _accept(old: Benchmark, new: Benchmark, judgement: Judgement, comparison: Comparison) -> tuple[Judgement, Note]:
+    agreed = acceptance.agreed(old, new.policy.accept)
+    if agreed is None:
+        return judgement, Note("old accept", "its accept= was written for another baseline, and has no effect here")
+    if (1 + (comparison.change or 0)) / (1 + agreed) - 1 > comparison.threshold:
+        if judgement.verdict is Verdict.REGRESSED and (comparison.low or 0) <= agreed:
+            reason = "noise could account for the part beyond what was accepted; more runs would settle it"
+            judgement = replace(judgement, verdict=Verdict.INCONCLUSIVE, fails=False, reason=reason)
+        return judgement, Note("over accept", f"it reads slower than the {units.change(agreed)} that was accepted")
+    fails = judgement.fails and judgement.verdict is not Verdict.REGRESSED
+    return replace(judgement, fails=fails), Note("accepted", f"a slowdown of {units.change(agreed)} was accepted")

@@ -1,0 +1,150 @@
+"""Warnings: what a reader should know before trusting a figure or a verdict."""
+
+from collections.abc import Callable, Iterator
+from math import sqrt
+from statistics import median
+
+from pytest_gpuperf.gate import tuning
+from pytest_gpuperf.gate.comparability import changes
+from pytest_gpuperf.gate.cpu_speed import following
+from pytest_gpuperf.gate.interference import state_of
+from pytest_gpuperf.records import units
+from pytest_gpuperf.records.benchmark import Benchmark, Run
+from pytest_gpuperf.records.foreign import PYTEST_BENCHMARK, tool_of
+from pytest_gpuperf.records.result import Note
+from pytest_gpuperf.records.statistics import Comparison, Verdict
+
+MANY_OUTLIERS = 0.05  # any long run has a few; above this share they are part of the behaviour
+FIRST_LAUNCHES = 16  # a power cap takes longer than these to act
+SLOWED_DOWN = 0.02  # a run's median can lie this far above its first launches with no throttling
+NOTABLE_HOST_S = 5e-6  # about one more launch; less is within what a busier host adds
+STALE_IMPROVEMENT = 0.10  # a baseline this much too slow would hide a regression of several thresholds
+
+_UNHELD = {
+    "synchronises": "it waits for the GPU, so the host's launch time is in the figure. If that is meant, sync=True "
+    "saves the second spent finding out",
+    "queue full": "it makes more launches than a stream can queue, so the GPU starts before the last is queued and may "
+    'wait for the host. timer="graph" has no such limit',
+    "serialised": "a profiler or CUDA_LAUNCH_BLOCKING serialises launches, so the host's launch time is in the figure",
+    "side streams": "a side stream does not wait for the hold, so a span includes the host's time between launches",
+    "declared": "sync=True, so the host's launch time is in the figure",
+}
+
+
+def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None) -> Iterator[Note]:
+    runs = benchmark.runs
+
+    def mostly(test: Callable[[Run], object]) -> bool:
+        return 2 * sum(bool(test(run)) for run in runs) > len(runs)
+
+    states = [state for run in runs if (state := state_of(run))]
+    yield from source_notes(benchmark)
+    if benchmark.unheld and benchmark.method.timer != "cupti-sum":
+        yield Note("unheld", _UNHELD[benchmark.unheld])
+    if leaked := benchmark.footprint.leaked_bytes:
+        yield Note("leak", f"each call leaves {units.size(leaked)} of device memory allocated")
+    if mostly(lambda run: run.idle):
+        advice = "" if benchmark.method.timer.startswith("cupti") else '; timer="cupti" finds any on another stream'
+        yield Note("no GPU work", f"no work was seen on the GPU{advice}")
+    if (benchmark.peak_share or 0) > 1:
+        yield Note("over peak", "its bandwidth is above the card's peak: check bytes=, or whether the data sat in L2")
+    if reasons := _throttling_that_shows(benchmark, comparison):
+        yield Note("throttled", f"the clocks were held back by: {', '.join(sorted(reasons))}")
+    if others := max((state.other_processes or 0 for state in states), default=0):
+        yield Note("shared", f"the card had {units.counted(others, 'other process')}")
+    if differing := tuning.disagreement(runs):
+        yield Note(
+            "autotuner",
+            f"Triton's autotuner picks differently from process to process, which is a source of noise: {differing}. "
+            "To pin its choice, set TRITON_CACHE_AUTOTUNING=1 or give it one configuration",
+        )
+    if any(run.origin == "in place" for run in runs):
+        yield Note("in place", "a second process could not have the card, so it was measured again in this one")
+    if mostly(lambda run: not run.steady):
+        yield Note("unsteady", "its time was still moving when the warm-up had to end; raise max_time")
+    if mostly(lambda run: not run.precise and not run.summarized):
+        yield Note("capped", "sampling reached its limit before the estimate was tight")
+    if mostly(lambda run: run.bimodal):
+        yield Note("bimodal", "its launches fall into a fast and a slow group")
+    if mostly(lambda run: run.outliers > MANY_OUTLIERS * run.summary.count):
+        share = sum(run.outliers for run in runs) / sum(run.summary.count for run in runs)
+        cluster = next((run.outlier_cluster for run in runs if run.outlier_cluster), None)
+        where = {None: "", "scattered": ", in bursts"}.get(cluster, f", clustered {cluster} in the run")
+        yield Note("outliers", f"{share:.0%} of its launches lie far from the rest{where}; none is dropped")
+
+
+def _throttling_that_shows(benchmark: Benchmark, comparison: Comparison | None) -> set[str]:
+    """NVML lags, and may describe the test before. So a reason counts only if the time could have moved with it."""
+    states = [state for run in benchmark.runs if (state := state_of(run))]
+    reasons = {reason for state in states for reason in state.throttle_reasons or ()}
+    if benchmark.method.load == "sustained":
+        reasons.discard("power cap")  # it was asked for
+    if not reasons or any(map(_slowed_down, benchmark.runs)):
+        return reasons
+    if comparison:
+        return reasons if (comparison.change or 0) > comparison.threshold else set()
+    return reasons - {"power cap"}  # which comes from load, and so would have shown as a slowing down
+
+
+def _slowed_down(run: Run) -> bool:
+    launches = run.warmup_ns + run.samples_ns
+    first = launches[: max(1, min(FIRST_LAUNCHES, len(launches) // 4))]
+    return run.summary.median_s * 1e9 > median(first) * (1 + SLOWED_DOWN + run.summary.spread / sqrt(len(first)))
+
+
+def source_notes(benchmark: Benchmark) -> Iterator[Note]:
+    """What cannot be known from another tool's file."""
+    if (tool := tool_of([benchmark])) is None or not benchmark.runs:
+        return
+    run = benchmark.runs[0]
+    text = f"{tool} measures in one process, so the noise between processes is assumed, and nothing is confirmed"
+    if tool == PYTEST_BENCHMARK:
+        text += ". Its clock is the host's, and the file does not say whether the test waited for the GPU"
+    if not run.summarized:
+        yield Note("one process", text)
+        return
+    centre = "mean, which stray launches raise," if benchmark.method.timer.startswith("mean") else "median"
+    assumed = "" if run.precise else f" It has no spread either, so {run.summary.spread:.0%} is assumed."
+    keeps = "--benchmark-json" if tool == PYTEST_BENCHMARK else "--jsonbin, with its folder beside the file,"
+    yield Note(
+        "no samples",
+        f"a file has only summary figures, so its {centre} stands for every percentile, and the tail, outliers, "
+        f"warm-up and a second mode are unknown.{assumed} {keeps} keeps the samples. Also, {text}",
+    )
+
+
+def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
+    if found := changes(old.environment.versions, new.environment.versions):
+        yield Note("versions", f"since the baseline: {', '.join(found)}")
+
+
+def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> Iterator[Note]:
+    if following(old):
+        yield Note("restated", "its time follows the processor's changing speed, so the change is given at equal speed")
+    if old.method.revision < new.method.revision:
+        yield Note(
+            "old method",
+            "the baseline was timed by an earlier release's method, which can hide a slowdown of about a microsecond, "
+            "or more for a kernel that reached the power cap. Save it again for full precision",
+        )
+    if on_other_card(old, new):
+        yield Note("other card", "the baseline is from another card of this model, which widens the margin")
+    if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:
+        yield Note("stale", "much faster than the baseline: save it again, or a slowdown back to it would pass")
+    tail = comparison.tail
+    if tail and tail.verdict is Verdict.REGRESSED and comparison.verdict is not Verdict.REGRESSED:
+        figures = f"{units.duration(tail.baseline_s)} -> {units.duration(tail.candidate_s)}"
+        yield Note(
+            "tail", f"its 99th percentile grew, {figures} ({units.change(tail.change)}); tail_threshold gates it"
+        )
+
+
+def host_note(comparison: Comparison) -> Iterator[Note]:
+    grown_s = (comparison.candidate_s or 0) - (comparison.baseline_s or 0)
+    if comparison.verdict is Verdict.REGRESSED and grown_s > NOTABLE_HOST_S:
+        figures = f"{units.duration(comparison.baseline_s)} -> {units.duration(comparison.candidate_s)}"
+        yield Note("host time", f"the host takes longer to launch it, {figures}; host_threshold gates that")
+
+
+def on_other_card(old: Benchmark, new: Benchmark) -> bool:
+    return len({old.environment.card, new.environment.card} - {None}) == 2

@@ -1,0 +1,1 @@
+"""The cuda backend's timers, and what they need around a launch."""

@@ -1,0 +1,46 @@
+"""What timing needs on one device, made once for each process."""
+
+from functools import cache, cached_property
+
+import cupy
+
+from pytest_gpuperf import clock
+from pytest_gpuperf.kernels import nvtx
+from pytest_gpuperf.kernels.timers.calibration import Spin, calibrate
+from pytest_gpuperf.kernels.timers.hold import Hold
+from pytest_gpuperf.kernels.timers.l2_flush import Flush
+from pytest_gpuperf.kernels.timers.rest import Bursts
+
+
+class Rig:
+    def __init__(self, ordinal: int) -> None:
+        # A blocking stream orders itself with the default stream, so work that a library puts there is timed too.
+        self.stream = cupy.cuda.Stream(non_blocking=False)
+        self.start, self.stop = cupy.cuda.Event(), cupy.cuda.Event()
+        self.hold = Hold(self.stream)
+        self.spin = Spin(self.stream)
+        self.calibration = calibrate(self.stream, self.hold, self.spin)
+        self.bursts = Bursts(self._pause, clock.now_s)
+        nvtx.name_device(ordinal, f"gpuperf device {ordinal}")
+        nvtx.name_stream(self.stream, "gpuperf timing")
+        nvtx.name_event(self.start, "gpuperf start")
+        nvtx.name_event(self.stop, "gpuperf stop")
+
+    @cached_property
+    def flush(self) -> Flush:
+        return Flush(self.stream)
+
+    def elapsed_ns(self) -> float:
+        return 1e6 * float(cupy.cuda.runtime.eventElapsedTime(self.start.ptr, self.stop.ptr))
+
+    def _pause(self, duration_s: float) -> None:
+        """One spinning thread draws next to no power, and unlike an idle GPU it keeps the clocks up."""
+        self.spin(round(duration_s * 1e9))
+        self.stream.synchronize()
+
+
+_rig = cache(Rig)
+
+
+def current_rig() -> Rig:
+    return _rig(cupy.cuda.runtime.getDevice())

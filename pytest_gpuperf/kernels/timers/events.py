@@ -1,0 +1,119 @@
+"""The event timer: flush, hold the stream, queue one launch between two events, and release."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from statistics import median
+
+from cupy.cuda import runtime
+
+from pytest_gpuperf import clock
+from pytest_gpuperf.backends import Call, TimerOptions
+from pytest_gpuperf.kernels import devices
+from pytest_gpuperf.kernels.timers import untimed_work
+from pytest_gpuperf.kernels.timers.base import CudaTimer
+from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.queue_probe import QueueProbe
+from pytest_gpuperf.kernels.timers.rest import BURST_S
+from pytest_gpuperf.records.benchmark import is_held
+from pytest_gpuperf.records.device import Conditions
+from pytest_gpuperf.records.statistics import RunSummary
+
+# Each timeout that expires is followed by the next. A slow host or a late JIT gets through a longer one; only a call
+# that waits for the GPU outlasts them all. The last stays under the 2 s at which a display's watchdog ends a kernel.
+HOLD_TIMEOUTS_S = (0.025, 0.025, 0.15, 0.9)
+# After a timeout the call runs unheld so many times, or for so long: libraries load and tune over their first calls.
+SETTLING_CALLS = 64
+SETTLING_S = 0.1
+_FINEST_STEP_NS = 32
+_RECHECK_LAUNCHES = 5
+
+
+class EventTimer(CudaTimer):
+    """Subclasses keep its holding, and replace what is queued and how it is read."""
+
+    def __init__(self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]) -> None:
+        untimed_work.refuse_futures(call)
+        super().__init__(rig, call, options, conditions)
+        self.unheld = "declared" if options.sync else None
+        if calibration := rig.calibration:
+            self.floor_ns, self.step_ns = round(calibration.floor_ns), calibration.step_ns
+        self._timeouts_s = list(HOLD_TIMEOUTS_S)
+        self._just_timed_out = False
+
+    def verify(self, summary: RunSummary) -> bool:
+        try:
+            self._refuse_escapes(summary.median_s * 1e9)
+        except untimed_work.EscapeError:
+            # The checks go by the typical time, which may have moved since: a neighbour left, or the input grew.
+            self._refuse_escapes(median(self.sample(1)[0] for _ in range(_RECHECK_LAUNCHES)))
+        return not self._does_nothing(summary.median_s * 1e9)
+
+    def _time_launch(self) -> float | None:
+        if not is_held(self.unheld):
+            self._queue()
+            devices.synchronize(self._others)
+        elif not self._run_held():
+            return None
+        return self._read()
+
+    def _run_held(self) -> bool:
+        """Say whether the hold lasted until the launch was queued, or until the queue was full."""
+        hold, timeout_s = self._rig.hold, self._timeouts_s[0]
+        try:
+            hold.engage(timeout_s)
+            serialised = hold.timed_out
+            with QueueProbe(self._rig, timeout_s) if self._just_timed_out else nullcontext() as probe:
+                self._queue()
+        finally:
+            hold.release()
+        devices.synchronize(self._others)  # not just our stream, or work that escapes it would pile up
+        if probe and probe.full:
+            self.unheld = "queue full"
+        self._just_timed_out = hold.timed_out and self.unheld != "queue full"
+        if not self._just_timed_out:
+            return True
+        del self._timeouts_s[0]
+        if self._timeouts_s:
+            self._settle()
+        else:
+            self.unheld = "serialised" if serialised else "synchronises"
+        return False
+
+    def _settle(self) -> None:
+        started_s = clock.now_s()
+        for _ in range(SETTLING_CALLS):
+            self._prepare()
+            self._queue()
+            devices.synchronize(self._others)
+            if clock.now_s() - started_s > SETTLING_S:
+                break
+        if self._rested:
+            self._rig.bursts.start(capped=clock.now_s() - started_s > BURST_S)
+
+    def _queue(self) -> None:
+        call, rig, now = self._call, self._rig, clock.now_ns
+        with self._launch_range():
+            runtime.eventRecord(rig.start.ptr, rig.stream.ptr)
+            began = now()
+            call()
+            ended = now()
+            runtime.eventRecord(rig.stop.ptr, rig.stream.ptr)
+        self._host_ns.append(ended - began)
+
+    def _read(self) -> float | None:
+        """None if the launch has to be made again."""
+        return self._rig.elapsed_ns()
+
+    def _refuse_escapes(self, typical_ns: float) -> None:
+        if not self.unheld and self.method.timer == "events":  # capture itself refuses such a stream
+            untimed_work.refuse_head_start(self._rig, self._call, self._flush, typical_ns)
+        untimed_work.refuse_escapes(self._rig, self._call, typical_ns)
+
+    def _does_nothing(self, median_ns: float) -> bool:
+        """Nearer to a pair of events with nothing between them than to one around the shortest kernel."""
+        known = self._rig.calibration
+        return (
+            known is not None
+            and not self.unheld
+            and median_ns <= (known.empty_ns + known.floor_ns) / 2 + _FINEST_STEP_NS
+        )

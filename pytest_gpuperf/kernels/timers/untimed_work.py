@@ -1,0 +1,119 @@
+"""Detects work that events on our stream do not see: on a side stream, or on another GPU."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cupy.cuda import runtime
+
+from pytest_gpuperf import clock
+from pytest_gpuperf.backends import Call
+from pytest_gpuperf.kernels import devices, frameworks
+from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.records import units
+from pytest_gpuperf.records.errors import GpuperfError
+
+SLACK_NS = 20_000  # what waking the host after a synchronisation can vary by
+SLACK_SHARE = 0.01  # of a launch, on top: after a long one the host's caches are cold
+UNHELD_FACTOR = 1.25  # an unheld launch may meet an idle card's lower clocks
+MOST_TRIES = 30  # before it is refused: enough that a busy host leaves some of them alone
+FEWEST_TRIES = 3  # before it is cleared: a host that stalls in a try hides what the GPU did meanwhile
+TRIES_S = 0.5
+HEAD_START_SHARE = 0.6  # a rested card runs a power-capped kernel faster, but not in less than this share of its time
+LONG_NS = 20e6  # beside a longer call, the usual hold or a stall of the host hides next to nothing
+_HOLD_S = 0.15
+
+_REMEDY = (
+    'Time it whole with timer="wall" or timer="cupti", or have the side stream wait for the current one first, '
+    "and the current one wait for it afterwards"
+)
+
+
+class EscapeError(GpuperfError):
+    """Some of a call's work runs where the events do not see it."""
+
+
+class _Probe(NamedTuple):
+    """Nanoseconds from the start of an unheld launch. A busy host only ever adds to each."""
+
+    queued: float
+    on_stream: float
+    """By the events around it."""
+    stream_done: float
+    devices_done: float
+
+
+def refuse_futures(call: Call) -> None:
+    if frameworks.futures(call.result):
+        raise GpuperfError('it returns JAX arrays, whose work runs on streams of JAX\'s own. Use timer="wall"')
+
+
+def refuse_escapes(rig: Rig, call: Call, typical_ns: float) -> None:
+    """Launch it unheld, in turns with an empty kernel, and see whether the GPU works for longer than we timed."""
+    others = devices.other_devices()
+    probes: list[_Probe] = []
+    controls: list[_Probe] = []
+    deadline = clock.now_s() + TRIES_S
+    while len(probes) < FEWEST_TRIES or (len(probes) < MOST_TRIES and clock.now_s() < deadline):
+        controls += [_probe(rig, lambda: rig.spin(0), others) for _ in range(2)]
+        call.result = None
+        if call.setup:
+            call.prepare()
+        probes.append(_probe(rig, call, others))
+        best, empty = (_Probe(*map(min, zip(*tries, strict=True))) for tries in (probes, controls))
+        after_ns = (best.devices_done - best.stream_done) - (empty.devices_done - empty.stream_done)
+        unseen_ns = (best.on_stream - best.queued) - max(0, empty.on_stream - empty.queued) - typical_ns
+        outlasts = after_ns > SLACK_NS + SLACK_SHARE * best.stream_done
+        clean = not outlasts and unseen_ns <= (UNHELD_FACTOR - 1) * typical_ns + SLACK_NS
+        if clean and (len(probes) >= FEWEST_TRIES or typical_ns > LONG_NS):
+            return
+    if outlasts:
+        where = "a side stream or another GPU" if others else "a side stream"
+        finding = f"{where} went on working for {units.duration(after_ns * 1e-9)} after the timed stream had finished"
+    else:
+        finding = f"about {units.duration(unseen_ns * 1e-9)} of it runs on a side stream that starts without waiting"
+    raise _escaped(finding)
+
+
+def refuse_head_start(rig: Rig, call: Call, flush: Callable[[], None] | None, typical_ns: float) -> None:
+    """A side stream that does not wait for ours works during the hold, so the longer the hold, the less is timed."""
+    if not 2 * SLACK_NS < typical_ns < LONG_NS:
+        return
+    for _ in range(MOST_TRIES):
+        call.result = None
+        if call.setup:
+            call.prepare()
+        runtime.deviceSynchronize()
+        if flush:
+            flush()
+        try:
+            rig.hold.engage(_HOLD_S)
+            rig.start.record(rig.stream)
+            call()
+            rig.stop.record(rig.stream)
+            clock.sleep(2e-9 * typical_ns)
+        finally:
+            rig.hold.release()
+        runtime.deviceSynchronize()
+        if rig.hold.timed_out or rig.elapsed_ns() > HEAD_START_SHARE * typical_ns:
+            return
+    raise _escaped("a side stream starts on it without waiting for the timed one")
+
+
+def _escaped(finding: str) -> EscapeError:
+    return EscapeError(f"its work escapes the timed stream, so its time would read too low: {finding}. {_REMEDY}")
+
+
+def _probe(rig: Rig, launch: Callable[[], None], others: list[int]) -> _Probe:
+    now = clock.now_ns
+    devices.synchronize(others)
+    began = now()
+    rig.start.record(rig.stream)
+    launch()
+    rig.stop.record(rig.stream)
+    queued = now()
+    rig.stream.synchronize()
+    stream_done = now()
+    devices.synchronize(others)
+    devices_done = now()
+    on_stream = rig.elapsed_ns()
+    return _Probe(queued - began, on_stream, stream_done - began, devices_done - began)

@@ -1,0 +1,1 @@
+"""`gpuperf ab`: two versions of a project, measured in turns."""

@@ -1,0 +1,64 @@
+import enum
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from pytest_gpuperf.backends import Call
+from pytest_gpuperf.bench import ids
+from pytest_gpuperf.bench.settings import Settings
+
+Layout = enum.Enum("Layout", "ROWS COLUMNS")
+
+
+def of_parameter(value):
+    return ids.workload(SimpleNamespace(callspec=SimpleNamespace(params={"p": value})), Call(print))
+
+
+def of_arguments(*args, **kwargs):
+    return ids.workload(SimpleNamespace(), Call(print, args, kwargs))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (1024, 2048),
+        (1, "1"),
+        ((2, 3), (3, 2)),
+        ({"m": 1}, {"m": 2}),
+        (np.float16, np.float32),
+        (np.dtype("f2"), np.dtype("f4")),
+        (Layout.ROWS, Layout.COLUMNS),
+        ("x" * 200 + "a", "x" * 200 + "b"),
+    ],
+)
+def test_other_parameter_values_are_another_workload(one, other):
+    assert of_parameter(one) != of_parameter(other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (object(), object()),
+        (lambda: 1, lambda: 2),
+        (np.int64(4), 4),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+        (Path("/first/checkout/data.npy"), Path("/second/data.npy")),
+    ],
+)
+def test_addresses_order_and_folders_are_not_part_of_a_workload(one, other):
+    assert of_parameter(one) == of_parameter(other)
+
+
+def test_arguments_count_by_shape_and_dtype_but_not_by_value():
+    usual = of_arguments([np.zeros((2, 3), "f4")], seed=1)
+    assert usual == of_arguments([np.ones((2, 3), "f4")], seed=2)
+    assert usual != of_arguments([np.zeros((3, 2), "f4")], seed=1)
+    assert usual != of_arguments([np.zeros((2, 3), "f2")], seed=1)
+    assert of_arguments(out=np.zeros(2)) != of_arguments(out=np.zeros(3))
+
+
+def test_parameters_and_names_stay_apart_under_an_id():
+    settings = Settings(id="softmax", name="fused")
+    assert ids.benchmark_id("a[1]/test_k.py::TestK::test_k[8-f2]", settings) == "softmax[8-f2]::fused"

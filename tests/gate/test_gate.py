@@ -1,0 +1,135 @@
+"""From a baseline's entry and a measured benchmark to a verdict."""
+
+import pytest
+from msgspec.structs import replace
+
+from factories import A100, H100, benchmark, environment, run
+from pytest_gpuperf.gate import acceptance
+from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.records.benchmark import Method, Policy, Workload
+
+OLD = benchmark()
+
+
+def judge(new, old=OLD, fail_on=DEFAULT_FAIL_ON):
+    return Gate([old], parse_fail_on(fail_on)).judge(new)
+
+
+def outcome(*args, **kwargs):
+    result = judge(*args, **kwargs)
+    return result.verdict, result.fails
+
+
+def notes(result):
+    return {note.code: note.text for note in result.notes}
+
+
+@pytest.mark.parametrize(
+    ("ns", "threshold", "expected"),
+    [
+        (100_000, 0.03, ("unchanged", False)),
+        (101_000, 0.03, ("unchanged", False)),
+        (105_000, 0.03, ("regressed", True)),
+        (105_000, 0.10, ("unchanged", False)),
+        (90_000, 0.03, ("improved", False)),
+    ],
+)
+def test_the_threshold_is_the_smallest_slowdown_that_counts(ns, threshold, expected):
+    assert outcome(benchmark(ns=ns, policy=Policy(threshold=threshold))) == expected
+
+
+@pytest.mark.parametrize("target", [A100, replace(H100, tag="nightly"), replace(H100, backend="host")])
+def test_another_model_tag_or_backend_is_never_compared(target):
+    assert outcome(benchmark(ns=500_000, target=target)) == ("new", False)
+
+
+@pytest.mark.parametrize(
+    ("changed", "phrase"),
+    [
+        ({"method": Method("graph", "cold")}, "timer events -> graph"),
+        ({"method": Method("events", "warm")}, "cache mode cold -> warm"),
+        ({"workload": Workload(parameters={"n": "8"})}, "parameter n"),
+        ({"workload": Workload(arguments=("float16[8]",))}, "float16[8]"),
+        ({"each_run": {"unheld": "serialised"}}, "launches are serialised"),
+    ],
+)
+def test_another_method_or_workload_is_incomparable_until_the_version_rises(changed, phrase):
+    result = judge(benchmark(**changed))
+    assert (result.verdict, result.fails, result.comparison) == ("incomparable", True, None)
+    assert phrase in result.judgements[0].reason
+    assert outcome(benchmark(**changed), fail_on="regressed") == ("incomparable", False)
+    assert outcome(benchmark(**changed, version=2)) == ("new", False)
+
+
+def test_a_lower_version_does_not_start_afresh():
+    assert outcome(benchmark(), benchmark(version=2)) == ("incomparable", True)
+
+
+def test_beginning_to_synchronise_fails_even_where_only_regressions_do():
+    result = judge(benchmark(each_run={"unheld": "synchronises"}), fail_on="regressed")
+    assert result.fails
+    assert "used to run held and now synchronises" in result.judgements[0].reason
+
+
+@pytest.mark.parametrize("changed", [{"ns": 200_000}, {"method": Method("events", "warm")}])
+def test_a_reference_never_fails(changed):
+    assert judge(benchmark(**changed)).fails
+    assert not judge(benchmark(**changed, policy=Policy(gate=False, budget_s=1e-6))).fails
+
+
+def test_fail_on_chooses_the_verdicts():
+    assert outcome(benchmark(ns=200_000), fail_on="none") == ("regressed", False)
+    assert outcome(benchmark("test_b"), fail_on="new, improved") == ("new", True)
+
+
+def test_a_budget_has_its_own_verdict_and_is_not_accepted_away():
+    result = judge(benchmark(policy=Policy(budget_s=99e-6, accept=(acceptance.token(OLD, 0.5),))))
+    assert (result.verdict, result.fails) == ("unchanged", True)
+    assert not judge(benchmark(policy=Policy(budget_s=101e-6))).fails
+
+
+def test_an_accepted_slowdown_holds_up_to_its_size_and_for_its_baseline():
+    policy = Policy(accept=(acceptance.token(OLD, 0.2),))
+    assert outcome(benchmark(ns=120_000, policy=policy)) == ("regressed", False)
+    assert judge(benchmark(ns=130_000, policy=policy)).fails
+    assert judge(benchmark(ns=120_000, policy=policy, method=Method("events", "warm"))).fails
+    saved_again = benchmark(environment=environment(measured_at="2025-06-01T00:00:00Z"))
+    assert judge(benchmark(ns=120_000, policy=policy), saved_again).fails
+
+
+def test_noise_on_top_of_an_accepted_slowdown_does_not_fail():
+    def jittery(ns, **fields):
+        shares = (0.95, 1.05, 1.0, 0.97, 1.03)
+        runs = tuple(run(ns * share, origin="extra" if index else "main") for index, share in enumerate(shares))
+        return benchmark(runs=runs, **fields)
+
+    old = jittery(100_000)
+    policy = Policy(accept=(acceptance.token(old, 1.0),))
+    assert outcome(jittery(209_000, policy=policy), old) == ("inconclusive", False)
+    assert outcome(jittery(300_000, policy=policy), old) == ("regressed", True)
+
+
+def test_another_physical_card_widens_the_margin():
+    def on(card, ns):
+        return benchmark(ns=ns, environment=environment(card=card))
+
+    assert judge(on("a", 104_000), on("a", 100_000)).fails
+    other = judge(on("b", 104_000), on("a", 100_000))
+    assert (other.verdict, "other card" in notes(other)) == ("inconclusive", True)
+    assert judge(on("b", 120_000), on("a", 100_000)).fails
+
+
+def test_a_driver_change_is_reported_and_excuses_nothing():
+    old, new = (environment(versions={"driver": version}) for version in ("570.1", "580.2"))
+    result = judge(benchmark(ns=110_000, environment=new), benchmark(environment=old))
+    assert result.fails
+    assert "driver 570.1 -> 580.2" in notes(result)["versions"]
+
+
+def test_a_stale_baseline_and_an_impossible_bandwidth_are_flagged():
+    assert "stale" in notes(judge(benchmark(ns=40_000)))
+    assert "over peak" in notes(judge(benchmark(bytes=1e9, environment=environment(peak_bytes_per_s=3e12))))
+
+
+def test_a_failed_tests_timing_is_no_baseline():
+    assert outcome(benchmark(ns=200_000), benchmark(test_failed=True)) == ("new", False)

@@ -1,0 +1,25 @@
+import pytest
+
+from factories import benchmark
+from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.gate.run_checks import objections
+from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.resources import Resources
+
+FIGURES = dict.fromkeys(Resources.__struct_fields__, 0) | {"limiter": None, "source": None}
+COMPILED = benchmark(
+    "test_fits", target=Target("compile", "sm_90"), runs=(), footprint=Footprint(resources=Resources(**FIGURES))
+)
+NOISY = benchmark(processes=1, each_run={"noise": 0.3})
+
+
+@pytest.mark.parametrize(
+    ("timed", "expected"),
+    [([], []), ([benchmark("test_renamed")], ["nothing-compared"]), ([NOISY], ["inconclusive"])],
+    ids=["only resources", "every timing new", "every timing inconclusive"],
+)
+def test_compared_resources_do_not_cover_for_timings(timed, expected):
+    baseline = [COMPILED, NOISY]
+    results = [Gate(baseline, frozenset()).judge(each) for each in (COMPILED, *timed)]
+    assert [objection.allowance for objection in objections("b", baseline, results)] == expected

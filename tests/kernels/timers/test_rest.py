@@ -1,0 +1,35 @@
+import pytest
+
+from pytest_gpuperf.kernels.timers import rest
+
+
+def pauses(launch_s, idle_s, launches, capped=False):
+    now_s, taken = [0.0], []
+
+    def pause(duration_s):
+        taken.append(duration_s)
+        now_s[0] += duration_s
+
+    bursts = rest.Bursts(pause, lambda: now_s[0])
+    bursts.start(capped)
+    for _ in range(launches):
+        bursts.pause_if_due()
+        now_s[0] += idle_s + launch_s
+        bursts.count(launch_s)
+    return taken
+
+
+def test_short_kernels_leave_the_gpu_idle_enough_without_pauses():
+    assert pauses(10e-6, 80e-6, 100_000) == [rest.FIRST_PAUSE_S]
+
+
+def test_long_kernels_work_a_third_of_the_time():
+    assert sum(pauses(1e-3, 0, 1000)) == pytest.approx(2.0, rel=0.03)
+
+
+def test_a_launch_longer_than_a_burst_is_followed_by_a_bounded_pause():
+    assert pauses(2.0, 0, 3)[1:] == [rest.LONGEST_PAUSE_S] * 2
+
+
+def test_a_gpu_at_its_power_cap_rests_longer_first():
+    assert pauses(1e-3, 0, 1, capped=True) == [rest.CAPPED_PAUSE_S]
