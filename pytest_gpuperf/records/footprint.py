@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.resources import Resources
 
 
@@ -67,6 +68,8 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Copies and memsets."""
     work: tuple[Work, ...] = ()
     """The longest of those kernels and copies."""
+    code: dict[str, Code] = {}
+    """The machine code of its kernels, by name. Empty where that is unknown, as without the `code` extra."""
 
     @property
     def lists_all_work(self) -> bool:

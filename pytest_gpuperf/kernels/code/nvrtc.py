@@ -1,18 +1,19 @@
 """Compiles a RawKernel as CuPy would, for any architecture and with no driver, and reads off its resources."""
 
+import dataclasses
 import os
 import re
-import struct
-import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from pathlib import Path
 from typing import Any
 
-from pytest_gpuperf.kernels.code import occupancy, sources
+from msgspec.structs import replace
+
+from pytest_gpuperf.kernels.code import occupancy, reader, sources
+from pytest_gpuperf.kernels.code.cubin import Cubin
 from pytest_gpuperf.records.benchmark import Launch
+from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.resources import Resources
 
@@ -23,11 +24,11 @@ _MAX_GRID = (2**31 - 1, 65_535, 65_535)
 # What translate_cucomplex puts before the source.
 _COMPLEX_HEADERS = ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")
 _DEBUG = {"-G", "--device-debug"}
+_LINE_INFO = {"-lineinfo", "--generate-line-info"}
 _LINKED = {"-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true", "-dlto", "--dlink-time-opt"}
 
-# The records of a cubin's .nv.info sections.
-_SIZED_FORMAT = 4
-_MAX_THREADS, _REQUIRED_THREADS, _PARAMETER, _LARGE_PARAMETER = 0x05, 0x10, 0x17, 0x45
+# As under CuPy, no header lies beside the source, so a quoted include does not search the working folder.
+_FOLDER, _FILE = "/dev/null/", "source.cu"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Program:
 
 @dataclass(frozen=True)
 class _Build:
-    cubin: bytes
+    cubin: Cubin
     reports: dict[str, str]
     """What ptxas said about each kernel and the functions that it calls, by the kernel's symbol."""
     symbols: dict[str, str]
@@ -76,19 +77,39 @@ def compile_kernel(source: Any, launch: Launch, arch: str) -> Compiled:
     """The resources of `launch.kernel`, from a `cupy.RawKernel` or `RawModule`. A launch that cannot run is refused."""
     arch = check_architecture(arch)
     program = _program(source, launch.kernel)
+    build, symbol = _built(program, launch.kernel, arch)
+    resources = _resources(build.reports.get(symbol, ""), program, launch, arch, build.cubin.max_threads(symbol))
+    _check_launch(launch, resources, arch)
+    return Compiled(resources, build.cubin.parameter_sizes(symbol))
+
+
+def machine_code(source: Any, name: str, arch: str) -> Code | None:
+    """None without the `code` extra. Lines of the source itself, which has no file, go by the kernel's name."""
+    if not reader.available():
+        return None
+    arch, program = check_architecture(arch), _program(source, name)
+    build, symbol = _built(program, name, arch)
+    cubin = build.cubin
+    if _DEBUG.isdisjoint(program.options) and _LINE_INFO.isdisjoint(program.options):
+        located = _built(dataclasses.replace(program, options=(*program.options, "-lineinfo")), name, arch)[0].cubin
+        if located.outline(symbol) == cubin.outline(symbol):  # line information may change the code
+            cubin = located
+    code = reader.read(cubin.image, symbol)
+    file = f"{re.sub(r'<.*', '', name).rpartition('::')[2]}.cu:"
+    own = re.compile(rf"(?<!\S){re.escape(_FILE)}:")
+    return code and replace(code, lines={key: own.sub(file, places) for key, places in code.lines.items()})
+
+
+def _built(program: _Program, name: str, arch: str) -> tuple[_Build, str]:
+    """The build, and the kernel's symbol in it."""
     try:
         build = _build(program, arch)
     except _CompileError as error:
-        raise GpuperfError(f"{launch.kernel} does not compile for {arch}:\n{error}") from None
-    symbol = build.symbols.get(launch.kernel, launch.kernel)
-    sections = _sections(build.cubin)
-    if f".nv.info.{symbol}" not in sections:
-        raise _no_such_kernel(launch.kernel, build)
-    records = list(_records(sections[f".nv.info.{symbol}"]))
-    bounds = [prod(words) for kind, words in records if kind in (_MAX_THREADS, _REQUIRED_THREADS)]
-    resources = _resources(build.reports.get(symbol, ""), program, launch, arch, min(bounds, default=None))
-    _check_launch(launch, resources, arch)
-    return Compiled(resources, _parameter_sizes(records))
+        raise GpuperfError(f"{name} does not compile for {arch}:\n{error}") from None
+    symbol = build.symbols.get(name, name)
+    if symbol not in build.cubin.functions:
+        raise _no_such_kernel(name, build)
+    return build, symbol
 
 
 def _nvrtc() -> Any:
@@ -144,24 +165,22 @@ class _CompileError(Exception):
 def _build(program: _Program, arch: str) -> _Build:
     nvrtc = _nvrtc()
     options = _options(program, arch)
-    # As under CuPy, the source lies in an empty folder, so a quoted include does not search the working one.
-    with tempfile.TemporaryDirectory() as folder:
-        handle = nvrtc.createProgram(program.code, str(Path(folder, "source.cu")), (), ())
-        try:
-            for expression in program.name_expressions:
-                nvrtc.addNameExpression(handle, expression)
-            nvrtc.compileProgram(handle, options)
-            _, *parts = re.split(r"Compiling entry function '([^']+)'", nvrtc.getProgramLog(handle))
-            return _Build(
-                cubin=nvrtc.getCUBIN(handle) + b"\0",  # CuPy takes the last byte for a terminator, and drops it
-                reports=dict(zip(parts[::2], parts[1::2], strict=True)),
-                symbols={name: nvrtc.getLoweredName(handle, name) for name in program.name_expressions},
-            )
-        except RuntimeError as error:  # NVRTC's errors, and CuPy's when an option leaves it no cubin
-            log = re.sub(r"(?m)^ptxas (info|\s+\.).*\n", "", nvrtc.getProgramLog(handle).replace("\0", ""))
-            raise _CompileError(log.replace(folder + os.sep, "").strip() or str(error)) from None
-        finally:
-            nvrtc.destroyProgram(handle)
+    handle = nvrtc.createProgram(program.code, _FOLDER + _FILE, (), ())
+    try:
+        for expression in program.name_expressions:
+            nvrtc.addNameExpression(handle, expression)
+        nvrtc.compileProgram(handle, options)
+        _, *parts = re.split(r"Compiling entry function '([^']+)'", nvrtc.getProgramLog(handle))
+        return _Build(
+            cubin=Cubin(nvrtc.getCUBIN(handle) + b"\0"),  # CuPy takes the last byte for a terminator, and drops it
+            reports=dict(zip(parts[::2], parts[1::2], strict=True)),
+            symbols={name: nvrtc.getLoweredName(handle, name) for name in program.name_expressions},
+        )
+    except RuntimeError as error:  # NVRTC's errors, and CuPy's when an option leaves it no cubin
+        log = re.sub(r"(?m)^ptxas (info|\s+\.).*\n", "", nvrtc.getProgramLog(handle).replace("\0", ""))
+        raise _CompileError(log.replace(_FOLDER, "").strip() or str(error)) from None
+    finally:
+        nvrtc.destroyProgram(handle)
 
 
 def _options(program: _Program, arch: str) -> tuple[str, ...]:
@@ -231,34 +250,3 @@ def _check_launch(launch: Launch, resources: Resources, arch: str) -> None:
             f"{refusal}: shared_mem={launch.shared_mem} and its {resources.static_shared_bytes} static bytes "
             f"are more than the {limits.block_shared_bytes} bytes of shared memory that a block can have"
         )
-
-
-def _sections(cubin: bytes) -> dict[str, bytes]:
-    """The sections of a 64-bit little-endian ELF file, by name."""
-    table, entry_bytes, count, names_index = struct.unpack_from("<Q10xHHH", cubin, 0x28)
-    headers = [struct.unpack_from("<I20xQQ", cubin, table + index * entry_bytes) for index in range(count)]
-    names = headers[names_index][1]
-    return {
-        cubin[names + name : cubin.index(0, names + name)].decode(): cubin[start : start + size]
-        for name, start, size in headers
-    }
-
-
-def _records(section: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """The kind and the 32-bit words of each record that has a payload."""
-    position = 0
-    while position < len(section):
-        form, kind, size = struct.unpack_from("<BBH", section, position)
-        position += 4
-        if form == _SIZED_FORMAT:
-            yield kind, struct.unpack_from(f"<{size // 4}I", section, position)
-            position += size
-
-
-def _parameter_sizes(records: list[tuple[int, tuple[int, ...]]]) -> list[int] | None:
-    sizes = {
-        words[1] & 0xFFFF: words[2] >> 18 if kind == _PARAMETER else words[2] & 0xFFFF
-        for kind, words in records
-        if kind in (_PARAMETER, _LARGE_PARAMETER)
-    }
-    return [sizes[index] for index in range(len(sizes))] if sorted(sizes) == list(range(len(sizes))) else None
