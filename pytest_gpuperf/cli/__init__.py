@@ -21,6 +21,7 @@ _COMMANDS = {
     "history": "show how each benchmark has moved over the commits, with its steps and slow drift",
     "merge": "join the result files of a run's shards",
     "report": "write a result file as an HTML page, Markdown, CSV or github-action-benchmark's JSON",
+    "code": "list the kernels of a binary, or compare two builds; exits 1 on a change that is known to hurt",
     "ab": "compare the working tree with a revision, in alternating processes on one card",
     "doctor": "say whether this machine is fit to gate on",
     "noise": "run the suite against itself, and say what threshold this machine can hold",

@@ -1,0 +1,136 @@
+"""`gpuperf code FILE [FILE]`"""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuperf import clock
+from pytest_gpuperf.cli import FAILED, OK
+from pytest_gpuperf.gate import code as rules
+from pytest_gpuperf.kernels.code import fatbins, names, pairing, tools
+from pytest_gpuperf.kernels.code.binary import Binary, Kernel
+from pytest_gpuperf.records.code import BinaryKernel, Code, Status
+from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.report import binaries
+from pytest_gpuperf.report.text import printable
+
+_TERMINAL_INTERVAL_S, _LOG_INTERVAL_S = 0.1, 5.0
+
+Show = Callable[[str, float], None]
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="FILE", type=Path, help=fatbins.KINDS)
+    parser.add_argument("new", metavar="FILE", type=Path, nargs="?", help="a later build, to compare with the first")
+    parser.add_argument(
+        "--arch",
+        action="append",
+        default=[],
+        metavar="sm_90",
+        help="only these architectures, separated by commas; sm_90 includes sm_90a",
+    )
+    parser.add_argument("--kernel", metavar="TEXT", default="", help="only the kernels with this text in their names")
+    parser.add_argument("--all", action="store_true", help="print every change, and not only the first of each kind")
+    parser.add_argument("--json", action="store_true", help="print one list, with an object for each kernel")
+
+
+def run(options: argparse.Namespace) -> int:
+    for tool in ("cuobjdump", "nvdisasm"):
+        tools.require(tool)
+    wanted = _architectures(options.arch)
+    files = [Binary(path) for path in (options.old, options.new) if path]
+    with _progress() as show:
+        sides = [_kernels(file, wanted, options.kernel, show) for file in files]
+        if not any(sides):
+            raise GpuperfError(f"no kernel has {options.kernel!r} in its name")
+        rows = _compared(files, sides, show) if options.new else [_row(kernel) for kernel in sides[0]]
+    if options.json:
+        print("[", end="")
+        for index, row in enumerate(rows):
+            print("," * bool(index), msgspec.json.encode(row).decode(), sep="\n", end="")
+        print("\n]")
+    else:
+        for line in binaries.changes(rows, options.all) if options.new else binaries.listing(rows):
+            print(printable(line))
+    return FAILED if any(row.harmful for row in rows) else OK
+
+
+def _architectures(given: list[str]) -> Callable[[str], bool]:
+    wanted = set()
+    for text in (text for each in given for text in each.split(",")):
+        if not (found := re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d[af]?)", text.strip().lower())):
+            raise GpuperfError(f"--arch: {text!r} is not an architecture, such as sm_90")
+        wanted.add(f"sm_{found[1]}{found[2]}")
+    return lambda name: not wanted or name in wanted or name.rstrip("af") in wanted
+
+
+def _kernels(file: Binary, wanted: Callable[[str], bool], text: str, show: Show) -> list[Kernel]:
+    found = file.kernels(wanted, lambda share: show(f"reading {file.path.name}", share))
+    return [kernel for kernel in found if text in kernel.name or text in names.demangled(names.stable(kernel.name))]
+
+
+def _compared(files: list[Binary], sides: list[list[Kernel]], show: Show) -> list[BinaryKernel]:
+    pairs, gone, new, successors = pairing.pair(*sides)
+    differing = [both for both in pairs + successors if both[0].code.digest != both[1].code.digest]
+    total, done = sum(kernel.instruction_bytes for both in differing for kernel in both), 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        show(f"disassembling the {len(differing)} kernels that differ", done / max(total, 1))
+
+    read: dict[Kernel, Code] = {}
+    for side, file in enumerate(files):
+        read |= file.disassemble((both[side] for both in differing), advance)
+    earlier, fresh = {after: before for before, after in pairs + successors}, set(new)
+    rows = []
+    for kernel in sides[1]:
+        before = earlier.get(kernel)
+        found = rules.compare(read[before], read[kernel]) if before and kernel in read else []
+        row = _row(kernel, "new" if kernel in fresh else "changed" if found else "same")
+        rows.append(
+            msgspec.structs.replace(
+                row,
+                harmful=any(each.harmful for each in found),
+                findings=tuple(found),
+                previous_name=before.name if before and before.name != kernel.name else None,
+            )
+        )
+    return rows + [_row(kernel, "gone") for kernel in gone]
+
+
+def _row(kernel: Kernel, status: Status | None = None) -> BinaryKernel:
+    return BinaryKernel(
+        name=kernel.name,
+        architecture=kernel.module.architecture,
+        status=status,
+        demangled=names.demangled(names.stable(kernel.name)),
+        device_function=kernel.device_function,
+        registers=kernel.code.registers,
+        local_bytes=kernel.code.local_bytes,
+        instruction_bytes=kernel.instruction_bytes,
+        digest=kernel.code.digest,
+        compiler=kernel.code.compiler,
+    )
+
+
+@contextmanager
+def _progress() -> Iterator[Show]:
+    """On standard error: one line that is written over on a terminal, and a line now and then in a log."""
+    live, shown_at = sys.stderr.isatty(), clock.now_s()
+
+    def show(what: str, share: float) -> None:
+        nonlocal shown_at
+        if clock.now_s() - shown_at >= (_TERMINAL_INTERVAL_S if live else _LOG_INTERVAL_S):
+            shown_at, text = clock.now_s(), f"{printable(what)}: {share:.0%}"
+            print(f"\r{text}\x1b[K" if live else f"{text}\n", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        print("\r\x1b[K" if live else "", end="", file=sys.stderr, flush=True)

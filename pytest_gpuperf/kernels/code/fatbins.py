@@ -1,0 +1,93 @@
+"""Where the device code lies in a file. Unpacking it is left to cuobjdump."""
+
+import mmap
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_gpuperf.kernels.code import elf
+from pytest_gpuperf.records.errors import GpuperfError
+
+KINDS = "a shared library, an object, an archive, a fatbin or a cubin"
+ONLY_PTX = (
+    "has only PTX, which the driver compiles when it is loaded, and no machine code. "
+    "Build it for a real architecture, as with nvcc -arch=sm_90"
+)
+_MAGIC = b"\x50\xed\x55\xba"
+_HEADER = struct.Struct("<4s2xHQ")  # the magic, and the sizes of the header and of all entries
+_ENTRY = struct.Struct("<4xIQ")  # the sizes of an entry's header and of its content
+_SECTIONS = (".nv_fatbin", "__nv_relfatbin")  # as for cuobjdump, the second counts only without the first
+_CUDA_MACHINE = struct.pack("<H", 190)
+_ARCHIVE_MAGIC, _MEMBER_HEADER_BYTES = b"!<arch>\n", 60
+
+
+def locate(path: Path) -> list[slice]:
+    """The bytes of each fatbin in the file, or of the file itself if it is a cubin."""
+    if not path.is_dir() and not path.stat().st_size:
+        raise GpuperfError(f"{path} is empty")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+        image.madvise(mmap.MADV_RANDOM)
+        head = image[:4096]
+        if head.startswith(_MAGIC):
+            found = list(_fatbins(image, 0, len(image)))
+        elif head.startswith(_ARCHIVE_MAGIC):
+            found = [part for start, end in _members(image) for part in _in_elf(image, start, end)]
+        elif head.startswith(elf.MAGIC):
+            found = _in_elf(image, 0, len(image))
+        elif re.search(rb"(?m)^\s*\.version\s+\d", head):
+            raise GpuperfError(f"{path} {ONLY_PTX}")
+        elif head.startswith(b"PK\3\4"):
+            raise GpuperfError(f"{path} is a zip file, such as a wheel. Unpack it, and name a library inside it")
+        else:
+            raise GpuperfError(f"{path} is not {KINDS}")
+    if not found:
+        raise GpuperfError(f"{path} has no device code")
+    return found
+
+
+def is_fatbin(part: bytes) -> bool:
+    return part.startswith(_MAGIC)
+
+
+def entries(fatbin: bytes) -> Iterator[bytes]:
+    """Each of its cubins and PTX files, as a fatbin of its own."""
+    header_bytes = position = _HEADER.unpack_from(fatbin)[1]
+    while position < len(fatbin):
+        size = max(_ENTRY.size, sum(_ENTRY.unpack_from(fatbin, position)))
+        yield fatbin[:8] + struct.pack("<Q", size) + fatbin[16:header_bytes] + fatbin[position : position + size]
+        position += size
+
+
+def _in_elf(image: mmap.mmap, start: int, end: int) -> list[slice]:
+    if image[start : start + len(elf.MAGIC)] != elf.MAGIC:  # an archive's index
+        return []
+    sections = elf.sections(image, start)
+    if image[start + 18 : start + 20] == _CUDA_MACHINE:
+        return [slice(start, end)]
+    held = next(filter(None, ([each for each in sections if each.name == name] for name in _SECTIONS)), [])
+    return [part for each in held for part in _fatbins(image, each.start, each.start + each.size)]
+
+
+def _fatbins(image: mmap.mmap, start: int, end: int) -> Iterator[slice]:
+    while start < end:
+        header = image[start : start + _HEADER.size]
+        if header.startswith(b"\0"):  # padding
+            start += len(header) - len(header.lstrip(b"\0"))
+            continue
+        magic, header_bytes, entry_bytes = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
+        stop = start + header_bytes + entry_bytes
+        if magic != _MAGIC or header_bytes < _HEADER.size or stop > min(end, len(image)):
+            raise elf.DamagedError(f"there is no whole fatbin at byte {start}")
+        yield slice(start, stop)
+        start = stop
+
+
+def _members(image: mmap.mmap) -> Iterator[tuple[int, int]]:
+    position = len(_ARCHIVE_MAGIC)
+    while position < len(image):
+        start, size = position + _MEMBER_HEADER_BYTES, image[position + 48 : position + 58].strip()
+        if not size.isdigit() or (end := start + int(size)) > len(image):
+            raise elf.DamagedError(f"there is no whole member at byte {position}")
+        yield start, end
+        position = end + end % 2
