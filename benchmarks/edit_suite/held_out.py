@@ -1,0 +1,4 @@
+"""Edits that were written after the rules were fixed."""
+
+HARMFUL = []
+HARMLESS = []
