@@ -50,7 +50,7 @@ def test_cost_of_a_sample():
 
     from pytest_gpuperf.backends import TimerOptions
     from pytest_gpuperf.kernels.backend import CudaBackend
-    from pytest_gpuperf.kernels.timers.context import current_rig
+    from pytest_gpuperf.kernels.timers.context import current_context
     from pytest_gpuperf.measure.sampling import Sampler
     from pytest_gpuperf.records.benchmark import Launch
 
@@ -62,7 +62,7 @@ def test_cost_of_a_sample():
     backend, kernel, args = CudaBackend(), cupy.RawKernel(SPIN, "spin"), (np.uint64(0),)
     call = backend.kernel(kernel, Launch(kernel="spin", grid=(1,), block=(1,), shared_mem=0))
     call.args = args
-    with current_rig().stream:
+    with current_context().stream:
         launch_us = min(each_us(lambda: [kernel((1,), (1,), args) for _ in range(500)]) for _ in range(5 * TRIES))
 
     def sample_us(cache: str) -> float:

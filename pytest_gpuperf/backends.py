@@ -17,7 +17,19 @@ from pytest_gpuperf.records.footprint import Activity, Footprint
 from pytest_gpuperf.records.statistics import RunSummary
 from pytest_gpuperf.records.tuning import Choices
 
-__all__ = ["Backend", "BackendUnavailableError", "Call", "Conditions", "Device", "Method", "Timer", "TimerOptions"]
+__all__ = [
+    "Activity",
+    "Backend",
+    "BackendUnavailableError",
+    "Call",
+    "Conditions",
+    "Device",
+    "Footprint",
+    "Launch",
+    "Method",
+    "Timer",
+    "TimerOptions",
+]
 
 
 @dataclass(eq=False)
@@ -104,6 +116,10 @@ class Backend(ABC):
     name: str
     xp: ModuleType = np
     torch_device: str = "cpu"
+    launches = True
+    """False if it only compiles."""
+    replaces_gpu = False
+    """It stands in for a GPU that is absent: kernels are only compiled, and limits on a GPU's time do not apply."""
 
     @abstractmethod
     def device(self) -> Device:

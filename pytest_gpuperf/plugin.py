@@ -14,6 +14,7 @@ from pytest_gpuperf.bench import flags
 
 if TYPE_CHECKING:
     from pytest_gpuperf.bench.fixture import GpuBench
+    from pytest_gpuperf.bench.roles import PlainRun
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -34,26 +35,22 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpuperf(**settings): settings for this test's gpu_bench measurements")
-    if flags.measuring(config):
-        from pytest_gpuperf.bench.roles import start_measuring
-
-        start_measuring(config)
-    elif flags.early_device(config):
-        from pytest_gpuperf.bench.roles import runner
-
-        runner(config)
+    if flags.measuring(config) or flags.early_device(config):
+        _role(config)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if any(flags.is_benchmark(item) for item in items):
-        from pytest_gpuperf.bench.roles import runner
-
-        runner(config)
+        _role(config)
 
 
 @pytest.fixture
 def gpu_bench(request: pytest.FixtureRequest) -> GpuBench:
     """Times a RawKernel (`gpu_bench.kernel(...)`) or any callable (`gpu_bench(fn, ...)`) under `--gpuperf`."""
-    from pytest_gpuperf.bench.roles import runner
+    return _role(request.config).items.fixture(request.node)
 
-    return runner(request.config).fixture(request.node)
+
+def _role(config: pytest.Config) -> PlainRun:
+    from pytest_gpuperf.bench.roles import role
+
+    return role(config)

@@ -1,12 +1,12 @@
 """Builders for the reports' tests. Every figure is made up."""
 
 import factories
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
-from pytest_gpuperf.report.model import Report
 
 HOSTILE = (
     "t.py::a[</script><script>window.broken=1</script><!--]",

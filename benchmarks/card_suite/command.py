@@ -17,7 +17,7 @@ from peer_suite.processes import ROOT, Worker
 from peer_suite.results import STANDIN_LABEL
 
 from card_suite import plan, steps
-from card_suite.steps import Ending, Step
+from card_suite.steps import ExitInfo, Step
 from pytest_gpuperf.report.text import table, wrapped
 from pytest_gpuperf.store import files
 
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def run(chosen: Sequence[Step], folder: Path, title: str, environment: Mapping[str, str], deadline_s: float) -> int:
     """The summary on disk is whole at each moment, and calls a step unfinished until it has ended."""
-    endings = {step.name: Ending(step.name, "unfinished") for step in chosen if not step.optional}
+    endings = {step.name: ExitInfo(step.name, "unfinished") for step in chosen if not step.optional}
 
     def write_summary() -> str:
         rows = [(ending.name, ending.status, f"{ending.elapsed_s:.0f} s") for ending in endings.values()]

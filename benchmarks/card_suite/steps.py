@@ -39,28 +39,28 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExitInfo:
     name: str
     status: str
     elapsed_s: float = 0.0
     problems: tuple[str, ...] = ()
 
 
-def run(steps: Iterable[Step], folder: Path, environment: Mapping[str, str], deadline_s: float) -> Iterator[Ending]:
+def run(steps: Iterable[Step], folder: Path, environment: Mapping[str, str], deadline_s: float) -> Iterator[ExitInfo]:
     """`deadline_s` is on the monotonic clock. A step's output goes to NAME.log in `folder` as it is printed."""
     for step in steps:
         left_s = deadline_s - time.monotonic()
         if step.optional and left_s < step.limit_s:
             continue
         if left_s <= 0:
-            yield Ending(step.name, SKIPPED, problems=("no time was left",))
+            yield ExitInfo(step.name, SKIPPED, problems=("no time was left",))
         elif step.needs and not step.needs.exists():
-            yield Ending(step.name, SKIPPED, problems=(f"no earlier step made {step.needs.name}",))
+            yield ExitInfo(step.name, SKIPPED, problems=(f"no earlier step made {step.needs.name}",))
         else:
             yield _run(step, folder / f"{step.name}.log", environment, min(step.limit_s, left_s))
 
 
-def _run(step: Step, log: Path, environment: Mapping[str, str], limit_s: float) -> Ending:
+def _run(step: Step, log: Path, environment: Mapping[str, str], limit_s: float) -> ExitInfo:
     started_s = time.monotonic()
     with _started(step, log, environment) as process:
         try:
@@ -75,7 +75,7 @@ def _run(step: Step, log: Path, environment: Mapping[str, str], limit_s: float) 
         files.write_atomically(Path(f"{step.samples}.gz"), gzip.compress(step.samples.read_bytes(), compresslevel=6))
         step.samples.unlink()
     verdict = OUT_OF_TIME if status is None else FAILED if problems else PASSED
-    return Ending(step.name, verdict, time.monotonic() - started_s, tuple(problems))
+    return ExitInfo(step.name, verdict, time.monotonic() - started_s, tuple(problems))
 
 
 @contextmanager

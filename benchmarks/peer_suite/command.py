@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from peer_suite import plan, targets
 from peer_suite.plan import GATE, TOOLS, Job
-from peer_suite.processes import EXAMPLES, ROOT, Ending, Worker, make_project
+from peer_suite.processes import EXAMPLES, ROOT, ExitInfo, Worker, make_project
 from peer_suite.readings import GateRun, Machine, Reading
 from peer_suite.results import SAMPLES, STANDIN_LABEL, Results
 
@@ -145,7 +145,7 @@ def _started(jobs: Iterator[tuple[int, Job]]) -> Iterator[tuple[int, Worker]]:
             worker.end()
 
 
-def _keep(ending: Ending, job: Job, number: int, results: Results) -> bool:
+def _keep(ending: ExitInfo, job: Job, number: int, results: Results) -> bool:
     """Whether the process gave anything to go on."""
     if ending.problem:
         results.problems[f"{job.tool} {ending.problem}"] += 1

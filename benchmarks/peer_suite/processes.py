@@ -36,7 +36,7 @@ def make_project(folder: Path, examples: tuple[str, ...]) -> None:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExitInfo:
     records: list[Reading | GateRun | Machine]
     log: str
     problem: str | None
@@ -69,7 +69,7 @@ class Worker:
                 stderr=log,
             )
 
-    def run(self, timeout_s: float) -> Ending:
+    def run(self, timeout_s: float) -> ExitInfo:
         try:
             self._process.communicate(b"go\n", timeout=timeout_s)
             status = self._process.returncode
@@ -78,14 +78,14 @@ class Worker:
         finally:
             self.end()
         records, log = readings.read(self.job.folder), self._log.read_text(encoding="utf-8", errors="replace")
-        last_words = log.strip().rpartition("\n")[2][:200]
+        log_tail = log.strip().rpartition("\n")[2][:200]
         if status is None:
-            return Ending(records, log, f"was stopped after {timeout_s:.0f} s", lasting=True)
+            return ExitInfo(records, log, f"was stopped after {timeout_s:.0f} s", lasting=True)
         if status == NOT_INSTALLED:
-            return Ending(records, log, f"cannot be imported ({last_words})", lasting=True)
+            return ExitInfo(records, log, f"cannot be imported ({log_tail})", lasting=True)
         if status or not records:
-            return Ending(records, log, f"ended with status {status} ({last_words})")
-        return Ending(records, log, None)
+            return ExitInfo(records, log, f"ended with status {status} ({log_tail})")
+        return ExitInfo(records, log, None)
 
     def end(self) -> None:
         """With the children that the plugin started, which would otherwise keep the card."""

@@ -11,8 +11,7 @@ import pytest
 
 from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE
-from pytest_gpuperf.measure import REQUEST_VARIABLE
-from pytest_gpuperf.measure.protocol import ENDING, OUTCOMES, STARTED, Ending, Request
+from pytest_gpuperf.measure.protocol import ENDING, OUTCOMES, REQUEST_VARIABLE, STARTED, ExitInfo, Request
 from pytest_gpuperf.store.project import Project
 
 # The child gets its parent's arguments. These options, of pytest and of common plugins, it must not act on.
@@ -51,18 +50,18 @@ _SWITCHED_OFF: dict[str, object] = {
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     # Taken out of the environment, so that a pytest which a test starts is nobody's child.
     if request_file := os.environ.pop(REQUEST_VARIABLE, None):
-        early_config.pluginmanager.register(Child(early_config, request_file), flags.CHILD_PLUGIN)
+        early_config.pluginmanager.register(ChildHooks(early_config, request_file), flags.CHILD_PLUGIN)
     return (yield)
 
 
-class Child:
+class ChildHooks:
     def __init__(self, config: pytest.Config, request_file: str) -> None:
         self.folder = Path(request_file).parent
         self.request = msgspec.json.decode(Path(request_file).read_bytes(), type=Request)
         self._parent = os.getppid()
         self._keys: dict[pytest.Item, str] = {}
-        if self.request.last_resort:
-            sys.path.append(self.request.last_resort)
+        if self.request.fallback_import_path:
+            sys.path.append(self.request.fallback_import_path)
         _switch_off(config.known_args_namespace)  # pytest-cov starts from these, before the options are final
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -99,7 +98,7 @@ class Child:
         collected = not session.testsfailed
         result = yield
         files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-        ending = Ending(
+        ending = ExitInfo(
             modules={name: file for name, file in files.items() if isinstance(file, str)},
             prefix=sys.prefix,
             base_prefix=sys.base_prefix,

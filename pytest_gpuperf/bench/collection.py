@@ -12,7 +12,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store.project import Project, find_project
 
 
-class Census(Struct, frozen=True, kw_only=True):
+class CollectedTests(Struct, frozen=True, kw_only=True):
     folder: str
     """Holds every benchmark's file."""
     tests: dict[str, None]
@@ -25,7 +25,7 @@ class Census(Struct, frozen=True, kw_only=True):
     searched: tuple[str, ...]
     """The folders in which pytest looked for tests."""
 
-    def absence(self, project: Project, test: str) -> str | None:
+    def why_not_run(self, project: Project, test: str) -> str | None:
         """Whether a test that did not run is "gone" or "skipped"; None if this run cannot tell, or deselected it."""
         file = test.partition("::")[0]
         if any(file == skipped or file.startswith(f"{skipped}/") for skipped in self.skipped_files):
@@ -44,7 +44,7 @@ class Census(Struct, frozen=True, kw_only=True):
         return any(next(Path(folder).rglob(Path(file).name), None) for folder in (*self.searched, "."))
 
 
-class CensusTaker:
+class CollectionRecorder:
     def __init__(self, config: pytest.Config) -> None:
         self.items: list[pytest.Item] = []
         self._config = config
@@ -78,7 +78,7 @@ class CensusTaker:
         folders = folders or {path.parent for path in self._files.values()} or {self._config.invocation_params.dir}
         return Path(os.path.commonpath(folders))
 
-    def census(self, project: Project, selected: int) -> Census:
+    def collected(self, project: Project, selected: int) -> CollectedTests:
         start = self._config.invocation_params.dir
         named = [((start / arg.partition("::")[0]).resolve(), "::" in arg) for arg in self._config.args]
         partial = {path for path, selects in named if selects} | {path.resolve() for path in self._broken}
@@ -90,7 +90,7 @@ class CensusTaker:
         for key, count in Counter(benchmarks.values()).most_common(1):
             if count > 1:
                 raise GpuperfError(f"{count} tests are {key} once absolute paths are left out; give parametrize ids=")
-        return Census(
+        return CollectedTests(
             folder=str(self.folder()),
             tests=dict.fromkeys(keys),
             whole_files=frozenset(map(project.relative, whole)),

@@ -1,169 +1,251 @@
-"""The end of a run: what is missing, what is written, and whether the run as a whole may pass."""
+"""The end of a run, in the main process: gather the results, evaluate them, save, write and print."""
 
+import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pytest_gpuperf.bench import outputs
-from pytest_gpuperf.bench.collection import Census
+import msgspec
+import pytest
+
+from pytest_gpuperf.bench.collection import CollectedTests
+from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE, outcome_of
 from pytest_gpuperf.bench.options import Options
-from pytest_gpuperf.bench.session import gate_for, load_baseline
-from pytest_gpuperf.gate import run_checks
+from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
+from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Outcome, Race, Result
+from pytest_gpuperf.records.result import Outcome
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.report.model import Report
-from pytest_gpuperf.report.summary import tally
-from pytest_gpuperf.store import format
+from pytest_gpuperf.report import outputs
+from pytest_gpuperf.report.annotations import Place, annotations
+from pytest_gpuperf.report.summary import closing_lines, summary
+from pytest_gpuperf.report.text import wrapped
+from pytest_gpuperf.report.trace import chrome_trace
+from pytest_gpuperf.store import files, format, git
 
+if TYPE_CHECKING:
+    from pytest_gpuperf.bench.roles import MainProcess
+
+COLLECTED, WORKER_ERROR = "collected.json", "error.txt"
 _GONE = "it no longer exists; --gpuperf-prune removes it while saving"
 _INTERRUPTED = "pytest stopped early, so these results are incomplete. Its output says why"
 
 
-@dataclass
-class Conclusion:
-    results: list[Result] = field(default_factory=list)
-    races: list[Race] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    """Each makes the run fail."""
-    warnings: list[str] = field(default_factory=list)
-    entries: Mapping[tuple[Target, str], Benchmark] | None = None
-    """The baseline's, if there is one."""
-    saved: str | None = None
+def check_outputs(options: Options) -> None:
+    """Before measuring: everything that the run is to write can be written."""
+    if options.save:
+        options.storage.check_writable(options.save)
+    if options.append:
+        commit, dirty = git.commit(options.repository, options.storage.folder)
+        if dirty or not commit:
+            state = "has uncommitted changes" if commit else "is not a git checkout"
+            raise GpuperfError(f"--gpuperf-append records a commit, and {options.repository} {state}")
+    paths = [*filter(None, (options.json, options.trace)), *options.reports.values()]
+    for path in paths:
+        if options.save and path.resolve() == options.storage.path(options.save).resolve():
+            raise GpuperfError(f"{path} is the baseline that is being saved. Choose another path for the results")
+    outputs.check_paths(paths)
 
-    def record(self, written: outputs.Written) -> None:
-        self.lines += written[0]
-        self.problems += written[1]
 
-    def report(self, baseline: str, failures: Mapping[str, str], interrupted: bool) -> Report:
-        """`failures` has the reason of every test that failed."""
-        by_verdict = {result.benchmark.test for result in self.results if result.benchmark and result.fails}
+class RunFinisher:
+    """Results reach it only on test reports, so its own process's tests and xdist's workers are treated alike."""
+
+    _collected: CollectedTests
+
+    def __init__(self, process: "MainProcess", scratch: Path) -> None:
+        self._process = process
+        self._config = process.config
+        self._scratch = scratch
+        self._outcomes: dict[str, Outcome] = {}
+        self._failures: dict[str, str] = {}
+        self._places: dict[str, Place] = {}
+        self._report = Report(results=())
+        self._lines: list[str] = []
+        self._annotations: list[str] = []
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            reason = crash.message if crash else report.longreprtext
+            self._failures.setdefault(report.nodeid, reason.strip().partition("\n")[0])
+        if outcome := outcome_of(report):
+            if report.nodeid in self._failures:  # from here on it goes by the name that its results use
+                self._failures[outcome.test] = self._failures.pop(report.nodeid)
+                file, line, _ = report.location
+                self._places[outcome.test] = Place(self._config.rootpath / file, None if line is None else line + 1)
+            self._outcomes[outcome.test] = outcome
+            delattr(report, REPORT_ATTRIBUTE)  # pytest keeps its reports to the end
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        passing = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if (error := self._scratch / WORKER_ERROR).exists():
+            self._add_problem(error.read_text(encoding="utf-8"))
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif (self._scratch / COLLECTED).exists():
+            self._collected = msgspec.json.decode((self._scratch / COLLECTED).read_bytes(), type=CollectedTests)
+            try:
+                self._finish(interrupted=not passing and session.exitstatus != pytest.ExitCode.TESTS_FAILED)
+            except GpuperfError as problem:
+                self._add_problem(str(problem))
+            if passing and self._report.problems:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        report = self._report
+        if report == Report(results=()):
+            return
+        terminalreporter.section("gpuperf")
+        if table := summary(report.results, report.races):
+            terminalreporter.line(table + "\n")
+        gating = not report.baseline or self._process.options.gating
+        aside = "" if gating else " (a save fails none of them, unless --gpuperf-compare is given)"
+        for line in (*closing_lines(report, aside), *map(wrapped, self._lines)):
+            terminalreporter.line(line)
+        for problem in report.problems:
+            terminalreporter.line(wrapped(f"ERROR: {problem}"), red=True, bold=True)
+
+    def pytest_unconfigure(self) -> None:
+        """pytest's own last line would be a green count of passes."""
+        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+        if reporter:  # here, since --no-summary leaves out the hook above
+            for command in self._annotations:
+                reporter.write_line(command)
+        if reporter and self._report.problems:
+            reporter.write_line("gpuperf: this run fails; see the ERROR above", red=True, bold=True)
+
+    def _finish(self, interrupted: bool) -> None:
+        self._process.locate(Path(self._collected.folder))
+        options = self._process.options
+        self._report = self._gathered().adding([_INTERRUPTED] * interrupted)
+        try:
+            self._report = self._evaluated(options, self._report)
+        except GpuperfError as error:  # the baseline was sound when the run began; the results are still worth writing
+            self._add_problem(str(error))
+        document = format.results_document(self._report.results, self._report.races, self._collected.partial)
+        self._write_results(options, document)
+        if options.save:
+            try:
+                self._save(options, options.save)
+            except GpuperfError as error:
+                self._add_problem(f"{error}. {_rescue(document, options.save + ' --append' * options.append)}")
+        self._write_reports(options)
+        self._config.hook.pytest_gpuperf_report(config=self._config, results=self._report.results)
+
+    def _gathered(self) -> Report:
+        order = {test: index for index, test in enumerate(self._collected.tests)}
+        outcomes = sorted(self._outcomes.values(), key=lambda outcome: order.get(outcome.test, 0))
+        results = [result for outcome in outcomes for result in outcome.results]
+        uses = Counter((result.target, result.id) for result in results)
+        problems = [
+            f"{count} tests use the id {name}, so none of them counts. Give each its own"
+            for (_, name), count in uses.items()
+            if count > 1
+        ]
+        problems += [
+            f"{result.id} is {result.verdict}, but was measured too late to fail its test"
+            for outcome in outcomes
+            for result in outcome.results
+            if result.fails and outcome.status != "failed"
+        ]
+        by_verdict = {result.benchmark.test for result in results if result.benchmark and result.fails}
         return Report(
-            results=self.results,
-            races=self.races,
-            baseline=None if self.entries is None else baseline,
-            entries=self.entries or {},
-            saved=self.saved,
-            problems=[*self.problems, *[_INTERRUPTED] * interrupted],
-            warnings=self.warnings,
-            failed_tests={test: why for test, why in failures.items() if test not in by_verdict},
+            results=[result for result in results if uses[result.target, result.id] == 1],
+            races=[race for outcome in outcomes for race in outcome.races],
+            problems=problems,
+            failed_tests={test: why for test, why in self._failures.items() if test not in by_verdict},
         )
 
-
-def conclude(options: Options, census: Census, outcomes: Mapping[str, Outcome], clean: bool) -> Conclusion:
-    """`clean` says that no test failed and nothing interrupted the run."""
-    end = Conclusion(races=[race for outcome in outcomes.values() for race in outcome.races])
-    _gather(end, outcomes)
-    try:
-        _compare(end, options, census, outcomes, clean)
-    except GpuperfError as error:  # the baseline was sound when the run began; the results are still worth writing
-        end.problems.append(str(error))
-    document = format.results_document(end.results, end.races, census.partial)
-    end.record(outputs.write_results(options, document, outcomes))
-    if options.save:
-        try:
-            _save(end, options, options.save, census, outcomes)
-        except GpuperfError as error:
-            end.problems.append(f"{error}. {outputs.rescue(document, options.save + ' --append' * options.append)}")
-    return end
-
-
-def _gather(end: Conclusion, outcomes: Mapping[str, Outcome]) -> None:
-    results = [result for outcome in outcomes.values() for result in outcome.results]
-    uses = Counter((result.target, result.id) for result in results)
-    end.results = [result for result in results if uses[result.target, result.id] == 1]
-    end.problems += [
-        f"{count} tests use the id {name}, so none of them counts. Give each its own"
-        for (_, name), count in uses.items()
-        if count > 1
-    ]
-    end.problems += [
-        f"{result.id} is {result.verdict}, but was measured too late to fail its test"
-        for outcome in outcomes.values()
-        for result in outcome.results
-        if result.fails and outcome.status != "failed"
-    ]
-
-
-def _compare(end: Conclusion, options: Options, census: Census, outcomes: Mapping[str, Outcome], clean: bool) -> None:
-    name, baseline = options.baseline, load_baseline(options)
-
-    def raise_objection(objection: run_checks.Objection) -> None:
-        if clean and objection.fails(options.allow):
-            end.problems.append(f"{objection.text}. (--gpuperf-allow={objection.allowance} lets such a run pass.)")
-        else:
-            end.lines.append(f"Warning: {objection.text}")
-            end.warnings.append(objection.text)
-
-    if baseline is None:
-        if options.gating:
-            others = f" (it holds {', '.join(options.storage.names())})" if options.storage.names() else ""
+    def _evaluated(self, options: Options, run: Report) -> Report:
+        name, baseline = options.baseline, self._process.baseline
+        allowances = Allowances(options.allow, "--gpuperf-allow") if options.gating else None
+        if baseline is None:
+            others = f" (it holds {', '.join(names)})" if allowances and (names := options.storage.names()) else ""
             absent = f"there is no baseline called {name} in {options.storage.where()}{others}"
-            advice = f"Save one: pytest --gpuperf-save {name}"
-            raise_objection(run_checks.Objection(f"{absent}, so nothing was compared. {advice}", "no-baseline"))
-        return
-    gate = gate_for(options, baseline)
-    end.entries = gate.entries
-    missing = [gate.missing(*found) for found in _missing(baseline.benchmarks, options, census, outcomes)]
-    end.results += missing
-    end.problems += [f"{result.id} is missing: {result.judgements[0].reason}" for result in missing if result.fails]
-    measured = {result.id for result in end.results}
-    checked = {test for test, outcome in outcomes.items() if outcome.status == "checked"}
-    if later := sorted({entry.id for entry in baseline.benchmarks if entry.test in checked} - measured):
-        end.lines.append(f"Not reached, since a test ends at a kernel that is not launched: {', '.join(later)}")
-        end.warnings.append(end.lines[-1])
-    if end.results:
-        aside = "" if options.gating else " (a save fails none of them, unless --gpuperf-compare is given)"
-        end.lines.append(f"Against {name}: {tally(end.results)}{aside}")
-    untimed = {entry.target.backend for entry in baseline.benchmarks} - {
-        result.target.backend for result in end.results
-    }
-    if options.settings.backend == "auto" and "cuda" in untimed and end.results:
-        end.lines.append(f"Warning: auto timed nothing on a GPU, so the GPU timings in {name} were not compared")
-    for objection in run_checks.objections(name, baseline.benchmarks, end.results) if options.gating else ():
-        raise_objection(objection)
+            problem = RunProblem(
+                f"{absent}, so nothing was compared. Save one: pytest --gpuperf-save {name}", "no-baseline"
+            )
+            return allowances.apply(run, [problem]) if allowances else run
+        report = evaluate(run, name, self._process.gate, self._why_absent, allowances)
+        missing = [result for result in report.results if result.fails and not result.benchmark]
+        warnings = []
+        checked = {test for test, outcome in self._outcomes.items() if outcome.status == "checked"}
+        reached = {result.id for result in report.results}
+        if later := sorted({entry.id for entry in baseline.benchmarks if entry.test in checked} - reached):
+            warnings.append(f"Not reached, since a test ends at a kernel that is not launched: {', '.join(later)}")
+        stored, timed = (any(each.target.on_gpu for each in side) for side in (baseline.benchmarks, report.results))
+        if options.settings.backend == "auto" and stored and not timed and report.results:
+            warnings.append(f"auto timed nothing on a GPU, so the GPU timings in {name} were not compared")
+        return report.adding([f"{result.id} is missing: {result.judgements[0].reason}" for result in missing], warnings)
+
+    def _why_absent(self, entry: Benchmark) -> str | None:
+        if outcome := self._outcomes.get(entry.test):
+            return {"passed": _GONE, "skipped": f"its test was skipped: {outcome.message}"}.get(outcome.status)
+        reason = self._collected.why_not_run(self._process.options.project, entry.test)
+        return reason and {"gone": _GONE, "skipped": "its file was skipped"}[reason]
+
+    def _save(self, options: Options, name: str) -> None:
+        measured = [result.benchmark for result in self._report.results if result.benchmark]
+        sound = [benchmark for benchmark in measured if not benchmark.test_failed]
+        if not sound:
+            self._add_problem(f"nothing was saved: {'every test failed' if measured else 'no benchmark was measured'}")
+            return
+        keys = {(result.target, result.id) for outcome in self._outcomes.values() for result in outcome.results}
+        targets = {target for target, _ in keys}
+        stored = document.benchmarks if options.prune and (document := options.storage.load(name)) else ()
+        absent = (entry for entry in stored if entry.key not in keys and entry.target in targets)
+        gone = {entry.key for entry in absent if self._why_absent(entry) == _GONE}
+        incomplete = any(outcome.status not in ("passed", "checked") for outcome in self._outcomes.values())
+        if not options.append:
+            options.storage.update(name, sound, gone)
+        if options.append or gone:  # a whole run on record keeps NAME@REVISION from bringing pruned entries back
+            options.storage.append(name, sound, self._collected.partial or incomplete)
+        self._report = replace(self._report, saved=name)
+        place = f"{'the history of ' * options.append}{options.storage.where(name)}"
+        failed = f"; left out {len(measured) - len(sound)} of failed tests" if len(sound) < len(measured) else ""
+        pruned = f"; pruned {len(gone)}" if gone else ""
+        self._lines.append(f"Saved {counted(len(sound), 'benchmark')} to {place}{failed}{pruned}")
+
+    def _write_results(self, options: Options, document: format.Document) -> None:
+        if options.json:
+            try:
+                files.write_atomically(options.json, format.encode(document))
+                self._lines.append(f"Wrote {_near(options.json)}")
+            except GpuperfError as error:
+                self._add_problem(f"{error}. {_rescue(document, None)}")
+        if options.trace:
+            timelines = [timeline for outcome in self._outcomes.values() for timeline in outcome.timelines]
+            try:
+                files.write_atomically(options.trace, chrome_trace(timelines))
+                self._lines.append(f"Wrote {_near(options.trace)}, which Perfetto opens")
+            except GpuperfError as error:
+                self._add_problem(str(error))
+
+    def _write_reports(self, options: Options) -> None:
+        """A run that saves plots the history that it adds to, whatever it is compared with."""
+        name = options.save or options.baseline.partition("@")[0]
+        written, errors = outputs.write_reports(self._report, options.reports, lambda: options.storage.history(name))
+        self._lines += [f"Wrote {_near(path)}" for path in written]
+        report = self._report = self._report.adding(errors)
+        if options.annotate:  # a regression in a test that is expected to fail has no place, and is no error
+            results = [each for each in report.results if not each.benchmark or each.benchmark.test in self._places]
+            self._annotations = annotations(replace(report, results=results), self._places.get, self._places)
+
+    def _add_problem(self, problem: str) -> None:
+        self._report = self._report.adding([problem])
 
 
-def _missing(
-    stored: tuple[Benchmark, ...], options: Options, census: Census, outcomes: Mapping[str, Outcome]
-) -> Iterator[tuple[Benchmark, str]]:
-    """Entries for this run's devices that it should have measured, each with the reason that it did not."""
-    measured = {(result.target, result.id) for outcome in outcomes.values() for result in outcome.results}
-    targets = {target for target, _ in measured}
-    for entry in stored:
-        if entry.key in measured or entry.target not in targets:
-            continue
-        if outcome := outcomes.get(entry.test):
-            reasons = {"passed": _GONE, "skipped": f"its test was skipped: {outcome.message}"}
-            reason = reasons.get(outcome.status)
-        else:
-            reason = {"gone": _GONE, "skipped": "its file was skipped", None: None}[
-                census.absence(options.project, entry.test)
-            ]
-        if reason:
-            yield entry, reason
+def _rescue(document: format.Document, name: str | None) -> str:
+    """Measuring may have taken an hour, so the results go wherever there is still room."""
+    try:
+        with tempfile.NamedTemporaryFile(prefix="gpuperf-results-", suffix=".json", delete=False) as file:
+            file.write(format.encode(document))
+    except OSError as error:
+        return f"The temporary folder could not take the results either ({error.strerror})"
+    return f"The results are in {file.name}" + (f". Store them with: gpuperf save {file.name} {name}" if name else "")
 
 
-def _save(end: Conclusion, options: Options, name: str, census: Census, outcomes: Mapping[str, Outcome]) -> None:
-    measured = [result.benchmark for result in end.results if result.benchmark]
-    sound = [benchmark for benchmark in measured if not benchmark.test_failed]
-    if not sound:
-        end.problems.append(f"nothing was saved: {'every test failed' if measured else 'no benchmark was measured'}")
-        return
-    gone: set[tuple[Target, str]] = set()
-    if options.prune and (stored := options.storage.load(name)):
-        found = _missing(stored.benchmarks, options, census, outcomes)
-        gone = {entry.key for entry, reason in found if reason == _GONE}
-    partial = census.partial or any(outcome.status not in ("passed", "checked") for outcome in outcomes.values())
-    if not options.append:
-        options.storage.update(name, sound, gone)
-    if options.append or gone:  # a whole run on record keeps NAME@REVISION from bringing pruned entries back
-        options.storage.append(name, sound, partial)
-    end.saved = name
-    place = f"{'the history of ' * options.append}{options.storage.where(name)}"
-    failed = f"; left out {len(measured) - len(sound)} of failed tests" if len(sound) < len(measured) else ""
-    pruned = f"; pruned {len(gone)}" if gone else ""
-    end.lines.append(f"Saved {counted(len(sound), 'benchmark')} to {place}{failed}{pruned}")
+def _near(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.bench.measurement import Measurement
-from pytest_gpuperf.bench.recorder import Trial
+from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 from pytest_gpuperf.bench.settings import Settings, parsed, whole
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
@@ -25,14 +25,14 @@ _R = TypeVar("_R")
 class GpuBench:
     """Under `--gpuperf` it measures what it is given; otherwise it runs it once."""
 
-    def __init__(self, trial: Trial, settings: Settings) -> None:
-        self._trial = trial
+    def __init__(self, recorder: BenchmarkRecorder, settings: Settings) -> None:
+        self._recorder = recorder
         self._settings = settings
 
     def __call__(self, function: Callable[_P, _R], /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         """Time `function(*args, **kwargs)` and return its last result, ready to assert on."""
         call = self._call(function, args, kwargs)
-        self._trial.measure(call, self._settings)
+        self._recorder.measure(call, self._settings)
         result: _R = call.result
         return result
 
@@ -51,7 +51,7 @@ class GpuBench:
         chosen = self._settings.updated(settings, "gpu_bench.kernel")
         if not isinstance(args, tuple | list):
             raise GpuperfError(f"a kernel's arguments go in a tuple, such as (x,); got a {type(args).__name__}")
-        return self._trial.kernel(kernel, _launch(kernel, function, grid, block, shared_mem), tuple(args), chosen)
+        return self._recorder.kernel(kernel, _launch(kernel, function, grid, block, shared_mem), tuple(args), chosen)
 
     def resources(
         self,
@@ -64,7 +64,7 @@ class GpuBench:
     ) -> Mapping[str, Resources]:
         """Compile a kernel without launching it, and save or gate its resources. Returns them by architecture."""
         chosen = self._settings.updated(settings, "gpu_bench.resources")
-        return self._trial.check(kernel, _launch(kernel, function, 1, block, shared_mem), None, chosen)
+        return self._recorder.check(kernel, _launch(kernel, function, 1, block, shared_mem), None, chosen)
 
     def assert_faster(
         self,
@@ -81,41 +81,41 @@ class GpuBench:
         if not isinstance(times, Real) or not 0 < float(times) < np.inf:
             raise GpuperfError(f"times must be a number above zero, got {times!r}")
         calls = self._call(candidate, args, {}), self._call(reference, args, {})
-        return self._trial.race(*calls, float(times), self._settings)
+        return self._recorder.assert_faster(*calls, float(times), self._settings)
 
     def options(self, **settings: Any) -> "GpuBench":
         """The fixture with these settings on top of the marker's. docs/options.md lists them."""
-        return GpuBench(self._trial, self._settings.updated(settings, "gpu_bench.options"))
+        return GpuBench(self._recorder, self._settings.updated(settings, "gpu_bench.options"))
 
     @property
     def xp(self) -> ModuleType:
         """`cupy` on the cuda backend, `numpy` on the others."""
-        return self._trial.backend(self._settings).xp
+        return self._recorder.backend(self._settings).xp
 
     @property
     def torch_device(self) -> str:
         """Where PyTorch's tensors belong: "cuda" on the cuda backend, "cpu" on the others."""
-        return self._trial.backend(self._settings).torch_device
+        return self._recorder.backend(self._settings).torch_device
 
     def to_host(self, array: Any) -> np.ndarray[Any, Any]:
-        return self._trial.backend(self._settings).to_host(array)
+        return self._recorder.backend(self._settings).to_host(array)
 
     @property
     def timed(self) -> bool:
         """Whether this run measures."""
-        return self._trial.timed
+        return self._recorder.timed
 
     @property
     def results(self) -> Mapping[str, Measurement]:
         """This test's measurements by name. One without a name is under "default"."""
-        return MappingProxyType(self._trial.measurements)
+        return MappingProxyType(self._recorder.measurements)
 
     @property
     def result(self) -> Measurement:
         """The latest measurement."""
-        if not self._trial.measurements:
+        if not self._recorder.measurements:
             raise GpuperfError("gpu_bench.result is read before anything was measured")
-        return next(reversed(self._trial.measurements.values()))
+        return next(reversed(self._recorder.measurements.values()))
 
     def _call(self, function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         if not callable(function):

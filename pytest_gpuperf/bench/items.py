@@ -2,8 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 import pytest
@@ -13,71 +12,46 @@ from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench import flags, ids, reruns
 from pytest_gpuperf.bench.faults import Faults
 from pytest_gpuperf.bench.fixture import GpuBench
-from pytest_gpuperf.bench.options import Options, read_options
-from pytest_gpuperf.bench.recorder import Trial
-from pytest_gpuperf.bench.referee import Referee
-from pytest_gpuperf.bench.registry import WAY_OUT, Backends
+from pytest_gpuperf.bench.recorder import BenchmarkRecorder, CompiledOnly
+from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.kernels import driver
-from pytest_gpuperf.kernels.compile_backend import Checked
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.result import Outcome, Result
 from pytest_gpuperf.report.junit import properties
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.bench.roles import PlainRun
 
 REPORT_ATTRIBUTE = "gpuperf"
 """On a test's teardown report: its `Outcome` as JSON text, which xdist carries like any other attribute."""
 
 _CHECKED_ATTRIBUTE = "gpuperf_checked"
-_TRIAL = pytest.StashKey[Trial]()
+_RECORDER = pytest.StashKey[BenchmarkRecorder]()
 _ENDING = pytest.StashKey[tuple[Literal["failed", "skipped", "checked"], str]]()
 
 
-class Runner:
-    def __init__(self, config: pytest.Config, relatives: int) -> None:
-        self.backends = Backends(config, lambda: self.options, relatives)
-        self.referee: Referee | None = None
-        self._config = config
-        self._options: Options | None = None
+class ItemHooks:
+    def __init__(self, role: "PlainRun") -> None:
+        self._role = role
+        self._backends = role.backends
         self._faults = Faults()
         self._first: pytest.Item | None = None
 
-    @property
-    def options(self) -> Options:
-        """Known once the tests are collected, since the project is found from their files."""
-        assert self._options
-        return self._options
-
-    @property
-    def _insists(self) -> bool:
-        """Only a plain run may skip what it cannot run."""
-        return self.referee is not None or self._config.getoption("gpuperf_profile")
-
-    def locate(self, tests: Path) -> None:
-        self._options = self._options or read_options(self._config, tests)
-
-    def settings(self, item: pytest.Item) -> Settings:
-        settings = self.options.settings
-        for marker in reversed(list(item.iter_markers("gpuperf"))):
-            if marker.args:
-                raise GpuperfError('the gpuperf marker takes keywords only, such as threshold="2%"')
-            settings = settings.updated(marker.kwargs, "the gpuperf marker")
-        return settings
-
     def fixture(self, item: pytest.Item) -> GpuBench:
-        with self._explained():
-            settings = self._admit(item)
-            trial = Trial(item, ids.test_key(self.options.project, item), self.backends, self.referee)
-            item.stash[_TRIAL] = trial
+        with self._errors_as_outcomes():
+            settings = self._resolve_settings(item)
+            recorder = item.stash[_RECORDER] = BenchmarkRecorder(item, self._role)
             stack = ExitStack()
             item.addfinalizer(stack.close)
-            backend = trial.backend(settings)
-            if self.referee:  # for the whole test, since making its inputs would disturb another's measurement too
-                stack.enter_context(self.referee.card(backend))
-            stack.enter_context(backend.annotate(trial.test))
-            return GpuBench(trial, settings)
+            backend = recorder.backend(settings)
+            if process := self._role.measuring:  # for the whole test: making its inputs would disturb another's too
+                stack.enter_context(process.device_lock(backend))
+            stack.enter_context(backend.annotate(recorder.test))
+            return GpuBench(recorder, settings)
 
     def pytest_collectstart(self) -> None:
-        self.backends.select_device()
+        self._backends.select_device()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._first = next(filter(flags.is_benchmark, session.items), None)
@@ -85,15 +59,15 @@ class Runner:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Before any fixture can allocate on a GPU that is not there."""
         if flags.is_benchmark(item):
-            with self._explained():
-                self._admit(item)
+            with self._errors_as_outcomes():
+                self._resolve_settings(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         try:
-            with self._explained():
+            with self._errors_as_outcomes():
                 yield
-        except Checked:
+        except CompiledOnly:
             item.stash[_ENDING] = ("checked", "")
         except pytest.skip.Exception:
             self._conclude(item)
@@ -108,7 +82,7 @@ class Runner:
         self._faults.check(self._backends_in_use(), report)
         if call.when == "call" and report.passed and item.stash.get(_ENDING, ("",))[0] == "checked":
             setattr(report, _CHECKED_ATTRIBUTE, True)
-        if self.referee is None or not (flags.is_benchmark(item) or _TRIAL in item.stash):
+        if self._role.measuring is None or not (flags.is_benchmark(item) or _RECORDER in item.stash):
             return report
         if call.when == "setup" and _ENDING in item.stash:  # a test that is run again starts afresh
             del item.stash[_ENDING]
@@ -124,52 +98,53 @@ class Runner:
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         return ("passed", "c", "CHECKED (not timed)") if getattr(report, _CHECKED_ATTRIBUTE, False) else None
 
-    def _admit(self, item: pytest.Item) -> Settings:
-        self.locate(item.path.parent)
-        settings = self.settings(item)
-        self._faults.skip_if_unusable(self.backends.get(settings.backend))
+    def _resolve_settings(self, item: pytest.Item) -> Settings:
+        settings = self._role.settings(item)
+        self._faults.skip_if_unusable(self._backends.get(settings.backend))
         return settings
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _errors_as_outcomes(self) -> Iterator[None]:
         """Our errors say all there is to say, so they end the test without a traceback."""
         try:
             yield
         except GpuperfError as error:
-            if isinstance(error, BackendUnavailableError) and not self._insists:
+            required = self._role.measuring or self._role.config.getoption("gpuperf_profile")
+            if isinstance(error, BackendUnavailableError) and not required:
                 raise pytest.skip.Exception(str(error), _use_item_location=True) from None
-            way_out = f". {WAY_OUT}" if isinstance(error, BackendUnavailableError) else ""
-            raise pytest.fail.Exception(f"gpuperf: {error}{way_out}", pytrace=False) from None
+            hint = f". {NO_GPU_HINT}" if isinstance(error, BackendUnavailableError) else ""
+            raise pytest.fail.Exception(f"gpuperf: {error}{hint}", pytrace=False) from None
 
     def _conclude(self, item: pytest.Item) -> None:
-        if trial := item.stash.get(_TRIAL, None):
-            reruns.uphold(item, trial)
-            reruns.set_properties(item, [pair for name, result in trial.results for pair in properties(name, result)])
-            if trial.failures:
-                raise pytest.fail.Exception("\n\n".join(trial.failures), pytrace=False) from None
+        if recorder := item.stash.get(_RECORDER, None):
+            reruns.keep_failed_verdict(item, recorder)
+            reruns.set_properties(
+                item, [pair for name, result in recorder.results for pair in properties(name, result)]
+            )
+            if failures := recorder.failures():
+                raise pytest.fail.Exception("\n\n".join(failures), pytrace=False) from None
 
     def _backends_in_use(self) -> list[Backend]:
         """An ordinary test may use the GPU before the first benchmark has opened its backend, which starts CUDA."""
         if self._first and driver.initialized():
             with suppress(GpuperfError):
-                self.locate(self._first.path.parent)
-                self.backends.get(self.settings(self._first).backend)
+                self._backends.get(self._role.settings(self._first).backend)
             self._first = None
-        return self.backends.opened()
+        return self._backends.opened()
 
     def _outcome(self, item: pytest.Item) -> Outcome:
-        test = ids.test_key(self.options.project, item)
-        if self.referee and self.referee.passes:
-            self.referee.passes.finished(test)
+        test = ids.test_key(self._role.options.project, item)
+        if self._role.measuring:
+            self._role.measuring.finished(test)
         ending = item.stash.get(_ENDING, None)
         outcome = Outcome(test=test, status=ending[0] if ending else "passed", message=ending[1] if ending else "")
-        if (trial := item.stash.get(_TRIAL, None)) is None:
+        if (recorder := item.stash.get(_RECORDER, None)) is None:
             return outcome
-        del item.stash[_TRIAL]
-        results = tuple(result for _, result in trial.results)
+        del item.stash[_RECORDER]
+        results = tuple(result for _, result in recorder.results)
         if outcome.status == "failed":
             results = tuple(_of_failed_test(result) for result in results)
-        return replace(outcome, results=results, races=tuple(trial.races), timelines=tuple(trial.timelines))
+        return replace(outcome, results=results, races=tuple(recorder.races), timelines=tuple(recorder.timelines))
 
 
 def outcome_of(report: pytest.TestReport) -> Outcome | None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from typing import cast
 
 import pytest
 
@@ -12,14 +14,14 @@ from pytest_gpuperf.kernels.compile_backend import CompileBackend
 from pytest_gpuperf.measure.host_backend import HostBackend
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 
-WAY_OUT = "With no GPU, --gpuperf-backend=auto times callables on the host and checks the resources of kernels."
+NO_GPU_HINT = "With no GPU, --gpuperf-backend=auto times callables on the host and checks the resources of kernels."
 
 
 class Backends:
-    def __init__(self, config: pytest.Config, options: Callable[[], Options], relatives: int) -> None:
+    def __init__(self, config: pytest.Config, options: Callable[[], Options], own_processes: int) -> None:
         self._config = config
         self._options = options
-        self._relatives = relatives
+        self._own_processes = own_processes
         self._selected = False
         self._found: dict[str, Backend | GpuperfError] = {}
 
@@ -55,12 +57,8 @@ class Backends:
             with suppress(GpuperfError):
                 self._cuda(ordinal)
 
-    def for_kernels(self, name: str) -> Backend:
-        return self.get("compile" if self.fell_back(name) else name)
-
-    def fell_back(self, name: str) -> bool:
-        """Whether `auto` found no GPU."""
-        return name == "auto" and self.get(name).name == "host"
+    def compiler(self) -> CompileBackend:
+        return cast(CompileBackend, self.get("compile"))
 
     def opened(self) -> list[Backend]:
         return list(dict.fromkeys(found for found in self._found.values() if isinstance(found, Backend)))
@@ -73,7 +71,7 @@ class Backends:
             raise BackendUnavailableError(
                 f"CuPy cannot be imported ({cause}); install pytest-gpuperf with its cuda12 or cuda13 extra"
             ) from None
-        return CudaBackend(ordinal, self._relatives)
+        return CudaBackend(ordinal, self._own_processes)
 
     def _auto(self) -> Backend:
         """A GPU that CUDA cannot use is a broken runner, not a reason to time on the host."""
@@ -84,4 +82,6 @@ class Backends:
         except BackendUnavailableError as error:
             if nvml.has_visible_gpu():
                 raise BackendUnavailableError(f"this machine has a GPU, but {error}") from None
-            return self.get("host")
+            host = copy(self.get("host"))
+            host.replaces_gpu = True
+            return host

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 import pytest
 
-from pytest_gpuperf.bench.recorder import Trial
+from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 
-_FAILED = pytest.StashKey[Trial]()
-_UPHELD = (
+_FAILED = pytest.StashKey[BenchmarkRecorder]()
+_VERDICT_STANDS = (
     "A rerun did not show this again, but the verdict stands: the gate has already measured it as often as its rule "
     "allows, and retrying until it passes would let real slowdowns through."
 )
 
 
-def uphold(item: pytest.Item, trial: Trial) -> None:
+def keep_failed_verdict(item: pytest.Item, recorder: BenchmarkRecorder) -> None:
     """A verdict that failed an earlier attempt replaces this attempt's, unless this one fails the gate too."""
-    if any(result.fails for _, result in trial.results):
-        item.stash[_FAILED] = trial
+    if any(result.fails for _, result in recorder.results):
+        item.stash[_FAILED] = recorder
     elif earlier := item.stash.get(_FAILED, None):
-        trial.results = earlier.results
-        trial.failures += [*earlier.failures, _UPHELD]
+        recorder.results = earlier.results
+        recorder.errors.append(_VERDICT_STANDS)
 
 
 def set_properties(item: pytest.Item, properties: Sequence[tuple[str, object]]) -> None:

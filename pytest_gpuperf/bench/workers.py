@@ -15,7 +15,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-class Binder:
+class WorkerDeviceAssigner:
     def __init__(self, config: pytest.Config, scratch: str) -> None:
         self._config = config
         self._scratch = scratch
@@ -33,7 +33,7 @@ class Binder:
     def pytest_configure_node(self, node: Any) -> None:
         order = node.gateway.spec.env.get(_VISIBLE)
         node.workerinput["gpuperf_scratch"] = self._scratch
-        node.workerinput["gpuperf_card"] = self._orders.index(order)
+        node.workerinput["gpuperf_gpu"] = self._orders.index(order)
         node.workerinput["gpuperf_siblings"] = self._orders.count(order) - 1
 
     def _device_orders(self) -> list[str]:
@@ -56,8 +56,3 @@ class Binder:
             return bool(self._config.getoption("gpuperf_device") or self._config.getini("gpuperf_device"))
         except (TypeError, pytest.UsageError):  # a TOML number, where pytest wants text
             return True
-
-
-def sibling_workers(config: pytest.Config) -> int:
-    """The other workers on this one's card."""
-    return int(getattr(config, "workerinput", {}).get("gpuperf_siblings", 0))

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from pytest_gpuperf.cli.verdicts import Verdicts, declare_gate
+from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
 from pytest_gpuperf.measure.ab.sides import prepare_sides
 from pytest_gpuperf.measure.suite_runs import scratch_folder
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import wrapped
+from pytest_gpuperf.store.format import Document
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    verdicts = Verdicts(options)
+    command = CompareCommand(options)
     if options.pairs < 2:
         raise GpuperfError("paired differences need --pairs of 2 or more")
     with scratch_folder() as scratch:
@@ -30,8 +31,8 @@ def run(options: argparse.Namespace) -> int:
             for series in (sides.new, sides.old) if pair % 2 else (sides.old, sides.new):
                 series.measure(options.pairs)
             if pair == 0:
-                print(wrapped(sides.proof()), end="\n\n", flush=True)
+                print(wrapped(sides.verify_imports()), end="\n\n", flush=True)
     old, new = sides.old, sides.new
-    return verdicts.report(
-        old.name, old.benchmarks(), new.benchmarks(), paired=True, problems=new.problems(), warnings=old.problems()
-    )
+    measured = Document(kind="results", benchmarks=tuple(new.benchmarks()))
+    report = command.gate.report(old.name, old.benchmarks(), measured, paired=True)
+    return command.finish(report.adding(new.problems(), old.problems()), None)

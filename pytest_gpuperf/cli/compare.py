@@ -2,8 +2,10 @@
 
 import argparse
 
+from msgspec.structs import replace
+
 from pytest_gpuperf.cli import sources
-from pytest_gpuperf.cli.verdicts import Verdicts, declare_gate
+from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.store.format import FORMAT
@@ -18,7 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    verdicts = Verdicts(options)
+    command = CompareCommand(options)
     old, new = (sources.load(source, options) for source in (options.old, options.new))
     tools = [tool_of(side.benchmarks) or FORMAT for side in (old, new) if side.benchmarks]
     if len(set(tools)) > 1:
@@ -26,6 +28,5 @@ def run(options: argparse.Namespace) -> int:
             f"{options.old} is from {tools[0]} and {options.new} from {tools[1]}. They time in different ways, "
             "so a difference would not be the code's. Measure both sides with one tool"
         )
-    expected = {result.id for result in new.verdicts} if new.partial else None
     before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
-    return verdicts.report(options.old, before, after, expected=expected)
+    return command.finish(command.gate.report(options.old, before, replace(new, benchmarks=tuple(after))), options.old)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_gpuperf import stats
 from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate.timing import observations
-from pytest_gpuperf.measure.suite_runs import Series, scratch_folder
+from pytest_gpuperf.measure.suite_runs import SuiteRuns, scratch_folder
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.summary import heading
@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     if options.runs < 2:
         raise GpuperfError("noise between processes needs --runs of 2 or more")
     with scratch_folder() as scratch:
-        series = Series("the suite", Path.cwd(), options.pytest_args, scratch)
+        series = SuiteRuns("the suite", Path.cwd(), options.pytest_args, scratch)
         for _ in range(options.runs):
             series.measure(options.runs)
     benchmarks = [benchmark for benchmark in series.benchmarks() if benchmark.runs]

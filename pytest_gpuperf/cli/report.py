@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import OK, sources
-from pytest_gpuperf.cli.verdicts import Judge, Outputs, declare_judging, declare_reports
+from pytest_gpuperf.cli.verdicts import GateOptions, Outputs, declare_judging, declare_reports
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.report.model import Report
 from pytest_gpuperf.store.format import Document
 
 
@@ -25,7 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Exits 0 whatever the verdicts: `gpuperf compare` is the gate."""
-    judge, outputs = Judge(options), Outputs(options)
+    gate, outputs = GateOptions(options), Outputs(options)
     if not outputs.paths:
         raise GpuperfError("say what to write: --html, --markdown, --csv or --action-json, each with a path")
     if not options.baseline and (options.threshold or options.fail_on or options.allow):
@@ -36,8 +36,7 @@ def run(options: argparse.Namespace) -> int:
     document = sources.load(options.results, options)
     if options.baseline:
         old = sources.load(options.baseline, options).benchmarks
-        expected = {result.id for result in document.verdicts} if document.partial else None
-        report = judge.report(options.baseline, old, document.benchmarks, expected=expected, races=document.races)
+        report = gate.report(options.baseline, old, document)
     else:
         report = _as_recorded(document)
     outputs.write(report, options.baseline or options.results)

@@ -1,24 +1,22 @@
 """What `compare`, `ab` and `report` share: going from two sets of benchmarks to verdicts, files and an exit status."""
 
 import argparse
-import dataclasses
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
 from pytest_gpuperf.gate import run_checks
+from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Race
 from pytest_gpuperf.records.units import parse_percent
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.report.failure import failure_message
-from pytest_gpuperf.report.model import Report
-from pytest_gpuperf.report.summary import summary, tally
+from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import find_project
@@ -45,42 +43,24 @@ def declare_reports(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{kind.replace('_', '-')}", metavar="PATH", type=Path, help=f"write {text}")
 
 
-class Judge:
+class GateOptions:
     def __init__(self, options: argparse.Namespace) -> None:
         try:
             self._threshold = None if options.threshold is None else parse_percent(options.threshold)
         except GpuperfError as error:
             raise GpuperfError(f"--threshold: {error}") from None
         self._fail_on = parse_fail_on(DEFAULT_FAIL_ON if options.fail_on is None else options.fail_on)
-        self._allow = run_checks.parse_allowances(options.allow)
+        self._allowances = Allowances(run_checks.parse_allowances(options.allow), "--allow")
 
-    def report(
-        self,
-        name: str,
-        old: Sequence[Benchmark],
-        new: Sequence[Benchmark],
-        paired: bool = False,
-        expected: Collection[str] | None = None,
-        races: Sequence[Race] = (),
-    ) -> Report:
-        """`expected` limits which ids count as missing if `new` lacks them."""
+    def report(self, name: str, old: Sequence[Benchmark], new: format.Document, paired: bool = False) -> Report:
         gate = Gate(old, self._fail_on, paired)
-        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in new]
-        present, targets = {benchmark.key for benchmark in new}, {benchmark.target for benchmark in new}
-        results += [
-            gate.missing(entry, f"only {name} has it")
-            for key, entry in gate.entries.items()
-            if key not in present and entry.target in targets and (expected is None or entry.id in expected)
-        ]
-        problems, warnings = [], []
-        for objection in run_checks.objections(name, gate.entries.values(), results):
-            if objection.fails(self._allow):
-                problems.append(f"{objection.text}. (--allow={objection.allowance} lets it pass.)")
-            else:
-                warnings.append(objection.text)
-        return Report(
-            results=results, races=races, baseline=name, entries=gate.entries, problems=problems, warnings=warnings
-        )
+        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in new.benchmarks]
+        selected = {result.id for result in new.verdicts}
+
+        def why_absent(entry: Benchmark) -> str | None:
+            return None if new.partial and entry.id not in selected else f"only {name} has it"
+
+        return evaluate(Report(results=results, races=new.races), name, gate, why_absent, self._allowances)
 
     def _with_threshold(self, benchmark: Benchmark) -> Benchmark:
         if self._threshold is None or benchmark.policy.own_threshold:
@@ -105,46 +85,27 @@ class Outputs:
             raise GpuperfError("\n".join(errors))
 
 
-class Verdicts:
+class CompareCommand:
     def __init__(self, options: argparse.Namespace) -> None:
         """Checks the options, before any time is spent."""
-        self._judge = Judge(options)
+        self.gate = GateOptions(options)
         self._json: Path | None = options.json
         self._outputs = Outputs(options, self._json)
         self._annotate = annotations.wanted(options.annotations)
 
-    def report(
-        self,
-        name: str,
-        old: Sequence[Benchmark],
-        new: Sequence[Benchmark],
-        paired: bool = False,
-        expected: Collection[str] | None = None,
-        problems: Sequence[str] = (),
-        warnings: Sequence[str] = (),
-    ) -> int:
-        """`problems` and `warnings` are those that measuring met with."""
-        found = self._judge.report(name, old, new, paired, expected)
-        report = dataclasses.replace(
-            found, problems=[*found.problems, *problems], warnings=[*found.warnings, *warnings]
-        )
-        _print(report)
+    def finish(self, report: Report, history: str | None) -> int:
+        """Print and write the report, and return the exit status. `history` names a baseline whose past to plot."""
+        print(summary(report.results))
+        for result in report.results:
+            if result.fails:
+                print("\n" + failure_message(result, report.old(result), None))
+        print("", *closing_lines(report), sep="\n")
+        for problem in report.problems:
+            print(wrapped(f"ERROR: {problem}"), file=sys.stderr)
         if self._annotate and report.fails:
             root = find_project(Path.cwd()).root or Path.cwd()
             print(*annotations.annotations(report, lambda test: annotations.find_in_source(root, test)), sep="\n")
         if self._json:
             files.write_atomically(self._json, format.encode(format.results_document(report.results, ())))
-        self._outputs.write(report, None if paired else name)
+        self._outputs.write(report, history)
         return FAILED if report.fails else OK
-
-
-def _print(report: Report) -> None:
-    print(summary(report.results))
-    for result in report.results:
-        if result.fails:
-            print("\n" + failure_message(result, report.old(result), None))
-    print("\n" + wrapped(f"Against {report.baseline}: {tally(report.results) or 'nothing'}"))
-    for warning in report.warnings:
-        print(wrapped(f"Warning: {warning}"))
-    for problem in report.problems:
-        print(wrapped(f"ERROR: {problem}"), file=sys.stderr)

@@ -12,7 +12,7 @@ from pytest_gpuperf.doctor.checks.timers import CacheReading, HoldReading, SpinR
 from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.kernels.support import support_kernel
 from pytest_gpuperf.kernels.timers.calibration import Calibration, calibrate
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.kernels.timers.events import HOLD_TIMEOUTS_S, EventTimer
 from pytest_gpuperf.records.device import Conditions
 
@@ -39,53 +39,53 @@ extern "C" __global__ void gpuperf_chase(unsigned* buffer, unsigned stride, unsi
 """
 
 
-def try_hold(rig: Rig) -> HoldReading:
+def try_hold(context: TimingContext) -> HoldReading:
     """A host that stalls can outlast one timeout, so a hold that gives way gets a longer one."""
-    hold, behind = rig.hold, rig.stop
+    hold, behind = context.hold, context.stop
     for timeout_s in HOLD_TIMEOUTS_S[-2:]:
         try:
             hold.engage(timeout_s)
             serialised = hold.timed_out
-            rig.spin(0)
-            behind.record(rig.stream)
+            context.spin(0)
+            behind.record(context.stream)
             runtime.eventQuery(behind.ptr)  # WSL keeps launches back until something asks about them
             clock.sleep(_HELD_S)
             holds = runtime.eventQuery(behind.ptr) == _PENDING
         finally:
             hold.release()
-        rig.stream.synchronize()
+        context.stream.synchronize()
         if releases := not hold.timed_out:
             break
     started = clock.now_s()
     try:
         hold.engage(_TIMEOUT_S)
-        behind.record(rig.stream)
+        behind.record(context.stream)
         while clock.now_s() < started + _LONGEST_WAIT_S and runtime.eventQuery(behind.ptr) == _PENDING:
             clock.sleep(0.001)
         waited_s = clock.now_s() - started
     finally:
         hold.release()
-    rig.stream.synchronize()
+    context.stream.synchronize()
     return HoldReading(serialised, holds, releases, _TIMEOUT_S, waited_s if hold.timed_out else None)
 
 
-def try_timer(rig: Rig) -> Calibration | None:
-    """Measured afresh, since the rig's own figures may date from a GPU that was still at its idle clocks."""
-    leave_idle_clocks(rig)
-    return calibrate(rig.stream, rig.hold, rig.spin) or rig.calibration
+def try_timer(context: TimingContext) -> Calibration | None:
+    """Measured afresh, since the context's own figures may date from a GPU that was still at its idle clocks."""
+    leave_idle_clocks(context)
+    return calibrate(context.stream, context.hold, context.spin) or context.calibration
 
 
-def try_spins(rig: Rig) -> list[SpinReading]:
+def try_spins(context: TimingContext) -> list[SpinReading]:
     elapsed = cupy.zeros(1, np.uint64)
     found = []
     for asked_ns in SPINS_NS:
-        timer = _timer(rig, Call(rig.spin, (asked_ns, elapsed)), "warm")
+        timer = _timer(context, Call(context.spin, (asked_ns, elapsed)), "warm")
         pairs = [(timer.sample(1)[0], int(elapsed.get()[0])) for _ in range(_REPEATS)]
         found.append(SpinReading(median(true for _, true in pairs), median(read - true for read, true in pairs)))
     return found
 
 
-def try_flush(rig: Rig) -> CacheReading:
+def try_flush(context: TimingContext) -> CacheReading:
     """Times one small buffer's loads in turns: warm, after the flush, and after a far larger sweep."""
     attributes = cupy.cuda.Device().attributes
     l2_bytes = attributes["L2CacheSize"]
@@ -93,8 +93,8 @@ def try_flush(rig: Rig) -> CacheReading:
     stride = (l2_bytes // _CHASED_L2_SHARE // _HOPS // _LINE_BYTES | 1) * _LINE_BYTES // 4
     kernel = cupy.RawKernel(_CHASE, "gpuperf_chase")
     args = (cupy.zeros(stride * _HOPS, np.uint32), np.uint32(stride), np.uint32(_HOPS))
-    chase = Call(lambda: kernel((1,), (1,), args, stream=rig.stream))
-    warm, cold = _timer(rig, chase, "warm"), _timer(rig, chase, "cold")
+    chase = Call(lambda: kernel((1,), (1,), args, stream=context.stream))
+    warm, cold = _timer(context, chase, "warm"), _timer(context, chase, "cold")
 
     words = _SWEEP_L2_MULTIPLE * l2_bytes // 16
     swept, sink = cupy.empty(16 * words, np.uint8), cupy.empty(1, np.uint32)
@@ -102,8 +102,8 @@ def try_flush(rig: Rig) -> CacheReading:
 
     def after_sweep() -> float:
         driver.reset_persisting_l2()
-        support_kernel("flush")(grid, (256,), (swept, np.uint64(words), sink), stream=rig.stream)
-        rig.stream.synchronize()
+        support_kernel("flush")(grid, (256,), (swept, np.uint64(words), sink), stream=context.stream)
+        context.stream.synchronize()
         return cold.sample(1)[0]
 
     turns = [(after_sweep(), warm.sample(1)[0], cold.sample(1)[0]) for _ in range(_REPEATS)]
@@ -111,25 +111,25 @@ def try_flush(rig: Rig) -> CacheReading:
     return CacheReading(warm_ns, flushed_ns, coldest_ns)
 
 
-def keep_busy(rig: Rig) -> None:
+def keep_busy(context: TimingContext) -> None:
     """Waits for the last such moment of work, and starts another."""
-    rig.stream.synchronize()
-    rig.spin(_BUSY_NS)
+    context.stream.synchronize()
+    context.spin(_BUSY_NS)
 
 
-def leave_idle_clocks(rig: Rig) -> None:
+def leave_idle_clocks(context: TimingContext) -> None:
     deadline = clock.now_s() + _RAMP_S
     while clock.now_s() < deadline:
-        keep_busy(rig)
-    rig.stream.synchronize()
+        keep_busy(context)
+    context.stream.synchronize()
 
 
 def has_watchdog(ordinal: int) -> bool:
     return bool(cupy.cuda.Device(ordinal).attributes.get("KernelExecTimeout"))
 
 
-def _timer(rig: Rig, call: Call, cache: str) -> EventTimer:
+def _timer(context: TimingContext, call: Call, cache: str) -> EventTimer:
     call.prepare()
     call()
     runtime.deviceSynchronize()
-    return EventTimer(rig, call, TimerOptions(cache=cache, load="sustained"), Conditions)
+    return EventTimer(context, call, TimerOptions(cache=cache, load="sustained"), Conditions)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
     from pytest_gpuperf.kernels.timers.calibration import Calibration
-    from pytest_gpuperf.kernels.timers.context import Rig
+    from pytest_gpuperf.kernels.timers.context import TimingContext
 
 _LOCK_TRIES = 4  # of half a second each: enough for one benchmark of another run to end
 _LOADED_READINGS = 15
@@ -50,17 +50,17 @@ class Checks:
             "versions": toolchain.check_versions,
             "nvml": lambda: device.answers(self._gpu),
             "launch": self._launch,
-            "hold": lambda: timers.hold(self._probes.try_hold(self._rig)),
+            "hold": lambda: timers.hold(self._probes.try_hold(self._context)),
             "timer": lambda: timers.timer(self._calibration),
-            "durations": lambda: timers.durations(self._probes.try_spins(self._rig), self._calibration),
-            "flush": lambda: timers.flush(self._probes.try_flush(self._rig)),
+            "durations": lambda: timers.durations(self._probes.try_spins(self._context), self._calibration),
+            "flush": lambda: timers.flush(self._probes.try_flush(self._context)),
             "system": lambda: device.system(self._gpu, self._probes.has_watchdog(self._ordinal)),
         }
         return others[name]()
 
     def _launch(self) -> Finding:
         try:
-            self._rig.stream.synchronize()
+            self._context.stream.synchronize()
         except TimeoutError:
             text = "Another gpuperf run is measuring on this GPU, and the probes would disturb it."
             return Finding("launch", Status.FAILED, text, "Run this again when it has finished.")
@@ -78,9 +78,9 @@ class Checks:
         return probes
 
     @cached_property
-    def _rig(self) -> "Rig":
+    def _context(self) -> "TimingContext":
         from pytest_gpuperf.kernels.backend import CudaBackend
-        from pytest_gpuperf.kernels.timers.context import current_rig
+        from pytest_gpuperf.kernels.timers.context import current_context
 
         def waiting() -> None:
             if next(tries) >= _LOCK_TRIES:
@@ -89,22 +89,22 @@ class Checks:
         tries = count(1)
         if gpu_id := CudaBackend(self._ordinal).device().card:
             self._stack.enter_context(lock.exclusive(lock.gpu_lock(gpu_id), waiting))
-        return current_rig()
+        return current_context()
 
     @cached_property
     def _calibration(self) -> "Calibration | None":
-        found: Calibration | None = self._probes.try_timer(self._rig)
+        found: Calibration | None = self._probes.try_timer(self._context)
         return found
 
     @cached_property
     def _loaded_states(self) -> list[DeviceState]:
         assert self._gpu
-        self._probes.leave_idle_clocks(self._rig)
+        self._probes.leave_idle_clocks(self._context)
         states = []
         for _ in range(_LOADED_READINGS):
-            self._probes.keep_busy(self._rig)
+            self._probes.keep_busy(self._context)
             states.append(self._gpu.state(1))
-        self._rig.stream.synchronize()
+        self._context.stream.synchronize()
         return states
 
 

@@ -7,7 +7,7 @@ from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import all_changes, changes
 from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.gate.resources import kernel_facts, resource_changes, resource_verdict
-from pytest_gpuperf.gate.warnings import on_other_card
+from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint, Work
@@ -24,7 +24,7 @@ _SPILLS = "registers that spill go through memory, which probably costs time"
 _Found = Iterator[tuple[Cause, bool]]
 
 
-def explain(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
+def causes(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
     finders = (_kernels, _resources, _launch, _tuning, _work, _memory, _clocks, _neighbours, _source, _environment)
     found = [pair for finder in finders for pair in finder(old, new)]
     return tuple(cause for cause, _ in sorted(found, key=lambda pair: not pair[1]))
@@ -154,7 +154,7 @@ def _source(old: Benchmark, new: Benchmark) -> _Found:
 
 
 def _environment(old: Benchmark, new: Benchmark) -> _Found:
-    if on_other_card(old, new):
+    if on_other_gpu(old, new):
         usual = "cards of one model usually differ by 2 to 3%"
         yield Cause("card", "the baseline is from another physical card", usual), True
     before, after = old.environment.versions, new.environment.versions

@@ -15,7 +15,7 @@ _UNHELD = {
 }
 
 
-def differences(old: Benchmark, new: Benchmark) -> list[str]:
+def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
     """What keeps the two from being compared."""
     found = changes(_method(old), _method(new))
     found += [f"parameter {change}" for change in all_changes(old.workload.parameters, new.workload.parameters)]

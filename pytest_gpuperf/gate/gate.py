@@ -4,22 +4,18 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from pytest_gpuperf import stats
-from pytest_gpuperf.gate import acceptance, comparability, resources, tuning
-from pytest_gpuperf.gate.causes import explain
-from pytest_gpuperf.gate.cpu_speed import at_pace_of
-from pytest_gpuperf.gate.timing import Timing, compare_host, observations
+from pytest_gpuperf.gate import acceptance, comparability, resources
+from pytest_gpuperf.gate.causes import causes
+from pytest_gpuperf.gate.noise import pooled_noise
+from pytest_gpuperf.gate.timing import Timing, compare_host
 from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Judgement, Note, Result
-from pytest_gpuperf.records.statistics import Comparison, RunSummary, SuiteNoise, Verdict
-from pytest_gpuperf.records.tuning import Choices
+from pytest_gpuperf.records.statistics import Comparison, Verdict
 
 DEFAULT_FAIL_ON = "regressed,incomparable"
-DISTURBED_RETRIES = 2  # a disturbance that outlasts two pauses is not about to end
 
 
 def parse_fail_on(text: object) -> frozenset[Verdict]:
@@ -38,24 +34,34 @@ class Gate:
         self.entries = {entry.key: entry for entry in baseline if not entry.test_failed}
         self._fail_on = fail_on
         self._paired = paired
-        self._noise = self._pooled(host=False)
-        self._host_noise = self._pooled(host=True)
+        self._noise = pooled_noise(self.entries.values())
+        self._host_noise = pooled_noise(self.entries.values(), host=True)
+
+    def entry_for(self, new: Benchmark) -> Benchmark | None:
+        return self.entries.get(new.key)
 
     def judge(self, new: Benchmark) -> Result:
-        old = self.entries.get(new.key)
-        result, limits = self._against(old, new), list(resources.judge_limits(new))
-        judgements = (*result.judgements, *(each for each in limits if isinstance(each, Judgement)))
-        changed = result.compared and any(each.verdict is not Verdict.UNCHANGED for each in judgements)
+        """The verdict on each metric, with warnings and causes."""
+        return self.explain(self.decide(new))
+
+    def decide(self, new: Benchmark) -> Result:
+        result, limits = self._against(self.entry_for(new), new), list(resources.judge_limits(new))
         return replace(
             result,
-            judgements=judgements,
-            notes=(
-                *measurement_notes(new, result.comparison),
-                *result.notes,
-                *(each for each in limits if isinstance(each, Note)),
-            ),
-            causes=explain(old, new) if old and (changed or result.fails) else (),
+            judgements=(*result.judgements, *(each for each in limits if isinstance(each, Judgement))),
+            notes=(*result.notes, *(each for each in limits if isinstance(each, Note))),
             benchmark=new,
+        )
+
+    def explain(self, result: Result) -> Result:
+        new = result.benchmark
+        assert new
+        old = self.entry_for(new)
+        changed = result.compared and any(each.verdict is not Verdict.UNCHANGED for each in result.judgements)
+        return replace(
+            result,
+            notes=(*measurement_notes(new, result.comparison), *result.notes),
+            causes=causes(old, new) if old and (changed or result.fails) else (),
         )
 
     def missing(self, entry: Benchmark, reason: str) -> Result:
@@ -63,52 +69,19 @@ class Gate:
 
     def overrule(self, result: Result, verdict: Verdict) -> Result:
         assert result.benchmark
-        fails, reason = self._fails(result.benchmark, verdict), f"a hook changed it from {result.verdict}"
+        fails, reason = self.fails(result.benchmark, verdict), f"a hook changed it from {result.verdict}"
         main = replace(result.judgements[0], verdict=verdict, fails=fails, reason=reason)
         return replace(result, judgements=(main, *result.judgements[1:]))
-
-    def wants_confirmation(self, result: Result, done: int) -> bool:
-        """Whether to measure once more, after `done` confirmations. Runs that were set aside confirm nothing."""
-        new = result.benchmark
-        if new is None or not new.runs or not self._fails(new, Verdict.REGRESSED) or done >= stats.MAX_CONFIRMATIONS:
-            return False
-        if len(result.set_aside) == len(new.runs):
-            return done < DISTURBED_RETRIES
-        return any(
-            stats.needs_confirmation(judgement.comparison, max(0, done - len(result.set_aside)))
-            for judgement in result.judgements
-            if judgement.comparison and (judgement.fails or judgement.verdict is Verdict.INCONCLUSIVE)
-        )
-
-    def choices_to_confirm(self, result: Result) -> Choices:
-        """What the autotuners of the next confirmation are to pick. With none, it tunes for itself."""
-        new = result.benchmark
-        if new is None or (old := self.entries.get(new.key)) is None or not tuning.by_chance(old, new):
-            return ()
-        known = tuning.by_choice(old.runs)
-        compared = (run for index, run in enumerate(new.runs) if index not in result.set_aside)
-        own = next((run.choices for run in compared if tuning.configs(run) in known), ())
-        # Edited source may rightly prefer another configuration, so it is held only to one that it has picked itself.
-        if (own and result.verdict is Verdict.REGRESSED) or not tuning.same_source(old, new):
-            return own
-        return tuning.usual(old.runs)
-
-    def _pooled(self, host: bool) -> dict[Target, SuiteNoise]:
-        suites: dict[Target, dict[str, list[RunSummary]]] = {target: {} for target, _ in self.entries}
-        for entry in self.entries.values():
-            if found := observations(at_pace_of(entry, tuning.peers(entry)), host):
-                suites[entry.target][entry.id] = found
-        return {target: stats.suite_noise(suite) for target, suite in suites.items()}
 
     def _against(self, old: Benchmark | None, new: Benchmark) -> Result:
         if old is None:
             return self._without_figures(new, Verdict.NEW)
         if new.version > old.version:
             return self._without_figures(new, Verdict.NEW, f"its version was raised from {old.version}")
-        if found := comparability.differences(old, new):
+        if found := comparability.mismatches(old, new):
             also = Verdict.REGRESSED if comparability.began_to_synchronise(old, new) else None
             return self._without_figures(new, Verdict.INCOMPARABLE, "; ".join(found), also)
-        may_fail = self._fails(new, Verdict.REGRESSED)
+        may_fail = self.fails(new, Verdict.REGRESSED)
         result = self._timed(old, new) if new.runs and old.runs else Result(id=new.id, target=new.target, judgements=())
         # Resources stand in for a timing. Where there is one, it has the say, and they are a warning or its cause.
         no_timing = not result.judgements or result.verdict is Verdict.INCONCLUSIVE
@@ -148,7 +121,7 @@ class Gate:
         return Judgement(
             metric=metric,
             verdict=verdict,
-            fails=self._fails(new, verdict),
+            fails=self.fails(new, verdict),
             reason=comparison.reason,
             comparison=comparison,
         )
@@ -156,11 +129,11 @@ class Gate:
     def _without_figures(
         self, benchmark: Benchmark, verdict: Verdict, reason: str | None = None, also: Verdict | None = None
     ) -> Result:
-        fails = self._fails(benchmark, verdict) or self._fails(benchmark, also)
+        fails = self.fails(benchmark, verdict) or self.fails(benchmark, also)
         judgement = Judgement(metric="time", verdict=verdict, fails=fails, reason=reason)
         return Result(id=benchmark.id, target=benchmark.target, judgements=(judgement,))
 
-    def _fails(self, benchmark: Benchmark, verdict: Verdict | None) -> bool:
+    def fails(self, benchmark: Benchmark, verdict: Verdict | None) -> bool:
         return benchmark.policy.gate and verdict in self._fail_on
 
 

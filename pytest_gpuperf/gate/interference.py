@@ -17,13 +17,13 @@ HOST_FACTOR = 1.05  # the host's reference loop differs by less than this betwee
 
 
 @dataclass(frozen=True)
-class Disturbance:
+class Interference:
     text: str
     factor: float
     """The most by which it could multiply a launch's time."""
 
 
-def disturbance(baseline: Benchmark, run: Run) -> Disturbance | None:
+def interference(baseline: Benchmark, run: Run) -> Interference | None:
     found = []
     before = [state for stored in baseline.runs if (state := state_of(stored))]
     if before and (now := state_of(run)):
@@ -34,14 +34,14 @@ def disturbance(baseline: Benchmark, run: Run) -> Disturbance | None:
     causes = [cause for cause in found if cause]
     if not causes:
         return None
-    return Disturbance(" and ".join(cause.text for cause in causes), prod(cause.factor for cause in causes))
+    return Interference(" and ".join(cause.text for cause in causes), prod(cause.factor for cause in causes))
 
 
 def state_of(run: Run) -> DeviceState | None:
     return run.conditions.during or run.conditions.after
 
 
-def _throttling(before: list[DeviceState], now: DeviceState) -> Disturbance | None:
+def _throttling(before: list[DeviceState], now: DeviceState) -> Interference | None:
     """Only the power cap is a kernel's own doing: if the baseline met it too, at no higher a limit, it is no excuse."""
     reasons = set(now.throttle_reasons or ())
     usual = {reason for state in before for reason in state.throttle_reasons or ()}
@@ -57,10 +57,10 @@ def _throttling(before: list[DeviceState], now: DeviceState) -> Disturbance | No
     clock = (
         f", SM clock {round(core * now.sm_clock_mhz)} -> {now.sm_clock_mhz} MHz" if core and now.sm_clock_mhz else ""
     )
-    return Disturbance(f"throttling ({', '.join(sorted(reasons))}{clock})", factor) if factor > CLOCK_FACTOR else None
+    return Interference(f"throttling ({', '.join(sorted(reasons))}{clock})", factor) if factor > CLOCK_FACTOR else None
 
 
-def _neighbours(before: list[DeviceState], now: DeviceState, start: DeviceState | None) -> Disturbance | None:
+def _neighbours(before: list[DeviceState], now: DeviceState, start: DeviceState | None) -> Interference | None:
     """The card shares its time evenly among the processes that have work."""
     usual = [state.other_processes for state in before if state.other_processes is not None]
     if not usual or now.other_processes is None or now.other_processes <= median(usual):
@@ -69,17 +69,17 @@ def _neighbours(before: list[DeviceState], now: DeviceState, start: DeviceState 
     if start is not None and was_idle and start.other_processes == now.other_processes:
         return None
     more = now.other_processes - int(median(usual))
-    return Disturbance(f"{units.counted(more, 'more process')} on the card", 1 + more)
+    return Interference(f"{units.counted(more, 'more process')} on the card", 1 + more)
 
 
-def _busy_host(before: list[HostState], now: HostState) -> Disturbance | None:
+def _busy_host(before: list[HostState], now: HostState) -> Interference | None:
     def slowness(state: HostState) -> float:
         return max(state.reference_ns, 1) / max(1 - (state.waiting or 0), 0.01)
 
     factor = slowness(now) / median(map(slowness, before))
     if factor < HOST_FACTOR:
         return None
-    return Disturbance(f"a busier host (fixed work took {units.change(factor - 1)})", factor)
+    return Interference(f"a busier host (fixed work took {units.change(factor - 1)})", factor)
 
 
 def _ratio(before: Iterable[int | None], now: int | None) -> float | None:

@@ -108,7 +108,7 @@ def judge_limits(new: Benchmark) -> Iterator[Judgement | Note]:
     for name, (what, figure, write, needs) in _LIMITS.items():
         if (limit := new.policy.limits.get(name)) is None:
             continue
-        if (value := figure(new.footprint)) is None and new.target.backend != "cuda":
+        if (value := figure(new.footprint)) is None and not new.target.on_gpu:
             yield Note("unchecked", f"{name} is not checked on the {new.target.backend} backend")
         elif value is None:
             reason = f"{name} cannot be checked without {needs}"

@@ -1,4 +1,4 @@
-"""The gate never passes in silence: what is wrong with a run in which no test failed."""
+"""What can be wrong with a whole run in which no test failed, such as that nothing was compared."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +13,7 @@ ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared")
 
 
 @dataclass(frozen=True)
-class Objection:
+class RunProblem:
     text: str
     allowance: str
 
@@ -30,14 +30,14 @@ def parse_allowances(value: object) -> frozenset[str]:
     return names
 
 
-def objections(name: str, baseline: Collection[Benchmark], results: Sequence[Result]) -> Iterator[Objection]:
+def check_run(name: str, baseline: Collection[Benchmark], results: Sequence[Result]) -> Iterator[RunProblem]:
     gated = [result for result in results if result.benchmark and result.benchmark.policy.gate] or results
     # Resources that were compared must not cover for timings that were not.
-    timed = [result for result in gated if result.target.backend != "compile"]
+    timed = [result for result in gated if result.target.timed]
     verdicts = {result.verdict for result in timed or gated if result.compared}
     if not verdicts:
         what = "no timing" if any(result.compared for result in gated) else "nothing"
-        yield Objection(
+        yield RunProblem(
             f"{what} was compared with {name}: {_why_nothing(baseline, timed or gated)}", "nothing-compared"
         )
         return
@@ -45,13 +45,13 @@ def objections(name: str, baseline: Collection[Benchmark], results: Sequence[Res
     for target in sorted({result.target for result in gated} - stored):
         text = f"{name} has nothing for {target}, so none of that was compared"
         if others := "; ".join(str(other) for other in sorted(stored) if other.backend == target.backend):
-            yield Objection(f"{text}. It has only other devices ({others})", "nothing-compared")
+            yield RunProblem(f"{text}. It has only other devices ({others})", "nothing-compared")
         else:
-            yield Objection(text, "no-baseline")
+            yield RunProblem(text, "no-baseline")
     if verdicts == {Verdict.INCONCLUSIVE}:
         advice = "`gpuperf noise` says what threshold this machine can hold"
         which = "every verdict" if len(timed) == len(gated) else "every verdict on time"
-        yield Objection(f"{which} is inconclusive, so this run shows nothing. {advice}", "inconclusive")
+        yield RunProblem(f"{which} is inconclusive, so this run shows nothing. {advice}", "inconclusive")
 
 
 def _why_nothing(baseline: Collection[Benchmark], results: Sequence[Result]) -> str:

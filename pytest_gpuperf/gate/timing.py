@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import revisions, tuning
-from pytest_gpuperf.gate.cpu_speed import at_pace_of
-from pytest_gpuperf.gate.interference import disturbance
-from pytest_gpuperf.gate.warnings import on_other_card
+from pytest_gpuperf.gate.cpu_speed import normalize
+from pytest_gpuperf.gate.interference import interference
+from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, SuiteNoise, Verdict
 
 HOST_NOTE_THRESHOLD = 0.5  # for the warning alone: a busier host can add less than this to unchanged code
-CARD_MARGIN = 0.05  # cards of one model usually differ by 2 to 3%, and this leaves room for the unusual ones
+OTHER_GPU_MARGIN = 0.05  # cards of one model usually differ by 2 to 3%, and this leaves room for the unusual ones
 
 
 def observations(runs: Sequence[Run], host: bool = False) -> list[RunSummary]:
@@ -76,7 +76,11 @@ class Timing:
         everything = self._compare(self.new.runs, gate_tail)
         if self.paired or everything.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
             return self._with_margin_hint(everything), {}
-        aside = {index: text for index, run in enumerate(self.new.runs) if (text := self._excuse(run, everything))}
+        aside = {
+            index: text
+            for index, run in enumerate(self.new.runs)
+            if (text := self._explained_by_interference(run, everything))
+        }
         clean = [run for index, run in enumerate(self.new.runs) if index not in aside]
         if not clean:
             reason = f"{aside[len(aside) - 1]} could account for it; measure again when the machine is undisturbed"
@@ -85,15 +89,15 @@ class Timing:
 
     def _compare(self, runs: Sequence[Run], gate_tail: bool) -> Comparison:
         policy = self.new.policy
-        other_card = not self.paired and on_other_card(self.old, self.new)
-        margin = CARD_MARGIN * other_card + revisions.margin(self.old, self.new)
+        other_card = not self.paired and on_other_gpu(self.old, self.new)
+        margin = OTHER_GPU_MARGIN * other_card + revisions.margin(self.old, self.new)
         rule = stats.compare_paired if self.paired and not margin else partial(stats.compare, margin=margin)
         tail = {"tail_threshold": policy.tail_threshold} if policy.tail_threshold else {}
-        sides = [observations(at_pace_of(self.old, side)) for side in (self.old.runs, runs)]
+        sides = [observations(normalize(self.old, side)) for side in (self.old.runs, runs)]
         return rule(sides[0], sides[1], self.suite, threshold=policy.threshold, gate_tail=gate_tail, **tail)
 
-    def _excuse(self, run: Run, comparison: Comparison) -> str | None:
-        if not comparison.baseline_s or not (cause := disturbance(self.old, run)):
+    def _explained_by_interference(self, run: Run, comparison: Comparison) -> str | None:
+        if not comparison.baseline_s or not (cause := interference(self.old, run)):
             return None
         ratio: float = getattr(run.summary, f"{comparison.statistic}_s") / comparison.baseline_s
         unexplained = ratio / cause.factor - 1
@@ -107,7 +111,7 @@ class Timing:
         if revisions.differ(self.old, self.new):
             reason = "the two sides were timed by different releases' methods, which alone can differ this much; "
             return replace(comparison, reason=reason + "save the baseline again")
-        if on_other_card(self.old, self.new):
+        if on_other_gpu(self.old, self.new):
             reason = "the baseline is from another physical card, and cards alone can differ this much; "
             return replace(comparison, reason=reason + "`gpuperf ab REV` compares both revisions on one card")
         return comparison

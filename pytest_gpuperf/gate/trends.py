@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import comparability, revisions
 from pytest_gpuperf.gate.timing import observations
-from pytest_gpuperf.gate.warnings import on_other_card
+from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.trend import Point, Trend
@@ -27,7 +27,7 @@ def trends(entries: Sequence[Benchmark]) -> list[Trend]:
 def _comparable(history: Sequence[Benchmark]) -> Iterator[tuple[str | None, list[Benchmark]]]:
     reason, series = None, [history[0]]
     for entry in history[1:]:
-        found = comparability.differences(series[-1], entry)
+        found = comparability.mismatches(series[-1], entry)
         if entry.version > series[-1].version:
             found.append(f"version {series[-1].version} -> {entry.version}")
         if revisions.differ(series[-1], entry):
@@ -53,7 +53,7 @@ def _trend(series: Sequence[Benchmark], break_reason: str | None) -> Trend:
 
 def _causes(old: Benchmark, new: Benchmark) -> tuple[str, ...]:
     versions = comparability.changes(old.environment.versions, new.environment.versions)
-    return (*versions, "another card") if on_other_card(old, new) else tuple(versions)
+    return (*versions, "another card") if on_other_gpu(old, new) else tuple(versions)
 
 
 def _point(entries: Sequence[Benchmark]) -> Point:

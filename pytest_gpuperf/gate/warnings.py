@@ -6,7 +6,7 @@ from statistics import median
 
 from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import changes
-from pytest_gpuperf.gate.cpu_speed import following
+from pytest_gpuperf.gate.cpu_speed import speed_exponent
 from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
@@ -119,7 +119,7 @@ def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
 
 
 def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> Iterator[Note]:
-    if following(old):
+    if speed_exponent(old):
         yield Note("restated", "its time follows the processor's changing speed, so the change is given at equal speed")
     if old.method.revision < new.method.revision:
         yield Note(
@@ -127,7 +127,7 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
             "the baseline was timed by an earlier release's method, which can hide a slowdown of about a microsecond, "
             "or more for a kernel that reached the power cap. Save it again for full precision",
         )
-    if on_other_card(old, new):
+    if on_other_gpu(old, new):
         yield Note("other card", "the baseline is from another card of this model, which widens the margin")
     if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:
         yield Note("stale", "much faster than the baseline: save it again, or a slowdown back to it would pass")
@@ -146,5 +146,5 @@ def host_note(comparison: Comparison) -> Iterator[Note]:
         yield Note("host time", f"the host takes longer to launch it, {figures}; host_threshold gates that")
 
 
-def on_other_card(old: Benchmark, new: Benchmark) -> bool:
+def on_other_gpu(old: Benchmark, new: Benchmark) -> bool:
     return len({old.environment.card, new.environment.card} - {None}) == 2

@@ -15,7 +15,7 @@ from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.device.poller import Poller
 from pytest_gpuperf.kernels import cupti, devices, driver, frameworks, inspection, memory, nvtx, timeline, triton
 from pytest_gpuperf.kernels.launch import kernel_call
-from pytest_gpuperf.kernels.timers.context import current_rig
+from pytest_gpuperf.kernels.timers.context import current_context
 from pytest_gpuperf.kernels.timers.cupti import CuptiTimer
 from pytest_gpuperf.kernels.timers.events import EventTimer
 from pytest_gpuperf.kernels.timers.graph import GraphTimer
@@ -42,8 +42,8 @@ class CudaBackend(Backend):
     xp = cupy
     torch_device = "cuda"
 
-    def __init__(self, ordinal: int | None = None, relatives: int = 0) -> None:
-        """`relatives` counts the other processes of this run that hold the card but wait while this one measures."""
+    def __init__(self, ordinal: int | None = None, own_processes: int = 0) -> None:
+        """`own_processes` counts the other processes of this run, which are on the GPU but wait for this one."""
         try:
             self._count = runtime.getDeviceCount()
         except CUDA_ERRORS as error:
@@ -58,7 +58,7 @@ class CudaBackend(Backend):
             raise GpuperfError(f"there is no device {ordinal}: CUDA sees {counted(self._count, 'GPU')}, from 0")
         if ordinal is not None and ordinal != runtime.getDevice():  # selecting a device makes a context on it
             runtime.setDevice(ordinal)
-        self._relatives = relatives
+        self._own_processes = own_processes
 
     def device(self) -> Device:
         return _identify(runtime.getDevice())
@@ -76,24 +76,24 @@ class CudaBackend(Backend):
         name = options.timer or "events"
         if name not in TIMERS:
             raise GpuperfError(f"the cuda backend has no timer called {name!r}; it has {', '.join(TIMERS)}")
-        rig = current_rig()
-        card = nvml_card(runtime.getDevice())
+        context = current_context()
+        card = nvml_gpu(runtime.getDevice())
         with ExitStack() as stack:
-            poller = Poller(partial(card.state, 1 + self._relatives)) if card else None
+            poller = Poller(partial(card.state, 1 + self._own_processes)) if card else None
             conditions: Callable[[], Conditions] = stack.callback(poller.finish) if poller else Conditions
-            stack.enter_context(frameworks.on_stream(rig.stream))
+            stack.enter_context(frameworks.on_stream(context.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
             recorder = (stack.enter_context(cupti.recording()),) if TIMERS[name] is CuptiTimer else ()
-            timer = TIMERS[name](rig, call, options, conditions, *recorder)
+            timer = TIMERS[name](context, call, options, conditions, *recorder)
             if options.load == "rested":
-                rig.bursts.start(capped=poller is not None and poller.saw("power cap"))
+                context.bursts.start(capped=poller is not None and poller.saw("power cap"))
             yield timer
             devices.synchronize(devices.other_devices())
 
     def inspect(self, call: Call, kernel: tuple[Any, Launch] | None) -> Footprint:
         if kernel:
             return inspection.of_kernel(*kernel)
-        with frameworks.on_stream(current_rig().stream):
+        with frameworks.on_stream(current_context().stream):
             return inspection.of_callable(call)
 
     def choices(self, call: Call) -> Choices:
@@ -104,7 +104,7 @@ class CudaBackend(Backend):
 
     def _run_on_timed_stream(self, call: Call) -> None:
         call.result = None
-        with frameworks.on_stream(current_rig().stream):
+        with frameworks.on_stream(current_context().stream):
             self.run(call)
 
     def release_memory(self) -> None:
@@ -120,11 +120,11 @@ class CudaBackend(Backend):
         timeline.launch_unheld(call, launches)
 
     def trace(self, call: Call, launches: int, name: str) -> tuple[list[Activity], str | None]:
-        with frameworks.on_stream(current_rig().stream), nvtx.keeping_ranges() as ranges:
+        with frameworks.on_stream(current_context().stream), nvtx.keeping_ranges() as ranges:
             try:
                 return timeline.recorded(call, launches) + ranges, None
             except cupti.CuptiUnavailableError as error:
-                blocks = timeline.bracketed(current_rig(), call, launches, name)
+                blocks = timeline.bracketed(current_context(), call, launches, name)
                 return blocks + ranges, f"the trace shows each launch as one block, since {error}"
 
     def kernel(self, kernel: Any, launch: Launch) -> Call:
@@ -164,7 +164,7 @@ def visible_models() -> list[str]:
 
 
 @cache
-def nvml_card(ordinal: int) -> nvml.Gpu | None:
+def nvml_gpu(ordinal: int) -> nvml.Gpu | None:
     uuid = driver.device_uuid(ordinal)
     return nvml.Gpu.find(uuid) if uuid else None
 

@@ -6,26 +6,20 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
-import pytest
 
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import arguments
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
+from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.resources import Resources
 
 DEFAULT_ARCHITECTURE = "sm_90"
 
 
-class Checked(BaseException):
-    """Ends a test whose kernel was checked and not launched: what follows would assert on output that is not there."""
-
-    def __str__(self) -> str:
-        return "the kernel was compiled and not launched; measure in the test itself, not in a fixture"
-
-
 class CompileBackend(Backend):
     name = "compile"
+    launches = False
 
     def __init__(self, architectures: Sequence[str]) -> None:
         from pytest_gpuperf.kernels.code import nvrtc
@@ -39,7 +33,7 @@ class CompileBackend(Backend):
         return Device(model=(*self.architectures, DEFAULT_ARCHITECTURE)[0], versions=self.versions)
 
     def run(self, call: Call) -> NoReturn:
-        pytest.skip("the compile backend checks only kernels that come before any callable; auto checks the rest too")
+        raise GpuperfError("the compile backend launches nothing")
 
     def timer(self, call: Call, options: TimerOptions) -> AbstractContextManager[Timer]:
         self.run(call)

@@ -7,7 +7,7 @@ from cupy.cuda import Event, runtime
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import cupti, devices, frameworks, nvtx
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.records.footprint import Activity
 
 _CLOCK_READINGS = 10
@@ -53,18 +53,18 @@ def _offset(now: Callable[[], int]) -> int:
     return (before + after) // 2 - theirs
 
 
-def bracketed(rig: Rig, call: Call, launches: int, name: str) -> list[Activity]:
+def bracketed(context: TimingContext, call: Call, launches: int, name: str) -> list[Activity]:
     """Without CUPTI: each launch as one block, from a pair of events."""
-    origin, start, stop = Event(), rig.start, rig.stop
-    origin.record(rig.stream)
+    origin, start, stop = Event(), context.start, context.stop
+    origin.record(context.stream)
     origin.synchronize()
     origin_ns, found = clock.epoch_ns(), []
 
     def between_events() -> None:
-        start.record(rig.stream)
+        start.record(context.stream)
         call()
         frameworks.await_futures(call.result)
-        stop.record(rig.stream)
+        stop.record(context.stream)
 
     for index in range(1, launches + 1):
         call.result = None

@@ -1,4 +1,1 @@
-"""Measuring in fresh processes: more runs, confirmation, `ab` and `noise` share this one mechanism."""
-
-REQUEST_VARIABLE = "GPUPERF_CHILD_REQUEST"
-"""Names the request file. Its presence makes a pytest process a child."""
+"""Taking measurements, in this process and in fresh ones. Nothing here imports pytest."""

@@ -3,16 +3,14 @@
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from pytest_gpuperf import clock
-from pytest_gpuperf.measure import REQUEST_VARIABLE
-from pytest_gpuperf.measure.protocol import LOG, OUTCOMES, REQUEST, Reply, Request, latest_test
+from pytest_gpuperf.measure.protocol import LOG, OUTCOMES, REQUEST, REQUEST_VARIABLE, Reply, Request, latest_test
+from pytest_gpuperf.process import SupervisedProcess
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files
@@ -54,23 +52,14 @@ class Launcher:
         environment[REQUEST_VARIABLE] = str(folder / REQUEST)
         with (folder / LOG).open("ab") as log:
             try:
-                child = subprocess.Popen(
-                    self._command(folder),
-                    cwd=self.cwd,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                )
+                child = SupervisedProcess(self._command(folder), cwd=self.cwd, env=environment, stdout=log, stderr=log)
             except OSError as error:
                 raise GpuperfError(f"cannot start {self.python}: {error.strerror}") from None
-            try:
+            with child:
                 if not self._wait(child, folder, tick):
                     log.write(f"\nstopped after {units.duration(self.timeout_s)} in one test (child timeout)".encode())
                 elif child.returncode < 0:
                     log.write(f"\nkilled by signal {-child.returncode}".encode())
-            finally:
-                _end(child)
         return Reply.read(folder)
 
     def _command(self, folder: Path) -> list[str]:
@@ -80,7 +69,7 @@ class Launcher:
         python = [self.python] if self.cwd_on_path else [self.python, "-P"]
         return [*python, "-m", "pytest", "-p", _PLUGIN, *self.args[:split], *own, *self.args[split:]]
 
-    def _wait(self, child: "subprocess.Popen[bytes]", folder: Path, tick: Tick) -> bool:
+    def _wait(self, child: SupervisedProcess, folder: Path, tick: Tick) -> bool:
         done, deadline = 0, clock.now_s() + self.timeout_s
         with (folder / OUTCOMES).open("rb") as written:
             while clock.now_s() < deadline:
@@ -93,14 +82,3 @@ class Launcher:
                 else:
                     return True
         return False
-
-
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    """With the processes that its tests started, which would otherwise keep the card."""
-    if child.poll() is None:
-        with suppress(psutil.Error):
-            for descendant in psutil.Process(child.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    descendant.kill()
-        child.kill()
-    child.wait()

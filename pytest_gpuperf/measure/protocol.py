@@ -4,12 +4,17 @@ import re
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Outcome
 from pytest_gpuperf.records.tuning import Choices
+
+VERSION = 2  # of the request. Version 1 came with stored format 1, and did not state itself
+REQUEST_VARIABLE = "GPUPERF_CHILD_REQUEST"
+"""Names the request file. Its presence makes a pytest process a child."""
 
 REQUEST = "request.json"
 OUTCOMES = "outcomes.jsonl"
@@ -17,27 +22,29 @@ STARTED = "started.txt"
 ENDING = "ending.json"
 LOG = "output.log"
 
-# How CUDA, CuPy, PyTorch and JAX say that the card has no room for one more process.
-_CARD_BUSY = re.compile(
+# How CUDA, CuPy, PyTorch and JAX say that the GPU has no room for one more process.
+_GPU_BUSY = re.compile(
     r"out.?of.?memory|MemoryAllocation|Devices?.?Unavailable|busy or unavailable|ALLOC_FAILED", re.IGNORECASE
 )
 _LOG_LINES = 15
 
 
 class Request(Struct, frozen=True, kw_only=True):
+    """`gpuperf ab` sends one to other releases, so a field keeps its name in the file, and a new one has a default."""
+
+    version: int = 1
     tests: dict[str, str] | None = None
     """The tests to run, each with its file. None asks for every benchmark that the arguments select."""
-    relatives: int = 0
-    """Processes of the same run that hold the card while they wait for this one."""
-    borrows_card: bool = True
-    """The parent holds the card's lock on the child's behalf."""
-    last_resort: str | None = None
+    own_processes: int = field(default=0, name="relatives")
+    """Processes of the same run that hold the GPU while they wait for this one."""
+    parent_holds_lock: bool = field(default=True, name="borrows_card")
+    fallback_import_path: str | None = field(default=None, name="last_resort")
     """A folder to import from when the child's environment has no such module."""
     choices: dict[str, Choices] = {}
     """By benchmark: what its autotuners are to pick."""
 
 
-class Ending(Struct, frozen=True, kw_only=True):
+class ExitInfo(Struct, frozen=True, kw_only=True):
     """Written by a child that reached the end of its tests."""
 
     modules: dict[str, str]
@@ -49,19 +56,26 @@ class Ending(Struct, frozen=True, kw_only=True):
     """False if a file could not be collected, and --continue-on-collection-errors let the others run."""
 
 
+def for_version_1(benchmark: Benchmark) -> Benchmark:
+    """Without the values that a parent of that version would refuse. It ignores fields that it does not know."""
+    runs = (replace(run, unheld="synchronises") if run.unheld == "queue full" else run for run in benchmark.runs)
+    work = tuple(each for each in benchmark.footprint.work if each.duration_ns is not None)
+    return replace(benchmark, runs=tuple(runs), footprint=replace(benchmark.footprint, work=work))
+
+
 def latest_test(folder: Path) -> str | None:
     """The latest test that the child began."""
     file = folder / STARTED
     return file.read_text(encoding="utf-8", errors="replace") if file.exists() else None
 
 
-class CardBusyError(GpuperfError):
-    """A second process cannot have the card."""
+class GpuBusyError(GpuperfError):
+    """A second process cannot have the GPU."""
 
 
 class Reply(Struct, frozen=True, kw_only=True):
     outcomes: dict[str, Outcome]
-    ending: Ending | None
+    ending: ExitInfo | None
     died_in: str | None
     """The test in which it crashed or hung."""
     log: str
@@ -76,12 +90,12 @@ class Reply(Struct, frozen=True, kw_only=True):
         return cls(
             outcomes=outcomes,
             died_in=None if ended or latest in outcomes else latest,
-            ending=msgspec.json.decode((folder / ENDING).read_bytes(), type=Ending) if ended else None,
+            ending=msgspec.json.decode((folder / ENDING).read_bytes(), type=ExitInfo) if ended else None,
             log=(folder / LOG).read_text(encoding="utf-8", errors="replace"),
         )
 
     @property
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return "\n".join(self.log.strip().splitlines()[-_LOG_LINES:])
 
     def benchmarks(self) -> list[Benchmark]:
@@ -96,10 +110,10 @@ class Reply(Struct, frozen=True, kw_only=True):
             for result in outcome.results:
                 if result.id == name and result.benchmark:
                     return result.benchmark
-        if _CARD_BUSY.search(outcome.message if outcome else self.log):
-            raise CardBusyError
+        if _GPU_BUSY.search(outcome.message if outcome else self.log):
+            raise GpuBusyError
         if outcome is None:
-            raise GpuperfError(f"it ended before this test did:\n{self.last_words}")
+            raise GpuperfError(f"it ended before this test did:\n{self.log_tail}")
         if outcome.status == "passed":
             raise GpuperfError("the test did not make this measurement there")
         raise GpuperfError(f"the test {outcome.status} there:\n{outcome.message}")

@@ -2,38 +2,96 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
 import msgspec
 from filelock import FileLock
+from msgspec.structs import replace
 
+from pytest_gpuperf import clock
+from pytest_gpuperf.gate.confirm import Confirmation, merge_runs
 from pytest_gpuperf.measure.launcher import Launcher
-from pytest_gpuperf.measure.protocol import REQUEST, Reply, Request
+from pytest_gpuperf.measure.protocol import REQUEST, VERSION, GpuBusyError, Reply, Request
+from pytest_gpuperf.records.benchmark import Benchmark, Origin, Run
+from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.tuning import Choices
 
 # Each child costs seconds of imports. Past this many, a child measures every test still to come, so that
 # confirming costs at most one pass over the suite for each round, however many tests regress.
 SINGLE_TEST_CHILDREN = 6
+PAUSE_S = 1.5  # lets a GPU cool a little, and outlasts the window over which NVML averages utilisation
+MOST_PAUSES = 8  # in a whole run, so that lasting interference does not cost a pause for every test
+
+MeasureHere = Callable[[Choices], Run]
+"""Measures the benchmark again in this process, with these choices for its autotuners."""
+
+
+class RepeatError(GpuperfError):
+    """Another process gave no run that can stand beside this one's."""
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Adds runs to the benchmarks of one test."""
+
+    runs: "RepeatRuns"
+    test: str
+    file: Path
+    measure_here: MeasureHere
+
+    def with_extra_runs(self, benchmark: Benchmark, total: int) -> Benchmark:
+        for number in range(2, total + 1):
+            benchmark = self._with_run(benchmark, "extra", self.runs.extra(number, self.test, self.file), ())
+        return benchmark
+
+    def with_confirmation(self, benchmark: Benchmark, wanted: Confirmation) -> Benchmark:
+        if wanted.interference:
+            self.runs.pause(wanted.interference)
+        choices = {benchmark.id: wanted.choices} if wanted.choices else {}
+        busy = benchmark.runs[-1].origin == "in place"
+        reply = None if busy else self.runs.confirmation(wanted.number, self.test, self.file, choices)
+        return self._with_run(benchmark, "confirmation", reply, wanted.choices)
+
+    def _with_run(self, benchmark: Benchmark, origin: Origin, reply: Reply | None, choices: Choices) -> Benchmark:
+        """The child's run, or one made here if there is no child or it could not have the GPU."""
+        try:
+            with suppress(GpuBusyError):
+                if reply:
+                    return merge_runs(benchmark, [reply.benchmark(self.test, benchmark.id)], origin)
+            return merge_runs(benchmark, [replace(benchmark, runs=(self.measure_here(choices),))], "in place")
+        except GpuperfError as error:
+            raise RepeatError(f"{benchmark.id} could not be measured in another process: {error}") from None
 
 
 @dataclass
-class Passes:
+class RepeatRuns:
     launcher: Launcher
     folder: Path
     """Shared by the workers of an xdist run, so that whichever needs a pass first makes it for all."""
     pending: dict[str, str]
     """The benchmark tests that have yet to finish, each with its file."""
-    relatives: Callable[[], int]
+    own_processes: Callable[[], int]
     release_memory: Callable[[], None]
     tell: Callable[[str, bool], None]
     """Given a line of progress, and whether it is a child's first."""
     _suites: dict[str, list[tuple[Request, Reply]]] = field(default_factory=dict)
     _singles: dict[tuple[object, ...], Reply] = field(default_factory=dict)
     _singles_made: int = 0
+    _pauses: int = 0
 
-    def measure_ahead(self, runs: int) -> None:
+    def of(self, test: str, file: Path, measure_here: MeasureHere) -> Repeats:
+        return Repeats(self, test, file, measure_here)
+
+    def pause(self, cause: str) -> None:
+        if self._pauses < MOST_PAUSES:
+            self._pauses += 1
+            self.tell(f"gpuperf: pausing for {cause}", False)
+            clock.sleep(PAUSE_S)
+
+    def run_before_tests(self, runs: int) -> None:
         """Before the first test, while this process holds none of the card's memory."""
         for number in range(2, runs + 1) if self.pending else ():
             self._suite(f"run {number}")
@@ -87,7 +145,7 @@ class Passes:
     def _run(
         self, label: str, tests: dict[str, str], folder: Path, choices: Mapping[str, Choices]
     ) -> tuple[Request, Reply]:
-        request = Request(tests=tests, relatives=self.relatives(), choices=dict(choices))
+        request = Request(version=VERSION, tests=tests, own_processes=self.own_processes(), choices=dict(choices))
 
         def line(done: int, test: str | None) -> str:
             where = f"at {test}" if test else f"starting with {next(iter(tests), 'no test')}"

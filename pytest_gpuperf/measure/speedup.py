@@ -12,7 +12,7 @@ FEWEST_RACE_ROUNDS = 6  # taken whatever the cap on time
 RACE_TURN_S = 0.005  # short, so that drift falls on both sides alike
 
 
-def interleave(reference: Sampler, candidate: Sampler) -> Speedup:
+def measure_speedup(reference: Sampler, candidate: Sampler) -> Speedup:
     sides = (reference, candidate)
     for side in sides:
         side.warm_up()

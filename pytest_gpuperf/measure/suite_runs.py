@@ -11,13 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from pytest_gpuperf.gate import comparability
+from pytest_gpuperf.gate.confirm import merge_runs
 from pytest_gpuperf.measure.launcher import Launcher
-from pytest_gpuperf.measure.protocol import Reply, Request
-from pytest_gpuperf.records.benchmark import Benchmark, Run
-from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.measure.protocol import VERSION, Reply, Request
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 
@@ -36,7 +33,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @dataclass
-class Series:
+class SuiteRuns:
     name: str
     cwd: Path
     args: tuple[str, ...]
@@ -57,22 +54,22 @@ class Series:
             cwd_on_path=not self.installed_first,
             has_cache="no:cacheprovider" not in " ".join([*self.args, os.environ.get("PYTEST_ADDOPTS", "")]),
         )
-        request = Request(borrows_card=False, last_resort=str(self.cwd) if self.installed_first else None)
+        request = Request(
+            version=VERSION,
+            parent_holds_lock=False,
+            fallback_import_path=str(self.cwd) if self.installed_first else None,
+        )
         reply = launcher.run(request, Path(tempfile.mkdtemp(dir=self.scratch)))
         if reply.ending is None and _NOT_INSTALLED.search(reply.log):
             raise GpuperfError(f"{self.python} does not have pytest-gpuperf; install it there")
         if reply.ending is None or not reply.benchmarks():
             what = "measured no benchmark" if reply.ending else "did not run to its end"
-            raise GpuperfError(f"pytest {what} on {self.name}:\n{reply.last_words}")
+            raise GpuperfError(f"pytest {what} on {self.name}:\n{reply.log_tail}")
         self.replies.append(reply)
 
     def benchmarks(self) -> list[Benchmark]:
-        """Those that every pass measured alike, in a test that did not fail."""
-        return [
-            replace(found[0], runs=(*found[0].runs, *(replace(run, origin="extra") for run in _runs(found[1:]))))
-            for found in self._by_key().values()
-            if not self._flaw(found)
-        ]
+        """Those that every process measured alike, in a test that did not fail."""
+        return [each for each in self._merged() if isinstance(each, Benchmark)]
 
     def problems(self) -> list[str]:
         failures = {
@@ -81,27 +78,22 @@ class Series:
             for outcome in reply.outcomes.values()
             if outcome.status == "failed"
         }
-        flawed = (found for found in self._by_key().values() if not any(each.test_failed for each in found))
-        return sorted(failures) + [
-            f"{found[0].id} {flaw} on {self.name}" for found in flawed if (flaw := self._flaw(found))
-        ]
+        return sorted(failures) + [each for each in self._merged() if isinstance(each, str)]
 
-    def _by_key(self) -> dict[tuple[Target, str], list[Benchmark]]:
-        found = defaultdict(list)
+    def _merged(self) -> Iterator[Benchmark | str]:
+        """Each benchmark of a test that did not fail, or what is wrong with it."""
+        by_key = defaultdict(list)
         for reply in self.replies:
             for benchmark in reply.benchmarks():
-                found[benchmark.key].append(benchmark)
-        return found
-
-    def _flaw(self, found: list[Benchmark]) -> str | None:
-        if any(benchmark.test_failed for benchmark in found):
-            return "failed"
-        if len(found) != len(self.replies):
-            return f"was measured {counted(len(found), 'time')} in {len(self.replies)} processes"
-        differences = [text for other in found[1:] for text in comparability.differences(found[0], other)]
-        return f"differs from one process to the next ({differences[0]})" if differences else None
-
-
-def _runs(benchmarks: list[Benchmark]) -> list[Run]:
-    """A kernel that was only compiled has none."""
-    return [run for benchmark in benchmarks for run in benchmark.runs]
+                by_key[benchmark.key].append(benchmark)
+        for first, *others in by_key.values():
+            if any(benchmark.test_failed for benchmark in (first, *others)):
+                continue
+            try:
+                if len(others) + 1 != len(self.replies):
+                    raise GpuperfError(
+                        f"it was measured {counted(len(others) + 1, 'time')} in {len(self.replies)} processes"
+                    )
+                yield merge_runs(first, others, "extra")
+            except GpuperfError as flaw:
+                yield f"{first.id} on {self.name}: {flaw}"

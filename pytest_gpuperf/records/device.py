@@ -11,6 +11,19 @@ class Target(Struct, frozen=True, order=True, omit_defaults=True):
     """The GPU model with its MIG profile, or the processor of the host backend."""
     tag: str = ""
 
+    # A stored result outlives its backend, so these stand for what the built-in ones say of themselves.
+    @property
+    def timed(self) -> bool:
+        return self.backend != "compile"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.backend == "cuda"
+
+    @property
+    def on_host(self) -> bool:
+        return self.backend == "host"
+
     def __str__(self) -> str:
         return f"{self.backend}: {self.model}" + (f", tag {self.tag}" if self.tag else "")
 

@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.report.model import Report
 from pytest_gpuperf.report.text import printable
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import Report
+from pytest_gpuperf.report.model import ranked
 from pytest_gpuperf.report.text import printable
 
 WHEN = ("auto", "always", "never")
@@ -61,7 +62,7 @@ def find_in_source(root: Path, test: str) -> Place | None:
 def _errors(report: Report, tests: Collection[str]) -> Iterator[tuple[str | None, str, list[str]]]:
     if report.problems:
         yield None, "this run fails", list(report.problems)
-    for result in report.ranked:
+    for result in ranked(report):
         if result.fails and result.benchmark:
             yield result.benchmark.test, result.id, _lines(report, result)
         elif result.fails and not any(result.id in problem for problem in report.problems):

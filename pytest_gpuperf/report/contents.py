@@ -20,7 +20,7 @@ def overview(benchmarks: Sequence[Benchmark]) -> str:
     for target in sorted({benchmark.target for benchmark in benchmarks}):
         found = [benchmark for benchmark in benchmarks if benchmark.target == target]
         names = short_names(benchmark.id for benchmark in found)
-        if target.backend == "compile":
+        if not target.timed:
             rows = [(names[benchmark.id], *resources.cells(benchmark)) for benchmark in found]
             listing = table(("benchmark", *resources.HEADERS), rows, "lrrrrr")
         else:

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.report.model import Report, flags
+from pytest_gpuperf.report.model import flags, ranked
 from pytest_gpuperf.report.text import printable
 
 _MEASURED = ("median_s", "spread", "host_s", "bytes_per_s", "flops_per_s")
@@ -26,7 +27,7 @@ def spreadsheet(report: Report) -> str:
     page = io.StringIO()
     writer = csv.DictWriter(page, COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
-    writer.writerows(map(_row, report.ranked))
+    writer.writerows(map(_row, ranked(report)))
     text = page.getvalue()
     return text if text.isascii() else f"\ufeff{text}"  # without the mark, Excel reads UTF-8 in the local code page
 

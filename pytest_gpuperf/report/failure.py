@@ -78,7 +78,7 @@ def _explanation(result: Result, new: Benchmark) -> Iterator[str]:
     if not result.causes:
         yield "  Nothing else that is recorded differs from the baseline."
     # A changed source is what anyone expects, and leaves the question open.
-    if new.target.backend == "cuda" and all(cause.kind in ("source", "metadata") for cause in result.causes):
+    if new.target.on_gpu and all(cause.kind in ("source", "metadata") for cause in result.causes):
         yield "  To look inside its kernels, from the project's root:"
         command = ["ncu", "--set", "full", "--nvtx", "--nvtx-include", "gpuperf@launch/", "-o", "gpuperf-profile"]
         yield printable(f"    {shlex.join([*command, 'pytest', '--gpuperf-profile', new.test])}")

@@ -11,6 +11,7 @@ from importlib.resources import files
 import msgspec
 from jinja2 import Environment, StrictUndefined
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Launch
@@ -20,7 +21,7 @@ from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.trend import Trend
 from pytest_gpuperf.report import plots, resources
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import Report, flags
+from pytest_gpuperf.report.model import flags, headline, ranked, standing
 from pytest_gpuperf.report.scaling import curves
 from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
 from pytest_gpuperf.report.text import printable
@@ -41,13 +42,13 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
     targets = sorted({result.target for result in report.results})
     scaling, curves_of = curves(report)
     points = plots.points_each(len(report.results))
-    rows = [_row(report, result, targets.index(result.target)) for result in report.ranked]
+    rows = [_row(report, result, targets.index(result.target)) for result in ranked(report)]
     chunks = [
         _packed(
             [
                 _detail(report, result, points, past[result.target, result.id])
                 | {"curves": curves_of.get((result.target, result.id), ())}
-                for result in report.ranked[start : start + CHUNK]
+                for result in ranked(report)[start : start + CHUNK]
             ]
         )
         for start in range(0, len(rows), CHUNK)
@@ -59,7 +60,9 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
     environment.filters |= {"printable": printable, "race_line": race_line}
     return environment.from_string(_source("page.html")).render(
         report=report,
-        tone="bad" if report.fails else "good" if report.headline.startswith("No regression") else "plain",
+        headline=headline(report),
+        standing=standing(report),
+        tone="bad" if report.fails else "good" if headline(report).startswith("No regression") else "plain",
         targets=names,
         measured=_measured(report),
         rows=rows,
@@ -108,7 +111,7 @@ def _row(report: Report, result: Result, target: int) -> dict[str, object]:
         "spread": (units.percent(spread), spread),
         "flags": printable(", ".join(flags(result))),
     }
-    if result.target.backend == "compile":
+    if not result.target.timed:
         for key, side in (("old", old), ("now", new)):
             found = side.footprint.resources if side else None
             row[key] = (f"{found.registers} regs" if found else units.UNKNOWN, None)

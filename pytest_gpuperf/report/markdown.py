@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import Report, flags, regressed
+from pytest_gpuperf.report.model import flags, headline, ranked, regressed, standing
 from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
 from pytest_gpuperf.report.text import printable
 
@@ -37,7 +38,7 @@ class _Section:
 
 
 def markdown(report: Report, limit_bytes: int = COMMENT_BYTES) -> str:
-    parts = [f"## gpuperf: {report.headline}\n\n{_prose(report.standing)}.\n\n"]
+    parts = [f"## gpuperf: {headline(report)}\n\n{_prose(standing(report))}.\n\n"]
     room = limit_bytes - _size(parts[0]) - _CUT_NOTE_BYTES
     cut: Counter[str] = Counter()
     for section in _sections(report):
@@ -67,13 +68,13 @@ def _fitting(items: Sequence[str], room: int) -> Sequence[str]:
 def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("error", "> [!CAUTION]\n", [f"> - {_prose(text)}\n" for text in report.problems], share=0.3)
     yield _Section("warning", "> [!WARNING]\n", [f"> - {_prose(text)}\n" for text in report.warnings], share=0.2)
-    explained = [_explained(report, result) for result in report.ranked if result.fails or regressed(result)]
+    explained = [_explained(report, result) for result in ranked(report) if result.fails or regressed(result)]
     yield _Section("explanation", "", explained, foot="", share=0.6)
     failed = [f"- {_code(test)}: {_prose(why)}\n" for test, why in report.failed_tests.items()]
     yield _Section("failed test", "### Tests that failed for another reason\n\n", failed, share=0.2)
     changed: dict[Target, list[Result]] = defaultdict(list)
     unchanged: dict[Target, list[Result]] = defaultdict(list)
-    for result in report.ranked:
+    for result in ranked(report):
         quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements)
         (unchanged if quiet else changed)[result.target].append(result)
     for target, results in changed.items():
@@ -109,13 +110,13 @@ def _explained(report: Report, result: Result) -> str:
 
 
 def _header(target: Target) -> str:
-    figures = resources.HEADERS if target.backend == "compile" else ("baseline", "now", "change [interval]")
+    figures = resources.HEADERS if not target.timed else ("baseline", "now", "change [interval]")
     return f"| benchmark | verdict | {' | '.join(figures)} | warnings |\n|---|---|{'--:|' * len(figures)}---|\n"
 
 
 def _row(report: Report, result: Result) -> str:
     new, old, comparison = result.benchmark, report.old(result), result.comparison
-    if result.target.backend == "compile":
+    if not result.target.timed:
         figures = [_prose(cell.replace("\n", " ")) for cell in resources.cells(new)]
     else:
         medians = [side.median_s if side and side.runs else None for side in (old, new)]
@@ -129,7 +130,7 @@ def _row(report: Report, result: Result) -> str:
 def _remarks(report: Report) -> Iterator[str]:
     """Each distinct reason and warning once, for the results that have no explanation of their own."""
     about: dict[str, list[str]] = defaultdict(list)
-    for result in report.ranked:
+    for result in ranked(report):
         if not (result.fails or regressed(result)):
             reasons = (f"{each.verdict}: {each.reason}" for each in result.judgements if each.reason)
             for text in (*reasons, *(f"{note.code}: {note.text}" for note in result.notes)):

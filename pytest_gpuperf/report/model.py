@@ -1,12 +1,8 @@
-"""What every report is made from, and the order and headline that they share."""
+"""The order, the headline and the words that all reports share."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Race, Result
+from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.summary import tally
@@ -22,54 +18,30 @@ _URGENCY = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    results: Sequence[Result]
-    races: Sequence[Race] = ()
-    baseline: str | None = None
-    """The name of what the results were compared with."""
-    entries: Mapping[tuple[Target, str], Benchmark] = field(default_factory=dict)
-    """That baseline's benchmarks, where they are at hand."""
-    saved: str | None = None
-    """The name under which the results were stored."""
-    problems: Sequence[str] = ()
-    """Each makes the run fail."""
-    warnings: Sequence[str] = ()
-    failed_tests: Mapping[str, str] = field(default_factory=dict)
-    """Tests that failed for a reason other than a verdict, each with that reason."""
+def ranked(report: Report) -> list[Result]:
+    """Failures first, then by verdict, and the largest change first within each."""
+    return sorted(report.results, key=_rank)
 
-    @cached_property
-    def ranked(self) -> list[Result]:
-        """Failures first, then by verdict, and the largest change first within each."""
-        return sorted(self.results, key=_rank)
 
-    @property
-    def fails(self) -> bool:
-        return bool(self.problems or self.failed_tests) or any(result.fails for result in self.results)
+def headline(report: Report) -> str:
+    compared = [result for result in report.results if result.compared]
+    if failing := sum(result.fails for result in report.results):
+        return f"{failing} of {counted(len(report.results), 'benchmark')} {'fails' if failing == 1 else 'fail'}"
+    if report.fails:
+        return "This run fails"
+    if slower := sum(map(regressed, report.results)):
+        return f"{counted(slower, 'benchmark')} regressed, without failing the run"
+    if not compared:
+        return f"{counted(len(report.results), 'benchmark')} saved" if report.saved else "Nothing was compared"
+    if all(result.verdict is Verdict.INCONCLUSIVE for result in compared):
+        return "Every verdict is inconclusive"
+    return f"No regression in {counted(len(compared), 'compared benchmark')}"
 
-    @property
-    def headline(self) -> str:
-        compared = [result for result in self.results if result.compared]
-        if failing := sum(result.fails for result in self.results):
-            return f"{failing} of {counted(len(self.results), 'benchmark')} {'fails' if failing == 1 else 'fail'}"
-        if self.fails:
-            return "This run fails"
-        if slower := sum(map(regressed, self.results)):
-            return f"{counted(slower, 'benchmark')} regressed, without failing the run"
-        if not compared:
-            return f"{counted(len(self.results), 'benchmark')} saved" if self.saved else "Nothing was compared"
-        if all(result.verdict is Verdict.INCONCLUSIVE for result in compared):
-            return "Every verdict is inconclusive"
-        return f"No regression in {counted(len(compared), 'compared benchmark')}"
 
-    @property
-    def standing(self) -> str:
-        counts = tally(self.results) or "no benchmarks"
-        against = f"Against {self.baseline}: {counts}" if self.baseline else f"Verdicts: {counts}"
-        return against + (f". Saved as {self.saved}" if self.saved else "")
-
-    def old(self, result: Result) -> Benchmark | None:
-        return self.entries.get((result.target, result.id))
+def standing(report: Report) -> str:
+    counts = tally(report.results) or "no benchmarks"
+    against = f"Against {report.baseline}: {counts}" if report.baseline else f"Verdicts: {counts}"
+    return against + (f". Saved as {report.saved}" if report.saved else "")
 
 
 def regressed(result: Result) -> bool:

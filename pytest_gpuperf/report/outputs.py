@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import markdown
 from pytest_gpuperf.report.action import action_json
 from pytest_gpuperf.report.csv import spreadsheet
-from pytest_gpuperf.report.model import Report
 from pytest_gpuperf.store import files, format
 
 # Markdown is last, so that it can tell of a file that could not be written.

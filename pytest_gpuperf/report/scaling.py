@@ -4,10 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.report.model import Report
+from pytest_gpuperf.report.model import ranked
 from pytest_gpuperf.report.text import printable
 
 MOST_LINES = 6  # as many as the page has colours for; more go to another chart
@@ -18,7 +19,7 @@ _Member = tuple[Result, Benchmark]
 def curves(report: Report) -> tuple[list[dict[str, object]], dict[tuple[Target, str], list[int]]]:
     """The charts, those with a failure first, and for each benchmark the indices of the charts that show it."""
     families: dict[tuple[Target, str], list[_Member]] = defaultdict(list)
-    for result in report.ranked:
+    for result in ranked(report):
         if (benchmark := result.benchmark) and benchmark.runs and benchmark.workload.parameters:
             families[result.target, benchmark.test.partition("[")[0]].append((result, benchmark))
     targets = sorted({result.target for result in report.results})

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
@@ -29,6 +30,12 @@ def summary(results: Sequence[Result], races: Sequence[Race] = ()) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
+def closing_lines(report: Report, aside: str = "") -> list[str]:
+    """What follows the tables: the count of each verdict, and the warnings."""
+    against = [f"Against {report.baseline}: {tally(report.results) or 'nothing'}{aside}"] if report.baseline else []
+    return [wrapped(line) for line in (*against, *(f"Warning: {warning}" for warning in report.warnings))]
+
+
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(result.verdict for result in results)
     text = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
@@ -38,8 +45,8 @@ def tally(results: Sequence[Result]) -> str:
 
 
 def heading(target: Target) -> str:
-    labels = {"host": " (wall clock on the CPU, not GPU time)", "compile": " (resources checked, not timed)"}
-    return wrapped(str(target) + labels.get(target.backend, ""))
+    label = " (wall clock on the CPU, not GPU time)" if target.on_host else ""
+    return wrapped(f"{target}{label if target.timed else ' (resources checked, not timed)'}")
 
 
 def change_with_interval(comparison: Comparison | None) -> str:
@@ -74,7 +81,7 @@ def _methods(results: Sequence[Result]) -> str:
     """Which timers were used, with the floor and step of those that know theirs."""
     found: dict[str, str] = {}
     for benchmark in filter(None, (result.benchmark for result in results)):
-        for run in benchmark.runs[:1] if benchmark.target.backend != "host" else ():
+        for run in () if benchmark.target.on_host else benchmark.runs[:1]:
             floor, step = (units.duration(None if ns is None else ns * 1e-9) for ns in (run.floor_ns, run.step_ns))
             limits = "" if run.floor_ns is None else f" (floor {floor}, step {step})"
             found.setdefault(benchmark.method.timer, f"{benchmark.method.timer}{limits}")
@@ -111,7 +118,7 @@ def _place(result: Result) -> tuple[Target, str]:
 
 
 def _verdicts(results: Sequence[Result], names: Mapping[str, str]) -> str:
-    timed = results[0].target.backend != "compile"
+    timed = results[0].target.timed
     figures = ("time", "spread", "change") if timed else resources.HEADERS
     rows: list[Sequence[str]] = []
     for group, members in groupby(results, key=_group):

@@ -9,16 +9,16 @@ SAMPLE_BYTES = 900  # of JSON, shared among the runs
 FEWEST_SAMPLES = 8
 
 
-def thinned(benchmark: Benchmark) -> Benchmark:
+def downsampled(benchmark: Benchmark) -> Benchmark:
     if not benchmark.runs:
         return benchmark
     digits = len(str(round(benchmark.median_s * 1e9))) + 1
     share = max(FEWEST_SAMPLES, SAMPLE_BYTES // digits // len(benchmark.runs))
-    runs = tuple(_thinned_run(run, share, first=index == 0) for index, run in enumerate(benchmark.runs))
+    runs = tuple(_downsampled_run(run, share, first=index == 0) for index, run in enumerate(benchmark.runs))
     return replace(benchmark, runs=runs, policy=replace(benchmark.policy, accept=()))
 
 
-def _thinned_run(run: Run, share: int, first: bool) -> Run:
+def _downsampled_run(run: Run, share: int, first: bool) -> Run:
     """Keep the launches at evenly spaced ranks, in their order: the distribution survives, whatever its period."""
     samples = np.array(run.samples_ns)
     if len(samples) > share:

@@ -24,7 +24,7 @@ Writer = Callable[[str, bytes], None]
 
 
 @dataclass(frozen=True)
-class Folder:
+class LocalStore:
     folder: Path
 
     def where(self, key: str = "") -> str:
@@ -66,7 +66,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Remote:
+class FsspecStore:
     url: str
 
     def where(self, key: str = "") -> str:

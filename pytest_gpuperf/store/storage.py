@@ -13,8 +13,8 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import format, git
-from pytest_gpuperf.store.downsample import thinned
-from pytest_gpuperf.store.filesystems import Folder, Remote, Writer
+from pytest_gpuperf.store.downsample import downsampled
+from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer
 
 COMMITS_READ = 20  # how many recorded commits back an entry is looked for, when the nearest lacks it
 _COMMIT_DIGITS = 12
@@ -60,23 +60,23 @@ class Storage:
     url: str | None = None
 
     @cached_property
-    def _shelf(self) -> Folder | Remote:
-        return Remote(self.url) if self.url else Folder(self.folder)
+    def _store(self) -> LocalStore | FsspecStore:
+        return FsspecStore(self.url) if self.url else LocalStore(self.folder)
 
     def path(self, name: str) -> Path:
         return self.folder / f"{check_name(name)}.json"
 
     def where(self, name: str | None = None) -> str:
         """The storage or one of its baselines, for a message."""
-        return self._shelf.where(f"{name}.json" if name else "")
+        return self._store.where(f"{name}.json" if name else "")
 
     def names(self) -> list[str]:
-        stems = (name.removesuffix(".json") for name in self._shelf.names() if name.endswith(".json"))
+        stems = (name.removesuffix(".json") for name in self._store.names() if name.endswith(".json"))
         return sorted(filter(is_name, stems))
 
     def load(self, name: str) -> format.Document | None:
         """None only if it is certainly absent: a storage that cannot be read is an error."""
-        return self._shelf.read(f"{check_name(name)}.json")
+        return self._store.read(f"{check_name(name)}.json")
 
     def require(self, reference: str, repository: Path = Path()) -> format.Document:
         """A baseline by its name, or as NAME@REVISION what was recorded for that revision of the repository."""
@@ -95,12 +95,12 @@ class Storage:
     def check_writable(self, name: str) -> None:
         """A file that we cannot read is never overwritten."""
         self.load(name)
-        self._shelf.check_writable(f"{name}.json")
+        self._store.check_writable(f"{name}.json")
 
     def update(self, name: str, add: Iterable[Benchmark] = (), remove: Collection[tuple[Target, str]] = ()) -> None:
         """Replace or remove some entries and keep the rest, also those that another process saves meanwhile."""
-        fresh = {entry.key: thinned(entry) for entry in add if not entry.test_failed}
-        with self._shelf.locked(check_name(name)) as write:
+        fresh = {entry.key: downsampled(entry) for entry in add if not entry.test_failed}
+        with self._store.locked(check_name(name)) as write:
             stored = self.load(name)
             entries = {entry.key: entry for entry in (stored.benchmarks if stored else ())}
             outgoing = [entry for key, entry in entries.items() if key in remove or fresh.get(key, entry) != entry]
@@ -110,12 +110,12 @@ class Storage:
 
     def append(self, name: str, entries: Iterable[Benchmark], partial: bool) -> None:
         """Add to the history, and leave the baseline as it is. `partial` says that the suite has more than these."""
-        with self._shelf.locked(check_name(name)) as write:
-            _record(write, name, [thinned(entry) for entry in entries if not entry.test_failed], partial)
+        with self._store.locked(check_name(name)) as write:
+            _record(write, name, [downsampled(entry) for entry in entries if not entry.test_failed], partial)
 
     def history(self, name: str) -> list[Benchmark]:
         """Every entry that was ever saved or appended under the name, the current ones too, oldest first."""
-        documents = [*map(self._shelf.read, self._history_keys(check_name(name))), self.load(name)]
+        documents = [*map(self._store.read, self._history_keys(check_name(name))), self.load(name)]
         entries = {
             (entry.environment.measured_at, entry.key, entry.runs[0].summary.median_s if entry.runs else 0.0): entry
             for document in documents
@@ -124,7 +124,7 @@ class Storage:
         return [entries[key] for key in sorted(entries)]
 
     def _history_keys(self, name: str) -> list[str]:
-        return [f"history/{name}/{file}" for file in self._shelf.names(f"history/{name}") if file.endswith(".json")]
+        return [f"history/{name}/{file}" for file in self._store.names(f"history/{name}") if file.endswith(".json")]
 
     def _as_of(self, name: str, revision: str, repository: Path) -> format.Document:
         """For each benchmark, its entry from the revision or from the nearest ancestor that has one."""
@@ -136,7 +136,7 @@ class Storage:
         found: dict[tuple[Target, str], Benchmark] = {}
         complete: set[Target] = set()
         for commit in [commit for commit in commits if commit in keys or commit in current][:COMMITS_READ]:
-            documents = list(filter(None, map(self._shelf.read, keys.get(commit, ()))))
+            documents = list(filter(None, map(self._store.read, keys.get(commit, ()))))
             entries = [*current.get(commit, ()), *(entry for document in documents for entry in document.benchmarks)]
             for entry in sorted(entries, key=lambda entry: entry.environment.measured_at, reverse=True):
                 if entry.target not in complete:

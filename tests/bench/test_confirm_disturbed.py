@@ -36,7 +36,7 @@ KERNELS = """
 
 def test_a_disturbance_excuses_only_what_it_could_have_done(project):
     project.write(
-        "conftest.py", f"{CONFTEST}\n    from pytest_gpuperf.bench import referee\n    referee.MOST_PAUSES = 1"
+        "conftest.py", f"{CONFTEST}\n    from pytest_gpuperf.measure import repeats\n    repeats.MOST_PAUSES = 1"
     )
     project.write("test_a.py", KERNELS)
     project.use_standin()

@@ -52,11 +52,6 @@ def test_another_target_may_repeat_a_benchmark_with_other_versions(gpuperf, tmp_
         ("test_b", {"commit": "def"}, "1.json is from commit abc, and 2.json from commit def"),
         ("test_b", {"commit": None}, "2.json from no known commit"),
         ("test_b", {"dirty": True}, "2.json from commit abc with uncommitted changes"),
-        (
-            "test_b",
-            {"versions": {"cupy": "14"}},
-            "different versions for cuda: NVIDIA H100 80GB HBM3: cupy (none) and 14",
-        ),
         ("test_b", {"metadata": {"build": "debug"}}, "different metadata"),
         ("test_a", {"card": "other"}, "test_a was measured on cuda: NVIDIA H100 80GB HBM3 in both 1.json and 2.json"),
         ("test_a", {}, "1.json and 2.json are the same file, or copies of one"),
@@ -95,3 +90,12 @@ def test_wrong_files_are_refused_and_untouched(gpuperf, tmp_path, other, output,
     done = gpuperf("merge", "1.json", other, "-o", output)
     assert phrase in done.text
     assert (done.status, {path: path.read_bytes() for path in tmp_path.iterdir()}) == (2, before)
+
+
+@pytest.mark.parametrize(("versions", "status"), [({"cupy": "14", "torch": "2.11"}, 0), ({"cupy": "13"}, 2)])
+def test_only_a_version_that_both_shards_know_must_agree(gpuperf, tmp_path, versions, status):
+    for name, known in (("a", {"cupy": "14"}), ("b", versions)):
+        entry = benchmark(f"test_{name}", environment=environment(versions=known))
+        write(tmp_path / f"{name}.json", entry, kind="results")
+    done = gpuperf("merge", "a.json", "b.json", "-o", "out.json")
+    assert (done.status, "cupy 14 and 13" in done.text) == (status, bool(status))

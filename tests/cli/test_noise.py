@@ -37,8 +37,8 @@ def test_a_benchmark_that_cannot_be_measured_alike_is_an_error(project):
     done = project.gpuperf("noise", "--runs=2", *SCRIPTED)
     assert done.status == 1
     assert "test_sound 100 us" in done.text
-    assert "test_other_input differs from one process to the next" in done.text
-    assert "test_sometimes was measured 1 time" in done.text
+    assert "test_other_input on the suite: it differs from one process to the next" in done.text
+    assert "test_sometimes on the suite: it was measured 1 time" in done.text
 
 
 def test_with_no_gpu_it_says_why_and_measures_nothing(project):

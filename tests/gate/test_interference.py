@@ -1,7 +1,7 @@
 import pytest
 
 from factories import benchmark, run, state
-from pytest_gpuperf.gate.interference import disturbance
+from pytest_gpuperf.gate.interference import interference
 from pytest_gpuperf.records.device import Conditions, DeviceState, HostState
 
 CAPPED = {"throttle_reasons": ("power cap",), "sm_clock_mhz": 1500}
@@ -10,7 +10,7 @@ BRAKED = {"throttle_reasons": ("power brake",)}
 
 
 def cause(before, now):
-    return disturbance(benchmark(each_run={"conditions": before}), run(conditions=now))
+    return interference(benchmark(each_run={"conditions": before}), run(conditions=now))
 
 
 def card(fields):
@@ -51,7 +51,7 @@ def test_what_differs_from_the_baseline_has_a_bound(before, now, factor, phrase)
         pytest.param({"other_processes": None}, {"other_processes": 1}, id="neighbours were unknown"),
     ],
 )
-def test_what_explains_no_slowdown_is_no_disturbance(before, now):
+def test_what_explains_no_slowdown_is_no_interference(before, now):
     assert cause(card(before), card(now)) is None
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from factories import benchmark
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.gate.run_checks import objections
+from pytest_gpuperf.gate.run_checks import check_run
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
@@ -22,4 +22,4 @@ NOISY = benchmark(processes=1, each_run={"noise": 0.3})
 def test_compared_resources_do_not_cover_for_timings(timed, expected):
     baseline = [COMPILED, NOISY]
     results = [Gate(baseline, frozenset()).judge(each) for each in (COMPILED, *timed)]
-    assert [objection.allowance for objection in objections("b", baseline, results)] == expected
+    assert [problem.allowance for problem in check_run("b", baseline, results)] == expected

@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from factories import benchmark, environment, run
+from pytest_gpuperf.gate.confirm import confirm
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.statistics import Verdict
@@ -25,11 +26,13 @@ def tuned(picks, times=TIMES, first=0, offered="1", source="1"):
 
 def gated(baseline, picks, times=TIMES, **code):
     """Confirms as the plugin does. Left to itself, each process makes the next of `picks`; the last one repeats."""
-    gate, made = Gate([tuned(baseline)], frozenset({Verdict.REGRESSED})), picks[0]
-    while gate.wants_confirmation(result := gate.judge(tuned(made, times, 10, **code)), len(made) - 1):
-        wanted = gate.choices_to_confirm(result)
-        made += wanted[0].config if wanted else picks[min(len(made), len(picks) - 1)]
-    return result
+    gate, made = Gate([tuned(baseline)], frozenset({Verdict.REGRESSED})), [picks[0]]
+
+    def measure(_, wanted):
+        made.append(wanted.choices[0].config if wanted.choices else picks[min(len(made), len(picks) - 1)])
+        return tuned(made, times, 10, **code)
+
+    return gate.explain(confirm(gate, tuned(made, times, 10, **code), measure))
 
 
 @pytest.mark.parametrize("baseline", ["AAAAA", "AABAA", "ABABB", "BBBBB", "A"])

@@ -6,7 +6,7 @@ import pytest
 from pytest_gpuperf import stats
 from pytest_gpuperf.backends import Method, Timer
 from pytest_gpuperf.measure.sampling import Sampler
-from pytest_gpuperf.measure.speedup import FEWEST_RACE_ROUNDS, interleave
+from pytest_gpuperf.measure.speedup import FEWEST_RACE_ROUNDS, measure_speedup
 from pytest_gpuperf.records.statistics import Speedup
 
 RACE = """
@@ -46,7 +46,7 @@ class Launches(Timer):
 
 def test_drift_falls_on_both_sides_alike():
     card = Card(drift=0.5)
-    speedup = interleave(card.sampler(200_000), card.sampler(100_000))
+    speedup = measure_speedup(card.sampler(200_000), card.sampler(100_000))
     assert speedup.low < 2 < speedup.high
     assert speedup.ratio == pytest.approx(2, rel=0.002)
     assert len(list(itertools.groupby(card.turns))) > speedup.rounds
@@ -54,7 +54,7 @@ def test_drift_falls_on_both_sides_alike():
 
 def test_calls_longer_than_the_cap_on_time_still_get_an_interval():
     card = Card()
-    speedup = interleave(card.sampler(3e9), card.sampler(1e9))
+    speedup = measure_speedup(card.sampler(3e9), card.sampler(1e9))
     assert speedup.rounds == FEWEST_RACE_ROUNDS
     assert speedup.low == pytest.approx(3, rel=0.01)
 
@@ -62,7 +62,7 @@ def test_calls_longer_than_the_cap_on_time_still_get_an_interval():
 def test_when_one_side_cannot_be_held_neither_is():
     card = Card()
     sides = card.sampler(200_000, unheld="synchronises"), card.sampler(100_000)
-    interleave(*sides)
+    measure_speedup(*sides)
     assert sides[1].timer.unheld == "synchronises"
 
 

@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 import reports
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.report.csv import spreadsheet
-from pytest_gpuperf.report.model import Report
 
 
 def rows(report):

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 import factories
 import reports
 from browser import Browser, chromium
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.benchmark import Workload
 from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import html
-from pytest_gpuperf.report.model import Report
-from pytest_gpuperf.store.downsample import thinned
+from pytest_gpuperf.store.downsample import downsampled
 
 IDS = ".row .id"
 
@@ -71,7 +71,7 @@ def test_a_failure_opens_with_its_explanation_and_every_plot(show):
         return factories.benchmark(processes=2, each_run=run, **fields)
 
     new = entry(150_000, 1995, environment=factories.environment(versions={"driver": "2"}))
-    old = thinned(entry(100_000, 1980, environment=factories.environment(versions={"driver": "1"})))
+    old = downsampled(entry(100_000, 1980, environment=factories.environment(versions={"driver": "1"})))
     page = show(reports.report([old], [new]))
     assert plots(page) == ["distribution", "launches", "clock", "temperature"]
     assert "100 us -> 150 us" in page.texts(".finding")[0]

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 import factories
 import reports
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Cause
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report import outputs
 from pytest_gpuperf.report.markdown import STEP_SUMMARY_BYTES, markdown
-from pytest_gpuperf.report.model import Report
 
 
 def rendered(text):

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from pytest_gpuperf.backends import Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import devices, nvtx
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions
 
@@ -17,11 +17,13 @@ _NO_RANGE = nullcontext()
 class CudaTimer(Timer):
     calls_in_launch = 1
 
-    def __init__(self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]) -> None:
+    def __init__(
+        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
+    ) -> None:
         self.method = Method(options.timer or "events", options.cache, options.load, REVISION)
-        self._rig = rig
+        self._context = context
         self._call = call
-        self._flush = rig.flush if options.cache == "cold" else None
+        self._flush = context.flush if options.cache == "cold" else None
         self._rested = options.load == "rested"
         self._conditions = conditions
         self._others = devices.other_devices()
@@ -39,12 +41,12 @@ class CudaTimer(Timer):
         while True:
             self._prepare()
             if self._rested:
-                self._rig.bursts.pause_if_due()
+                self._context.bursts.pause_if_due()
             if self._flush:
                 self._flush()
             timed = len(self._host_ns)
             if (duration_ns := self._time_launch()) is not None:
-                self._rig.bursts.count(duration_ns * 1e-9)
+                self._context.bursts.count(duration_ns * 1e-9)
                 return [duration_ns / self.calls_in_launch]
             self.discarded += 1
             del self._host_ns[timed:]

@@ -8,11 +8,11 @@ from pytest_gpuperf import clock
 from pytest_gpuperf.kernels import nvtx
 from pytest_gpuperf.kernels.timers.calibration import Spin, calibrate
 from pytest_gpuperf.kernels.timers.hold import Hold
-from pytest_gpuperf.kernels.timers.l2_flush import Flush
+from pytest_gpuperf.kernels.timers.l2_flush import L2Flush
 from pytest_gpuperf.kernels.timers.rest import Bursts
 
 
-class Rig:
+class TimingContext:
     def __init__(self, ordinal: int) -> None:
         # A blocking stream orders itself with the default stream, so work that a library puts there is timed too.
         self.stream = cupy.cuda.Stream(non_blocking=False)
@@ -27,8 +27,8 @@ class Rig:
         nvtx.name_event(self.stop, "gpuperf stop")
 
     @cached_property
-    def flush(self) -> Flush:
-        return Flush(self.stream)
+    def flush(self) -> L2Flush:
+        return L2Flush(self.stream)
 
     def elapsed_ns(self) -> float:
         return 1e6 * float(cupy.cuda.runtime.eventElapsedTime(self.start.ptr, self.stop.ptr))
@@ -39,8 +39,8 @@ class Rig:
         self.stream.synchronize()
 
 
-_rig = cache(Rig)
+_context = cache(TimingContext)
 
 
-def current_rig() -> Rig:
-    return _rig(cupy.cuda.runtime.getDevice())
+def current_context() -> TimingContext:
+    return _context(cupy.cuda.runtime.getDevice())

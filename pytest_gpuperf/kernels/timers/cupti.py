@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels.cupti import CuptiUnavailableError, Recorder, by_launch
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.kernels.timers.events import EventTimer
 from pytest_gpuperf.records.benchmark import is_held
 from pytest_gpuperf.records.device import Conditions
@@ -16,14 +16,19 @@ class CuptiTimer(EventTimer):
     """Launches are held as for events, so that a span has no gaps in which the GPU waited for Python."""
 
     def __init__(
-        self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions], recorder: Recorder
+        self,
+        context: TimingContext,
+        call: Call,
+        options: TimerOptions,
+        conditions: Callable[[], Conditions],
+        recorder: Recorder,
     ) -> None:
-        super().__init__(rig, call, options, conditions)
+        super().__init__(context, call, options, conditions)
         self.floor_ns = self.step_ns = None
         self._recorder = recorder
         self._window = (0, 0)
-        rig.spin(0)  # CUPTI sets up its buffers at the first launch, which may wait for the device
-        rig.stream.synchronize()
+        context.spin(0)  # CUPTI sets up its buffers at the first launch, which may wait for the device
+        context.stream.synchronize()
 
     def verify(self, summary: RunSummary) -> bool:
         """Nothing escapes CUPTI, whatever its stream or device."""

@@ -11,7 +11,7 @@ from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels import devices
 from pytest_gpuperf.kernels.timers import untimed_work
 from pytest_gpuperf.kernels.timers.base import CudaTimer
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.kernels.timers.queue_probe import QueueProbe
 from pytest_gpuperf.kernels.timers.rest import BURST_S
 from pytest_gpuperf.records.benchmark import is_held
@@ -31,11 +31,13 @@ _RECHECK_LAUNCHES = 5
 class EventTimer(CudaTimer):
     """Subclasses keep its holding, and replace what is queued and how it is read."""
 
-    def __init__(self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]) -> None:
+    def __init__(
+        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
+    ) -> None:
         untimed_work.refuse_futures(call)
-        super().__init__(rig, call, options, conditions)
+        super().__init__(context, call, options, conditions)
         self.unheld = "declared" if options.sync else None
-        if calibration := rig.calibration:
+        if calibration := context.calibration:
             self.floor_ns, self.step_ns = round(calibration.floor_ns), calibration.step_ns
         self._timeouts_s = list(HOLD_TIMEOUTS_S)
         self._just_timed_out = False
@@ -58,11 +60,11 @@ class EventTimer(CudaTimer):
 
     def _run_held(self) -> bool:
         """Say whether the hold lasted until the launch was queued, or until the queue was full."""
-        hold, timeout_s = self._rig.hold, self._timeouts_s[0]
+        hold, timeout_s = self._context.hold, self._timeouts_s[0]
         try:
             hold.engage(timeout_s)
             serialised = hold.timed_out
-            with QueueProbe(self._rig, timeout_s) if self._just_timed_out else nullcontext() as probe:
+            with QueueProbe(self._context, timeout_s) if self._just_timed_out else nullcontext() as probe:
                 self._queue()
         finally:
             hold.release()
@@ -88,30 +90,30 @@ class EventTimer(CudaTimer):
             if clock.now_s() - started_s > SETTLING_S:
                 break
         if self._rested:
-            self._rig.bursts.start(capped=clock.now_s() - started_s > BURST_S)
+            self._context.bursts.start(capped=clock.now_s() - started_s > BURST_S)
 
     def _queue(self) -> None:
-        call, rig, now = self._call, self._rig, clock.now_ns
+        call, context, now = self._call, self._context, clock.now_ns
         with self._launch_range():
-            runtime.eventRecord(rig.start.ptr, rig.stream.ptr)
+            runtime.eventRecord(context.start.ptr, context.stream.ptr)
             began = now()
             call()
             ended = now()
-            runtime.eventRecord(rig.stop.ptr, rig.stream.ptr)
+            runtime.eventRecord(context.stop.ptr, context.stream.ptr)
         self._host_ns.append(ended - began)
 
     def _read(self) -> float | None:
         """None if the launch has to be made again."""
-        return self._rig.elapsed_ns()
+        return self._context.elapsed_ns()
 
     def _refuse_escapes(self, typical_ns: float) -> None:
         if not self.unheld and self.method.timer == "events":  # capture itself refuses such a stream
-            untimed_work.refuse_head_start(self._rig, self._call, self._flush, typical_ns)
-        untimed_work.refuse_escapes(self._rig, self._call, typical_ns)
+            untimed_work.refuse_head_start(self._context, self._call, self._flush, typical_ns)
+        untimed_work.refuse_escapes(self._context, self._call, typical_ns)
 
     def _does_nothing(self, median_ns: float) -> bool:
         """Nearer to a pair of events with nothing between them than to one around the shortest kernel."""
-        known = self._rig.calibration
+        known = self._context.calibration
         return (
             known is not None
             and not self.unheld

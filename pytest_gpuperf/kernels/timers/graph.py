@@ -6,7 +6,7 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels.timers import capture
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.kernels.timers.events import EventTimer
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.errors import GpuperfError
@@ -20,16 +20,18 @@ class GraphTimer(EventTimer):
     A cold graph has one call and its two events. It cannot have more, since only the host can reset persisting lines.
     """
 
-    def __init__(self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]) -> None:
+    def __init__(
+        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
+    ) -> None:
         if call.setup or options.sync:
             what = "a setup between its launches" if call.setup else "a call that synchronises"
             raise GpuperfError(f'a CUDA graph cannot hold {what}. Use timer="events" or timer="cupti"')
-        super().__init__(rig, call, options, conditions)
+        super().__init__(context, call, options, conditions)
         if not self._flush:
             self.calls_in_launch = CALLS
             self.floor_ns = self.step_ns = None
         try:
-            self._replay = capture.capture(rig.stream, self._record_cold if self._flush else self._record_warm)
+            self._replay = capture.capture(context.stream, self._record_cold if self._flush else self._record_warm)
         except Exception as error:  # it has run uncaptured, so the capture is the cause. Libraries differ in class
             cause = str(error.__context__ or error).strip().partition("\n")[0]
             raise GpuperfError(
@@ -37,18 +39,18 @@ class GraphTimer(EventTimer):
                 'host and no work on the default stream. Use timer="events"'
             ) from None
         self._replay()  # the first replay uploads the graph
-        rig.stream.synchronize()
+        context.stream.synchronize()
 
     def _record_cold(self) -> None:
         self._call.result = None
-        capture.record_event(self._rig.start, self._rig.stream)
+        capture.record_event(self._context.start, self._context.stream)
         self._call()
-        capture.record_event(self._rig.stop, self._rig.stream)
+        capture.record_event(self._context.stop, self._context.stream)
 
     def _record_warm(self) -> None:
         for index in range(CALLS):
             if index:
-                capture.separate(self._rig.stream)
+                capture.separate(self._context.stream)
             self._call.result = None
             self._call()
 
@@ -56,17 +58,17 @@ class GraphTimer(EventTimer):
         """The graph writes to the result of the captured call, which must therefore stay."""
 
     def _queue(self) -> None:
-        rig = self._rig
+        context = self._context
         with self._launch_range():
             if self._flush:
                 self._replay()
             else:
-                runtime.eventRecord(rig.start.ptr, rig.stream.ptr)
+                runtime.eventRecord(context.start.ptr, context.stream.ptr)
                 self._replay()
-                runtime.eventRecord(rig.stop.ptr, rig.stream.ptr)
+                runtime.eventRecord(context.stop.ptr, context.stream.ptr)
 
     def _does_nothing(self, median_ns: float) -> bool:
         if self._flush:
             return super()._does_nothing(median_ns)
-        calibration = self._rig.calibration
-        return calibration is not None and CALLS * median_ns <= calibration.floor_ns
+        calibration = self._context.calibration
+        return calibration is not None and CALLS * median_ns <= calibration.floor_ns + (calibration.step_ns or 0)

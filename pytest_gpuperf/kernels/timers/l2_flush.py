@@ -14,7 +14,7 @@ _BLOCKS_PER_SM = 8
 _WORD_BYTES = 16
 
 
-class Flush:
+class L2Flush:
     def __init__(self, stream: Any) -> None:
         attributes = cupy.cuda.Device().attributes
         words = L2_MULTIPLE * attributes["L2CacheSize"] // _WORD_BYTES

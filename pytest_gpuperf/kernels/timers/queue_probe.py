@@ -11,7 +11,7 @@ from typing import Self
 import cupy
 from cupy.cuda import runtime
 
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 
 _WAIT_SHARE = 0.7  # of the hold's timeout: late enough for the queue to have filled, and early enough to be held
 _PENDING = 600
@@ -20,9 +20,9 @@ _PENDING = 600
 class QueueProbe:
     """A context around one held launch. Afterwards, `full` has the answer."""
 
-    def __init__(self, rig: Rig, timeout_s: float) -> None:
+    def __init__(self, context: TimingContext, timeout_s: float) -> None:
         self.full = False
-        self._rig = rig
+        self._context = context
         self._event = cupy.cuda.Event(disable_timing=True)
         self._thread = threading.Timer(_WAIT_SHARE * timeout_s, self._probe)
 
@@ -36,7 +36,7 @@ class QueueProbe:
 
     def _probe(self) -> None:
         with suppress(runtime.CUDARuntimeError):  # the launching thread meets the same error, and reports it
-            runtime.setDevice(self._rig.stream.device_id)
-            if not self._rig.hold.timed_out:
-                runtime.eventRecord(self._event.ptr, self._rig.stream.ptr)
-                self.full = self._rig.hold.timed_out and runtime.eventQuery(self._event.ptr) == _PENDING
+            runtime.setDevice(self._context.stream.device_id)
+            if not self._context.hold.timed_out:
+                runtime.eventRecord(self._event.ptr, self._context.stream.ptr)
+                self.full = self._context.hold.timed_out and runtime.eventQuery(self._event.ptr) == _PENDING

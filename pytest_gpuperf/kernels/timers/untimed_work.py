@@ -8,7 +8,7 @@ from cupy.cuda import runtime
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import devices, frameworks
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -47,18 +47,18 @@ def refuse_futures(call: Call) -> None:
         raise GpuperfError('it returns JAX arrays, whose work runs on streams of JAX\'s own. Use timer="wall"')
 
 
-def refuse_escapes(rig: Rig, call: Call, typical_ns: float) -> None:
+def refuse_escapes(context: TimingContext, call: Call, typical_ns: float) -> None:
     """Launch it unheld, in turns with an empty kernel, and see whether the GPU works for longer than we timed."""
     others = devices.other_devices()
     probes: list[_Probe] = []
     controls: list[_Probe] = []
     deadline = clock.now_s() + TRIES_S
     while len(probes) < FEWEST_TRIES or (len(probes) < MOST_TRIES and clock.now_s() < deadline):
-        controls += [_probe(rig, lambda: rig.spin(0), others) for _ in range(2)]
+        controls += [_probe(context, lambda: context.spin(0), others) for _ in range(2)]
         call.result = None
         if call.setup:
             call.prepare()
-        probes.append(_probe(rig, call, others))
+        probes.append(_probe(context, call, others))
         best, empty = (_Probe(*map(min, zip(*tries, strict=True))) for tries in (probes, controls))
         after_ns = (best.devices_done - best.stream_done) - (empty.devices_done - empty.stream_done)
         unseen_ns = (best.on_stream - best.queued) - max(0, empty.on_stream - empty.queued) - typical_ns
@@ -74,7 +74,7 @@ def refuse_escapes(rig: Rig, call: Call, typical_ns: float) -> None:
     raise _escaped(finding)
 
 
-def refuse_head_start(rig: Rig, call: Call, flush: Callable[[], None] | None, typical_ns: float) -> None:
+def refuse_head_start(context: TimingContext, call: Call, flush: Callable[[], None] | None, typical_ns: float) -> None:
     """A side stream that does not wait for ours works during the hold, so the longer the hold, the less is timed."""
     if not 2 * SLACK_NS < typical_ns < LONG_NS:
         return
@@ -86,15 +86,15 @@ def refuse_head_start(rig: Rig, call: Call, flush: Callable[[], None] | None, ty
         if flush:
             flush()
         try:
-            rig.hold.engage(_HOLD_S)
-            rig.start.record(rig.stream)
+            context.hold.engage(_HOLD_S)
+            context.start.record(context.stream)
             call()
-            rig.stop.record(rig.stream)
+            context.stop.record(context.stream)
             clock.sleep(2e-9 * typical_ns)
         finally:
-            rig.hold.release()
+            context.hold.release()
         runtime.deviceSynchronize()
-        if rig.hold.timed_out or rig.elapsed_ns() > HEAD_START_SHARE * typical_ns:
+        if context.hold.timed_out or context.elapsed_ns() > HEAD_START_SHARE * typical_ns:
             return
     raise _escaped("a side stream starts on it without waiting for the timed one")
 
@@ -103,17 +103,17 @@ def _escaped(finding: str) -> EscapeError:
     return EscapeError(f"its work escapes the timed stream, so its time would read too low: {finding}. {_REMEDY}")
 
 
-def _probe(rig: Rig, launch: Callable[[], None], others: list[int]) -> _Probe:
+def _probe(context: TimingContext, launch: Callable[[], None], others: list[int]) -> _Probe:
     now = clock.now_ns
     devices.synchronize(others)
     began = now()
-    rig.start.record(rig.stream)
+    context.start.record(context.stream)
     launch()
-    rig.stop.record(rig.stream)
+    context.stop.record(context.stream)
     queued = now()
-    rig.stream.synchronize()
+    context.stream.synchronize()
     stream_done = now()
     devices.synchronize(others)
     devices_done = now()
-    on_stream = rig.elapsed_ns()
+    on_stream = context.elapsed_ns()
     return _Probe(queued - began, on_stream, stream_done - began, devices_done - began)

@@ -6,13 +6,15 @@ from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels import devices, frameworks
 from pytest_gpuperf.kernels.timers.base import CudaTimer
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.records.device import Conditions
 
 
 class WallTimer(CudaTimer):
-    def __init__(self, rig: Rig, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]) -> None:
-        super().__init__(rig, call, options, conditions)
+    def __init__(
+        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
+    ) -> None:
+        super().__init__(context, call, options, conditions)
         self._has_futures = bool(frameworks.futures(call.result))
 
     def _time_launch(self) -> int:

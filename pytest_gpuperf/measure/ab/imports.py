@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from pytest_gpuperf.measure.protocol import Ending
+from pytest_gpuperf.measure.protocol import ExitInfo
 
 _SOURCE_FOLDERS = (".", "src", "python", "lib")  # where projects keep their top-level packages
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -21,7 +21,7 @@ _MACHINERY = ("pytest_gpuperf", "sitecustomize", "__main__")
 class Imports:
     """The modules of one side's process."""
 
-    ending: Ending
+    ending: ExitInfo
     tree: Path
     other_tree: Path
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_gpuperf.measure.ab.checkout import commit_named, export, leave_git_hook
 from pytest_gpuperf.measure.ab.imports import Imports, import_path, moved
-from pytest_gpuperf.measure.suite_runs import Series
+from pytest_gpuperf.measure.suite_runs import SuiteRuns
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store.git import git
@@ -20,12 +20,12 @@ _NAMES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Sides:
-    old: Series
-    new: Series
+    old: SuiteRuns
+    new: SuiteRuns
     old_tree: Path
     new_tree: Path
 
-    def proof(self) -> str:
+    def verify_imports(self) -> str:
         """After a pass on each side: says how their code differed, and refuses if it did not."""
         old, new = _imports(self.old, self.old_tree, self.new_tree), _imports(self.new, self.new_tree, self.old_tree)
         return self._two_environments(old, new) if self.old_tree == self.new_tree else self._two_trees(old, new)
@@ -67,8 +67,8 @@ def prepare_sides(other: str, cwd: Path, args: tuple[str, ...], build: str | Non
         if (python := shutil.which(other)) is None:
             raise GpuperfError(f"{other} is not a git revision here, a folder or a Python interpreter")
         _build(build, tree)
-        old = Series(other, cwd, args, scratch, python=str(Path(python).absolute()), installed_first=True)
-        return Sides(old, Series("this interpreter", cwd, args, scratch), tree, tree)
+        old = SuiteRuns(other, cwd, args, scratch, python=str(Path(python).absolute()), installed_first=True)
+        return Sides(old, SuiteRuns("this interpreter", cwd, args, scratch), tree, tree)
     if commit:
         tree, old_tree = Path(git(cwd, "rev-parse", "--show-toplevel")).resolve(), scratch / "revision"
         export(tree, commit, old_tree)
@@ -77,16 +77,16 @@ def prepare_sides(other: str, cwd: Path, args: tuple[str, ...], build: str | Non
     if not (old_tree / cwd.relative_to(tree)).is_dir():
         raise GpuperfError(f"{other} has no folder {cwd.relative_to(tree)}; start from one that both sides have")
 
-    def side(name: str, root: Path) -> Series:
+    def side(name: str, root: Path) -> SuiteRuns:
         _build(build, root)
         own_args = tuple(moved(arg, tree, root) for arg in args)
         variables = {"PYTHONPATH": os.pathsep.join(import_path(tree, root, cwd))}
-        return Series(name, root / cwd.relative_to(tree), own_args, scratch, variables=variables)
+        return SuiteRuns(name, root / cwd.relative_to(tree), own_args, scratch, variables=variables)
 
     return Sides(side(other, old_tree), side("the working tree", tree), old_tree, tree)
 
 
-def _imports(series: Series, tree: Path, other_tree: Path) -> Imports:
+def _imports(series: SuiteRuns, tree: Path, other_tree: Path) -> Imports:
     ending = series.replies[0].ending
     assert ending
     return Imports(ending, tree, other_tree)

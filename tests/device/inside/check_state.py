@@ -5,7 +5,7 @@ import threading
 import cupy
 import pytest
 
-from pytest_gpuperf.kernels.backend import nvml_card
+from pytest_gpuperf.kernels.backend import nvml_gpu
 from pytest_gpuperf.monitor import inventory
 from standin import gpu
 
@@ -30,7 +30,7 @@ def processes():
     ordinal = cupy.cuda.runtime.getDevice()
     cupy.cuda.runtime.deviceSynchronize()
     listed = inventory.read_gpu(ordinal, throughput=False).gpu.processes
-    return nvml_card(ordinal).state(1).other_processes, listed and len(listed)
+    return nvml_gpu(ordinal).state(1).other_processes, listed and len(listed)
 
 
 @pytest.mark.parametrize("hidden", [[], ["nvmlSystemGetProcessName"]], ids=["named", "in a container"])

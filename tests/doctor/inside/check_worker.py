@@ -15,7 +15,7 @@ from pytest_gpuperf.doctor.checks import device as device_checks
 from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.kernels.backend import CudaBackend
 from pytest_gpuperf.kernels.timers import l2_flush
-from pytest_gpuperf.kernels.timers.context import current_rig
+from pytest_gpuperf.kernels.timers.context import current_context
 from pytest_gpuperf.records.device import DeviceState
 from standin import gpu
 
@@ -102,7 +102,7 @@ def test_timer(floor_ns, step_ns, status):
 
 
 def test_a_timer_that_cannot_be_calibrated(monkeypatch):
-    monkeypatch.setattr(probes, "try_timer", lambda rig: None)
+    monkeypatch.setattr(probes, "try_timer", lambda context: None)
     expect("timer", "failed", "overloaded")
 
 
@@ -116,7 +116,7 @@ def test_durations(step_ns, status):
 def test_flush(monkeypatch):
     readings = expect("flush", "ok").readings
     assert readings["flushed_ns"] - readings["warm_ns"] == pytest.approx(50_000, abs=64)
-    monkeypatch.setattr(l2_flush.Flush, "__call__", lambda self: None)
+    monkeypatch.setattr(l2_flush.L2Flush, "__call__", lambda self: None)
     expect("flush", "failed", "leaves about 100%")
 
 
@@ -188,13 +188,13 @@ def test_the_clock_to_lock_is_one_that_the_gpu_supports(monkeypatch):
 @pytest.mark.parametrize(("later_mhz", "status"), [(1965, "ok"), (1700, "warning")])
 def test_a_clock_that_moves_under_load(monkeypatch, later_mhz, status):
     clocks = iter([1980] * 8 + [later_mhz] * 8)
-    monkeypatch.setattr(probes, "keep_busy", lambda rig: gpu.configure(devices=[{"sm_clock_mhz": next(clocks)}]))
+    monkeypatch.setattr(probes, "keep_busy", lambda context: gpu.configure(devices=[{"sm_clock_mhz": next(clocks)}]))
     expect("clocks", status)
 
 
 def test_idle_clocks_are_left_before_any_is_read(monkeypatch):
     gpu.configure(devices=[{"sm_clock_mhz": 345, "throttle": 0x1}])
-    monkeypatch.setattr(probes, "leave_idle_clocks", lambda rig: gpu.configure(devices=[HEALTHY]))
+    monkeypatch.setattr(probes, "leave_idle_clocks", lambda context: gpu.configure(devices=[HEALTHY]))
     expect("clocks", "ok", "steady at 1980 MHz")
 
 
@@ -214,7 +214,7 @@ def test_throttling(mask, status, words):
 
 def test_a_brake_in_one_reading_is_no_throttling(monkeypatch):
     masks = iter([0x8] + [0] * 20)
-    monkeypatch.setattr(probes, "keep_busy", lambda rig: gpu.configure(devices=[{"throttle": next(masks)}]))
+    monkeypatch.setattr(probes, "keep_busy", lambda context: gpu.configure(devices=[{"throttle": next(masks)}]))
     expect("throttling", "ok")
 
 
@@ -241,4 +241,4 @@ def test_the_probes_leave_nothing_running():
     for name in ("hold", "clocks"):
         check(name)
         assert gpu.pending() == 0
-        assert current_rig().stream.done
+        assert current_context().stream.done

@@ -40,7 +40,7 @@ def recorded(function):
 def _sound_afterwards():
     yield
     gpu.configure(cupti_silent=False, cupti_skew_ns=0, kernels={"work": 2048})
-    bindings.unsubscribe(cupti.subscribe(print, 0))
+    bindings.unsubscribe(bindings.subscribe(print, 0))
 
 
 def test_a_kernel_has_its_shared_and_local_memory():

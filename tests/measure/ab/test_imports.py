@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from pytest_gpuperf.measure.ab.imports import Imports, import_path, moved
-from pytest_gpuperf.measure.protocol import Ending
+from pytest_gpuperf.measure.protocol import ExitInfo
 
 
 def touch(path, text=""):
@@ -21,7 +21,9 @@ def imports(tmp_path):
         prefix = tmp_path / "new/env"
         modules = {name: str(touch(tmp_path / file)) for name, file in files.items()}
         path = (str(prefix / "site-packages"),)
-        ending = Ending(modules=modules, prefix=str(prefix), base_prefix=str(prefix), import_path=path, collected=True)
+        ending = ExitInfo(
+            modules=modules, prefix=str(prefix), base_prefix=str(prefix), import_path=path, collected=True
+        )
         return Imports(ending, tmp_path / "old", tmp_path / "new")
 
     return make

@@ -8,7 +8,7 @@ import pytest
 from timer_kernels import WORK_NS, launches_of, reads, reset, work
 
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.kernels.timers.context import Rig
+from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.kernels.timers.graph import CALLS
 from standin import gpu
 
@@ -58,13 +58,13 @@ def test_what_the_events_add(gpu_bench, timer, cache, share):
 @pytest.mark.parametrize(("floor_ns", "step_ns"), [(2560, 32), (3072, 1024)])
 def test_floor_and_step_are_measured(floor_ns, step_ns):
     gpu.configure(event_floor_ns=floor_ns, timer_step_ns=step_ns)
-    found = Rig(0).calibration
+    found = TimingContext(0).calibration
     assert (round(found.floor_ns), found.step_ns) == (floor_ns, step_ns)
 
 
 def test_floor_and_step_are_unknown_under_a_profiler():
     gpu.configure(serialize_launches=True)
-    assert Rig(0).calibration is None
+    assert TimingContext(0).calibration is None
 
 
 @pytest.mark.parametrize("timer", ["events", "wall"])
