@@ -57,6 +57,8 @@ def needs_run(gate: Gate, result: Result, done: int) -> bool:
         return False
     if len(result.set_aside) == len(new.runs):
         return done < INTERFERENCE_RETRIES
+    if any(each.metric == "mean" and each.verdict is Verdict.INCONCLUSIVE for each in result.judgements):
+        return True
     return any(
         stats.needs_confirmation(judgement.comparison, max(0, done - len(result.set_aside)))
         for judgement in result.judgements

@@ -65,7 +65,9 @@ def evaluate(
     targets = {target for target, _ in measured}
     absent = (entry for entry in gate.entries.values() if entry.key not in measured and entry.target in targets)
     missing = [gate.missing(entry, reason) for entry in absent if (reason := why_absent(entry))]
-    report = replace(run, results=[*run.results, *missing], baseline=name, entries=gate.entries)
+    entries = {(result.target, result.id): gate.entries[result.target, result.id] for result in missing}
+    entries |= {new.key: old for result in run.results if (new := result.benchmark) and (old := gate.entry_for(new))}
+    report = replace(run, results=[*run.results, *missing], baseline=name, entries=entries)
     if allowances is None:
         return report
     return allowances.apply(report, list(check_run(name, gate.entries.values(), report.results)))

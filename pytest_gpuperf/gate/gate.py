@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.gate import acceptance, comparability, resources
 from pytest_gpuperf.gate.causes import causes
+from pytest_gpuperf.gate.mean import judge_mean
 from pytest_gpuperf.gate.noise import pooled_noise
 from pytest_gpuperf.gate.timing import Timing, compare_host
 from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Judgement, Note, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
@@ -34,11 +36,15 @@ class Gate:
         self.entries = {entry.key: entry for entry in baseline if not entry.test_failed}
         self._fail_on = fail_on
         self._paired = paired
+        self._former_ids: dict[tuple[Target, str], str] = {}
         self._noise = pooled_noise(self.entries.values())
         self._host_noise = pooled_noise(self.entries.values(), host=True)
 
     def entry_for(self, new: Benchmark) -> Benchmark | None:
-        return self.entries.get(new.key)
+        return self.entries.get((new.target, self._former_ids.get(new.key, new.id)))
+
+    def treat_as_renamed(self, new: Benchmark, former_id: str) -> None:
+        self._former_ids[new.key] = former_id
 
     def judge(self, new: Benchmark) -> Result:
         """The verdict on each metric, with warnings and causes."""
@@ -50,6 +56,7 @@ class Gate:
             result,
             judgements=(*result.judgements, *(each for each in limits if isinstance(each, Judgement))),
             notes=(*result.notes, *(each for each in limits if isinstance(each, Note))),
+            renamed_from=self._former_ids.get(new.key),
             benchmark=new,
         )
 
@@ -99,6 +106,8 @@ class Gate:
             notes.append(Note("no tail", "a side has too few launches for tail_threshold; save again with it set"))
         elif new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
             judgements.append(self._judgement("tail", new, tail))
+        if mean := judge_mean(old, new, self.fails(new, Verdict.REGRESSED)):
+            judgements.append(mean)
         if host := compare_host(old, new, self._host_noise[new.target], self._paired):
             if new.policy.host_threshold:
                 judgements.append(self._judgement("host", new, host))

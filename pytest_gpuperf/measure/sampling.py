@@ -73,6 +73,7 @@ class Sampler:
         host_ns = self.timer.host_ns()[-len(samples_ns) :]
         return Run(
             summary=summary,
+            mean_ns=round(rounded.mean()),
             host=stats.summarize(np.array(host_ns) * 1e-9) if host_ns else None,
             floor_ns=self.timer.floor_ns,
             step_ns=self.timer.step_ns,

@@ -81,6 +81,7 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: Origin = "main"
     summary: RunSummary
     """Computed from every launch, also where `samples_ns` has been thinned."""
+    mean_ns: Nanoseconds | None = None
     host: RunSummary | None = None
     """Of the time that the call took to return to its caller."""
     floor_ns: int | None = None

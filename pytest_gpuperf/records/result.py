@@ -46,6 +46,8 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a change, the most likely first."""
     set_aside: dict[int, str] = {}
     """Runs, by index, that a disturbance could have slowed, each with that disturbance."""
+    renamed_from: str | None = None
+    """The id of the entry that it was compared with, if that is another."""
     benchmark: Benchmark | None = None
     """None when the verdict is `missing`."""
 
