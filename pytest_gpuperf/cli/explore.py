@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from contextlib import closing
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pytest_gpuperf import profile
 from pytest_gpuperf.cli import OK
-from pytest_gpuperf.profile.shell.interpreter import execute
-from pytest_gpuperf.profile.shell.progress import ProgressBar
-from pytest_gpuperf.profile.shell.session import Session
+
+if TYPE_CHECKING:
+    from pytest_gpuperf.profile.shell.session import Session
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +35,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    for stream in (sys.stdin, sys.stdout):
-        if isinstance(stream, io.TextIOWrapper):  # a name may hold what the locale cannot spell
-            stream.reconfigure(errors="backslashreplace")
+    if "numpy" not in sys.modules:  # nothing here needs OpenBLAS, whose threads would spin on every core as it starts
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from pytest_gpuperf import profile
+    from pytest_gpuperf.profile.shell.progress import ProgressBar
+    from pytest_gpuperf.profile.shell.session import Session
+
+    if isinstance(sys.stdin, io.TextIOWrapper):  # a name may hold what the locale cannot spell
+        sys.stdin.reconfigure(errors="backslashreplace")
     with closing(ProgressBar(sys.stderr)) as progress:
         view = profile.load(*options.files, progress=progress)
     session = Session(view, cache(lambda: _storage_folder(options)))
@@ -52,8 +57,10 @@ def run(options: argparse.Namespace) -> int:
     return OK
 
 
-def _script(session: Session, lines: Iterable[str], as_json: bool) -> int:
+def _script(session: "Session", lines: Iterable[str], as_json: bool) -> int:
     """Every line runs, so that each has its answer. With no line at all, the answer is `stats`."""
+    from pytest_gpuperf.profile.shell.interpreter import execute
+
     outcomes: list[int] = []
     for line in lines:
         if outcomes and not as_json:

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from pytest_gpuperf.profile.grouping import Groups
-from pytest_gpuperf.profile.intervals import Intervals
+from pytest_gpuperf.profile.intervals import Intervals, extent_ns
 from pytest_gpuperf.profile.model import GpuWork, Kernels, Totals
 from pytest_gpuperf.profile.table import UNKNOWN, Ids, Ints, Table, column, number, row_of, text
 
@@ -47,6 +47,11 @@ class Activity(GpuWork):
         if devices.count == 1:
             return {int(self.device[0]): self}
         return {int(self.device[rows[0]]): self.take(rows) for rows in devices}
+
+    def idle_and_span_ns(self) -> dict[int, tuple[int, int]]:
+        """For each GPU, the time in which it ran nothing, and the span from its first work to its last."""
+        spans = {device: (work, extent_ns(work.start_ns, work.end_ns)) for device, work in self.by_device().items()}
+        return {device: (span_ns - work.busy().length_ns, span_ns) for device, (work, span_ns) in spans.items()}
 
     def busy_until_ns(self) -> Ints:
         """For each row, the latest end of the rows before it; for the first, its own start."""

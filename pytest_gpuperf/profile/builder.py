@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gpuperf.profile.impossible_times import set_aside
 from pytest_gpuperf.profile.linking import first_time, link, shift
 from pytest_gpuperf.profile.model import Device, Layer, LayerKind, Profile
 from pytest_gpuperf.profile.table import UNKNOWN, Table, distinct
@@ -39,7 +40,7 @@ class Builder:
         self.strings = Strings()
         self.devices: dict[int, Device] = {}
         self.notes: list[str] = []
-        self._kind, self._path = kind, path
+        self.kind, self._path = kind, path
         self._rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._parts: dict[str, list[Table]] = defaultdict(list)
         self._sizes: dict[str, int] = defaultdict(int)
@@ -69,6 +70,7 @@ class Builder:
         for name, empty in _EMPTY.items():
             self._flush(name)
             tables[name] = empty.concatenate(self._parts.pop(name, []))
+        self.notes += set_aside(tables, self.strings.texts())
         first = first_time(tables) or 0
         if first < 0 or from_first_event:
             shift(tables, -first)
@@ -78,7 +80,7 @@ class Builder:
         launches = len(tables["kernels"]) + int(tables["totals"].launches.clip(0).sum())
         return Profile(
             strings=self.strings.texts(),
-            layers=(Layer(kind=self._kind, path=self._path, launches=launches, notes=tuple(self.notes)),),
+            layers=(Layer(kind=self.kind, path=self._path, launches=launches, notes=tuple(self.notes)),),
             devices={number: self.devices.get(number, Device()) for number in sorted(used)} or self.devices,
             origin_ns=origin_ns,
             **tables,

@@ -31,6 +31,12 @@ class Role(Enum):
     """A table with a column for each record."""
 
 
+class Heading(str):
+    """Shown in place of a field's name, where that name alone would suggest another command's quantity."""
+
+
+WorkSpan = Annotated[int, Heading("work span")]
+"""From the start of the first kernel, copy, memset or graph to the end of the last."""
 Kernel = Annotated[str, Role.KERNEL]
 Operator = Annotated[str, Role.OPERATOR]
 Prose = Annotated[str, Role.PROSE]

@@ -12,7 +12,7 @@ from pytest_gpuperf.profile.model import Allocations, Calls, GpuWork, HostSpans,
 from pytest_gpuperf.profile.nesting import depths, first_match, innermost, parents
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, look_up
 
-GPU_WORK = ("kernels", "copies", "memsets", "graphs")
+GPU_WORK = ("kernels", "copies", "memsets", "graphs", "excluded")
 _NESTED = ("ops", "ranges", "frames")
 
 Tables = dict[str, Any]

@@ -51,6 +51,11 @@ class FoundOperator:
     def name(self) -> str:
         return self.scopes.labels[self.label]
 
+    @property
+    def timed(self) -> bool:
+        """False where the profile names it, but does not record its calls one by one."""
+        return bool(self.scopes.spans.timed[self.scopes.label == self.label].any())
+
 
 def find_operator(data: Selection, pattern: str) -> FoundOperator:
     """An operator, else a range. Of several matches, the one with the most GPU time."""

@@ -190,6 +190,7 @@ class Counters(Table):
     block: Ids = column(np.int32, width=3)
     registers: Ids = column(np.int32)
     shared_bytes: Ids = column(np.int32)
+    range: Ids = row_of("ranges")
     compute_pct: Floats = figure()
     """SM throughput, from 0 to 100 of its peak, like the next two."""
     memory_pct: Floats = figure()
@@ -265,6 +266,8 @@ class Profile:
     memsets: Transfers = field(default_factory=Transfers.of)
     graphs: GpuWork = field(default_factory=GpuWork.of)
     """Graph launches that were traced whole, so that their kernels are not in `kernels`."""
+    excluded: GpuWork = field(default_factory=GpuWork.of)
+    """Launches whose recorded times cannot be true. They have no clock and no duration, and are in no total."""
     calls: Calls = field(default_factory=Calls.of)
     ops: Ops = field(default_factory=Ops.of)
     ranges: Ranges = field(default_factory=Ranges.of)

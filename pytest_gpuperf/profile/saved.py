@@ -65,8 +65,8 @@ def write(profile: Profile, path: Path) -> None:
     write_atomically(path, b"".join([*parts, checksum.to_bytes(_CHECKSUM_BYTES, "little")]))
 
 
-def decode(data: bytes | bytearray) -> Profile:
-    version = bytes(data[len(SAVED_SIGNATURE) : 32]).partition(b"\n")[0]
+def decode(data: bytes) -> Profile:
+    version = data[len(SAVED_SIGNATURE) : 32].partition(b"\n")[0]
     if version.isdigit() and int(version) > VERSION:
         raise GpuperfError(
             f"a newer pytest-gpuperf saved it in format {int(version)}, and this one reads up to {VERSION}. "

@@ -5,9 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from pytest_gpuperf.profile.activity import Activity, Kind
 from pytest_gpuperf.profile.grouping import Groups, sums
-from pytest_gpuperf.profile.intervals import Intervals, extent_ns
-from pytest_gpuperf.profile.table import UNKNOWN, Flags
+from pytest_gpuperf.profile.intervals import extent_ns
+from pytest_gpuperf.profile.table import UNKNOWN, Flags, distinct
 from pytest_gpuperf.profile.view import Selection
 
 SAME_COUNT = 0.1  # A recording that is cut mid-step leaves launch counts this far from their common ratio.
@@ -30,15 +31,22 @@ class KernelWork:
         return KernelWork(self.name, *sums)
 
 
+Pair = tuple[KernelWork, KernelWork]
+"""One kernel in the baseline, and in the current profile."""
+
+
 def work_by_kernel(data: Selection) -> list[KernelWork]:
-    tally, count = data.tally, len(data.profile.strings)
+    """In order of first launch. A launch whose time was set aside did run, so it counts at its kernel's mean."""
+    tally, excluded, count = data.tally, data.excluded, len(data.profile.strings)
     kept: Flags = np.append(~data.kernels.warmup, np.ones(len(tally) - len(data.kernels), np.bool_))
     columns = tally.launches * kept, tally.duration_ns * kept, tally.duration_ns * (tally.step != UNKNOWN)
     launches, time_ns, in_steps_ns = (sums(tally.name, column, count) for column in columns)
-    return [
-        KernelWork(data.name(i), int(launches[i]), int(time_ns[i]), int(in_steps_ns[i]))
-        for i in np.flatnonzero(launches)
-    ]
+    mean_ns = (time_ns // launches.clip(1))[excluded.name]
+    time_ns += sums(excluded.name, mean_ns, count)
+    in_steps_ns += sums(excluded.name, mean_ns * (excluded.step != UNKNOWN), count)
+    names = [name for name in tally.name[np.sort(Groups(tally.name).first)].tolist() if launches[name]]
+    launches += sums(excluded.name, np.ones(len(excluded), np.int64), count)
+    return [KernelWork(data.name(i), int(launches[i]), int(time_ns[i]), int(in_steps_ns[i])) for i in names]
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,17 @@ class Scale:
             return new.time_ns + round(new.in_steps_ns * (self.factor - 1))
         if self.basis == "totals" or not old.launches or not new.launches:
             return round(new.time_ns * self.factor)
-        expected = old.launches / self.factor
-        in_line = abs(new.launches - expected) <= max(1, SAME_COUNT * expected)
-        if self.basis == "launches" or in_line or new.launches == old.launches:
+        if self.basis == "launches" or self.fits(old, new) or new.launches == old.launches:
             return round(new.time_ns * old.launches / new.launches)
         return round(new.time_ns * self.factor)
 
+    def fits(self, old: KernelWork, new: KernelWork) -> bool:
+        """Whether the kernel's launch counts are in this ratio."""
+        expected = old.launches / self.factor
+        return bool(old.launches and new.launches) and abs(new.launches - expected) <= max(1, SAME_COUNT * expected)
 
-def scale_by_counts(pairs: list[tuple[KernelWork, KernelWork]]) -> Scale:
+
+def scale_by_counts(pairs: list[Pair]) -> Scale:
     """By the ratio of launch counts that most kernels share. Of two that tie, the one nearer to 1 wins."""
     counts = [(old.launches, new.launches) for old, new in pairs if old.launches and new.launches]
     repeated = sorted((pair for pair in counts if pair != (1, 1)), reverse=True)[:MOST_KERNELS]
@@ -70,29 +81,62 @@ def scale_by_counts(pairs: list[tuple[KernelWork, KernelWork]]) -> Scale:
     logs = np.log(ratios)
     apart = np.abs(logs[:, None] - logs)
     best = np.lexsort((np.abs(logs), -(apart < 1e-9).sum(axis=1), -(apart <= SAME_COUNT).sum(axis=1)))[0]
-    return Scale("totals") if ratios[best] == 1 else Scale("launch counts", float(ratios[best]))
+    scale = Scale("launch counts", float(ratios[best]))
+    # A few small kernels that launch more often do not make this a longer recording, and must not shrink its total.
+    recurring = [(old, new) for old, new in pairs if (old.launches, new.launches) != (1, 1)]
+    unexplained_ns = sum(new.time_ns for old, new in recurring if not scale.fits(old, new))
+    if scale.factor == 1 or (scale.factor < 1 and 2 * unexplained_ns > sum(new.time_ns for _, new in recurring)):
+        return Scale("totals")
+    return scale
 
 
-def timeline_ns(data: Selection, steps: int | None = None) -> tuple[int, int]:
-    """The kernels' span, and the time in it that the devices were idle.
+def whole_timeline_ns(data: Selection) -> tuple[int, int]:
+    """The span as `stats` gives it, and the idle time as `gaps` does."""
+    kernels = data.activity.only(Kind.KERNEL)
+    return extent_ns(kernels.start_ns, kernels.end_ns), _idle_ns(data.activity)
 
-    With `steps`, they are those of so many mean steps, with a mean pause between each and the next.
-    """
-    kernels, work = data.kernels, data.activity
-    rows = np.flatnonzero(kernels.timed if steps is None else kernels.timed & (kernels.step != UNKNOWN))
-    if not len(rows):
+
+def steps_timeline_ns(data: Selection, steps: int) -> tuple[int, int]:
+    """The span and idle time of so many mean steps, with a mean pause between each and the next."""
+    work = data.activity.take(data.activity.step != UNKNOWN)
+    if not len(kernels := work.only(Kind.KERNEL)):
         return 0, 0
-    starts_ns, ends_ns = kernels.start_ns[rows], kernels.end_ns[rows]
-    span_ns = extent_ns(starts_ns, ends_ns)
-    window = starts_ns[:1], starts_ns[:1] + span_ns
-    busy = [Intervals.union(work.start_ns[own], work.end_ns[own]) for own in Groups(work.device)]
-    busy_ns = sum(int(device.covered_ns(*window)[0]) for device in busy)
-    if steps is not None:
-        groups = Groups(kernels.step[rows])
-        first_ns, last_ns = groups.least(starts_ns), groups.most(ends_ns)
-        processes = Groups(kernels.process[rows[groups.first]])
-        pauses_ns = [int(gap) for own in processes for gap in first_ns[own[1:]] - last_ns[own[:-1]]]
-        each = steps / processes.count
-        span_ns = round(each * float((last_ns - first_ns).mean()) + (each - 1) * float(np.mean(pauses_ns or [0])))
-        busy_ns = round(busy_ns * steps / groups.count)
-    return span_ns, max(0, span_ns * len(busy) - busy_ns)
+    busy_ns = [device.busy().length_ns for device in work.by_device().values()]
+    idle_ns = _steps_ns(work, steps) * len(busy_ns) - round(sum(busy_ns) * steps / Groups(work.step).count)
+    return _steps_ns(kernels, steps), max(0, idle_ns)
+
+
+def equal_work_timelines_ns(old: Selection, new: Selection, pairs: list[Pair]) -> list[tuple[int, int]]:
+    """The span and idle time of the same number of launches of those kernels, from the first, in each profile.
+
+    Nothing is scaled, so a slow first step and the pauses between steps weigh the same on both sides.
+    """
+    sides = []
+    for data, names in zip((old, new), zip(*pairs, strict=True), strict=True):
+        wanted, kernels = {each.name for each in names}, data.activity.only(Kind.KERNEL)
+        ids = [name for name in distinct(kernels.name) if data.name(name) in wanted]
+        sides.append((data.activity, kernels.take(np.isin(kernels.name, ids))))
+    count, found = min(len(kernels) for _, kernels in sides), []
+    for work, kernels in sides if count else ():
+        first_ns, last_ns = int(kernels.start_ns[0]), int(kernels.end_ns[:count].max())
+        found.append((last_ns - first_ns, _idle_ns(work.take((work.start_ns >= first_ns) & (work.start_ns < last_ns)))))
+    return found
+
+
+def span_is_whole(data: Selection) -> bool:
+    """False if a launch whose time was set aside may have been the first or the last."""
+    lost, timed = data.excluded.correlation, data.kernels.correlation
+    return not len(lost) or bool(len(timed) and timed.min() < lost.min() and lost.max() < timed.max())
+
+
+def _idle_ns(work: Activity) -> int:
+    return sum(idle_ns for idle_ns, _ in work.idle_and_span_ns().values())
+
+
+def _steps_ns(work: Activity, steps: int) -> int:
+    groups = Groups(work.step)
+    first_ns, last_ns = groups.least(work.start_ns), groups.most(work.end_ns)
+    processes = Groups(work.process[groups.first])
+    pauses_ns = [int(gap) for own in processes for gap in first_ns[own[1:]] - last_ns[own[:-1]]]
+    each = steps / processes.count
+    return round(each * float((last_ns - first_ns).mean()) + (each - 1) * float(np.mean(pauses_ns or [0])))

@@ -114,6 +114,10 @@ class Selection:
         return self._passing(self.profile.graphs)
 
     @cached_property
+    def excluded(self) -> GpuWork:
+        return self._passing(self.profile.excluded)
+
+    @cached_property
     def totals(self) -> Totals:
         totals = self.profile.totals
         return totals.take(self._named(totals.name) & (self.filters.region is None))
@@ -135,7 +139,8 @@ class Selection:
         names = self.profile.counters.name
         if self.filters.region is None:
             return np.flatnonzero(self._named(names))
-        return np.flatnonzero(np.isin(names, self.tally.name))
+        inside = look_up(self.ranges.outermost(self.chosen_ranges), self.profile.counters.range) != UNKNOWN
+        return np.flatnonzero(inside & self._named(names) if inside.any() else np.isin(names, self.tally.name))
 
     @cached_property
     def ranges(self) -> Scopes:
@@ -171,8 +176,13 @@ class Selection:
         return np.ones(len(times_ns), np.bool_) if self.filters.region is None else self._within(times_ns, processes)
 
     def filtered_profile(self) -> Profile:
-        work = {name: getattr(self, name) for name in ("kernels", "copies", "memsets", "graphs", "totals")}
-        return replace(self.profile, **work)
+        work = {name: getattr(self, name) for name in ("kernels", "copies", "memsets", "graphs", "excluded", "totals")}
+        counters, kept = self.profile.counters, np.full(len(self.profile.counters), UNKNOWN)
+        kept[self.counter_rows] = np.arange(len(self.counter_rows))
+        for name in ("metrics", "advice"):
+            table = getattr(self.profile, name)
+            work[name] = table.having(counter=kept[table.counter]).take(kept[table.counter] != UNKNOWN)
+        return replace(self.profile, counters=counters.take(self.counter_rows), **work)
 
     def _passing(self, work: Work) -> Work:
         kept = self._named(work.name)

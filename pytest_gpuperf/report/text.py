@@ -1,5 +1,6 @@
 """Text for a terminal."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -7,15 +8,17 @@ from itertools import zip_longest
 from pytest_gpuperf.records.units import UNKNOWN
 
 WIDTH = 100
+RUNNER_COMMAND = re.compile(r"(##\w*)\[")  # GitHub, Azure and TeamCity obey these anywhere in a line
+_GITHUB_COMMAND = re.compile(r"^(\s*):(?=:.*::)")
 _GAP = 2
 _NARROWEST = 11
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    """Names come from users' files, and must not steer the terminal or a CI runner."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    return RUNNER_COMMAND.sub(r"\1\\x5b", text)
 
 
 def wrapped(text: str, indent: str = "") -> str:
@@ -32,7 +35,7 @@ def wrap_lines(text: str, width: int = WIDTH, indent: str = "", later_indent: st
                 lines.append(line)
                 line = later_indent
             line += f" {piece}" if line.strip() else piece
-    return [*lines, line]
+    return [*map(_inert, lines), _inert(line)]
 
 
 def short_names(ids: Iterable[str]) -> dict[str, str]:
@@ -59,7 +62,7 @@ def aligned(rows: Sequence[Sequence[str]], align: str, ruled: bool = True) -> li
     if ruled:
         rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     lines = (line for row in rows for line in zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
-    return [(" " * _GAP).join(map(_padded, line, widths, align)).rstrip() for line in lines]
+    return [_inert((" " * _GAP).join(map(_padded, line, widths, align)).rstrip()) for line in lines]
 
 
 def known_columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -67,6 +70,11 @@ def known_columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     kept = [index for index in range(len(headers)) if any(row[index] != UNKNOWN for row in rows)]
     cut = [[row[index] for index in kept] for row in (headers, *rows)]
     return table(cut[0], cut[1:], "l" + "r" * (len(kept) - 1)) if rows else ""
+
+
+def _inert(line: str) -> str:
+    """A name that starts a line, or that was shortened, may have become a runner's command."""
+    return _GITHUB_COMMAND.sub(r"\1\\x3a", printable(line))
 
 
 def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:

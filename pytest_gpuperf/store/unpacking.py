@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pytest_gpuperf.records.errors import GpuperfError
@@ -11,26 +11,27 @@ from pytest_gpuperf.records.units import size
 GZIP_SIGNATURE = b"\x1f\x8b"
 MAX_RATIO = 500  # results and traces pack 3 to 50 times, and one repeated byte 1,000 times
 JUDGED_AFTER_BYTES = 64 << 20  # enough to tell how well a file packs, and less than a second's work
-_CHUNK_BYTES = 1 << 20
+_PIECE_BYTES = 2 << 20
 
 
-def unpacked(path: Path, max_bytes: int, progress: Callable[[float], None] = lambda fraction: None) -> bytearray:
-    stored, data = path.stat().st_size, bytearray()
+def unpacked(path: Path, max_bytes: int, progress: Callable[[float], None] = lambda fraction: None) -> Iterator[bytes]:
+    """In pieces, so that a reader need not hold the whole file."""
+    stored, count = path.stat().st_size, 0
     check_size(stored, max_bytes)
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_SIGNATURE) else file
         try:
-            while chunk := stream.read(_CHUNK_BYTES):
-                data += chunk
-                check_size(len(data), max_bytes)
+            while piece := stream.read(_PIECE_BYTES):
+                count += len(piece)
+                check_size(count, max_bytes)
                 if stored:
-                    _check_packing(len(data), file.tell(), stored, max_bytes)
+                    _check_packing(count, file.tell(), stored, max_bytes)
                     progress(min(file.tell() / stored, 1))
+                yield piece
         except EOFError:
             raise GpuperfError("it is truncated: the gzip stream ends early. Copy or record it again") from None
         except (gzip.BadGzipFile, zlib.error) as error:
             raise GpuperfError(f"its gzip stream is damaged ({error}). Copy or record it again") from None
-    return data
 
 
 def check_size(count: float, max_bytes: int) -> None:

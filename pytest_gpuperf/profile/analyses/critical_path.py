@@ -1,6 +1,6 @@
 """The stretches of the timeline that decide how long it takes."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -9,7 +9,7 @@ from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Activity, Kind
 from pytest_gpuperf.profile.analyses.kernels import KernelShare, shares
 from pytest_gpuperf.profile.analyses.operators import ranges_note
-from pytest_gpuperf.profile.fields import ROWS, Notes, Operator, ratio
+from pytest_gpuperf.profile.fields import ROWS, Heading, Notes, Operator, WorkSpan, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.intervals import Intervals, extent_ns
 from pytest_gpuperf.profile.table import UNKNOWN, Ints, look_up
@@ -32,7 +32,7 @@ class PathOperator(Struct, frozen=True):
 
 class HotPath(Struct, frozen=True):
     device: int | None
-    span_ns: int
+    span_ns: WorkSpan
     gpu_bound_ns: int
     cpu_bound_ns: int
     other_idle_ns: int
@@ -95,7 +95,7 @@ class Chain(Struct, frozen=True):
     device: int
     stream: int
     start_ns: int
-    span_ns: int
+    span_ns: Annotated[int, Heading("length")]
     busy_ns: int
     busy_share: float | None
     launches: int
@@ -131,8 +131,8 @@ def critical_path(view: View, gap_us: float = CHAIN_GAP_US) -> CriticalPath:
 class Window(Struct, frozen=True):
     device: int
     start_ns: int
-    busy_ns: int
-    busy_share: float
+    busy_ns: Annotated[int, Heading("in kernels")]
+    busy_share: Annotated[float, Heading("share of window")]
     launches: int
     kernels: tuple[KernelShare, ...]
     """With only their time inside the window."""

@@ -5,9 +5,8 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Activity
-from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, Operator, notes_if, ratio
+from pytest_gpuperf.profile.fields import ROWS, Kernel, Notes, Operator, WorkSpan, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest
-from pytest_gpuperf.profile.intervals import extent_ns
 from pytest_gpuperf.profile.lookup import FoundOperator, find_operator
 from pytest_gpuperf.profile.model import HostSpans
 from pytest_gpuperf.profile.table import UNKNOWN, Ints
@@ -18,7 +17,7 @@ EXPLAINING_SHARE = 0.5  # A host span explains a gap if it covers most of it; th
 
 class DeviceIdle(Struct, frozen=True):
     device: int
-    span_ns: int
+    span_ns: WorkSpan
     idle_ns: int
     idle_share: float | None
     gaps: int
@@ -50,8 +49,7 @@ def gaps(view: View, n: int = ROWS) -> Gaps:
     devices, found = [], []
     for device, work in data.activity.by_device().items():
         busy_until_ns = work.busy_until_ns()
-        gap_ns, span_ns = (work.start_ns - busy_until_ns).clip(0), extent_ns(work.start_ns, work.end_ns)
-        idle_ns = int(gap_ns.sum())
+        gap_ns, (idle_ns, span_ns) = (work.start_ns - busy_until_ns).clip(0), work.idle_and_span_ns()[device]
         devices.append(DeviceIdle(device, span_ns, idle_ns, ratio(idle_ns, span_ns), int(np.count_nonzero(gap_ns))))
         for row in largest(gap_ns, min(n, devices[-1].gaps)):
             before = (

@@ -12,6 +12,7 @@ from pytest_gpuperf.profile.analyses.occupancy import occupancies
 from pytest_gpuperf.profile.analyses.roofline import Bound, Diagnosis, Hardware, diagnose
 from pytest_gpuperf.profile.fields import (
     JSON_ONLY,
+    Heading,
     Kernel,
     Notes,
     Prose,
@@ -38,7 +39,7 @@ class KernelSummary(Struct, frozen=True, kw_only=True):
     median_ns: float | None
     min_ns: int | None
     max_ns: int | None
-    spread: float | None
+    spread: Annotated[float | None, Heading("sd/mean")]
     grid: Shape | None
     """Of the launch shape with the most time, like the fields down to `limiter`."""
     block: Shape | None
@@ -143,9 +144,10 @@ def _summary(data: Selection, name: int) -> KernelSummary:
     hardware, each_ns = Hardware(data), data.kernels.duration_ns[data.kernels.name == name]
     sources: list[Struct | dict[str, Any] | None] = [occupancies(data, [name]).get(name), *_shapes(data, name)[:1]]
     if len(each_ns):
-        sources.append(
-            {"median_ns": float(np.median(each_ns)), "min_ns": int(each_ns.min()), "max_ns": int(each_ns.max())}
-        )
+        from pytest_gpuperf import stats  # the median of `variance`, which imports SciPy
+
+        median_ns = float(round(stats.variance(each_ns / 1e9).median_s * 1e9))
+        sources.append({"median_ns": median_ns, "min_ns": int(each_ns.min()), "max_ns": int(each_ns.max())})
     if name in hardware:
         sources += [hardware.roof(name), {"dram_bytes_per_s": hardware.bytes_per_s(name)}]
     return record(KernelSummary, *sources, *kernel_totals(data, [name]))

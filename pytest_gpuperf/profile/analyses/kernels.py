@@ -1,13 +1,14 @@
 """Kernels by total time."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.analyses.roofline import Bound, Hardware
-from pytest_gpuperf.profile.fields import ROWS, Kernel, ratio, record, time_and_launches
+from pytest_gpuperf.profile.fields import ROWS, Heading, Kernel, ratio, record, time_and_launches
 from pytest_gpuperf.profile.grouping import sums
 from pytest_gpuperf.profile.lookup import kernel_names
 from pytest_gpuperf.profile.table import Ids, Ints
@@ -21,7 +22,7 @@ class KernelTotal(Struct, frozen=True):
     """Of the GPU time that passes the filters."""
     launches: int
     mean_ns: float | None
-    spread: float | None
+    spread: Annotated[float | None, Heading("sd/mean")]
     """The standard deviation of its launches over their mean."""
     bound: Bound | None
 
@@ -35,7 +36,7 @@ class KernelRanking(Struct, frozen=True):
 def kernels(view: View, n: int = ROWS, pattern: str = "") -> KernelRanking:
     """Rank the kernels by their total time.
 
-    The spread is the standard deviation of a kernel's launches divided by their mean. It mixes all launch shapes, which
+    "sd/mean" is the standard deviation of a kernel's launches divided by their mean. It mixes all launch shapes, which
     `variance` keeps apart. The bound is shown only where the profile has hardware counters.
     """
     data = select(view, requirements.KERNELS)

@@ -15,6 +15,7 @@ from pytest_gpuperf.profile.model import Counters, Device, Kernels
 from pytest_gpuperf.profile.table import UNKNOWN, Ints
 from pytest_gpuperf.profile.view import Selection, View, select
 
+AT_CEILING = 0.9  # So near its ceiling, a larger grid cannot raise the occupancy: only using less of a resource can.
 _LIMITS = {
     "limit_warps": "block size",
     "limit_blocks": "block size",  # the SM's cap on blocks only bites when they are small
@@ -46,9 +47,10 @@ class Occupancy(Struct, frozen=True):
 def occupancy(view: View, n: int = ROWS, pattern: str = "") -> Occupancy:
     """Rank the kernels by occupancy, lowest first, and say what limits each.
 
-    The limiter is registers, shared memory, block size or grid. The ceiling is the theoretical occupancy, which a large
-    enough grid would allow. Each kernel is shown at the launch shape in which it spends the most time. Without Nsight
-    Compute's counters, occupancy is estimated from the launch and the GPU's model.
+    The ceiling is the theoretical occupancy, which registers, shared memory or the block size set. The limiter is the
+    grid only if that is too small to reach the ceiling. Each kernel is shown at the launch shape in which it spends the
+    most time. Nsight Compute measures occupancy on the SMs that have work. Without it, occupancy is estimated from the
+    launch as an average over all SMs, as PyTorch does.
     """
     data = select(view, requirements.KERNELS)
     found = occupancies(data).values()
@@ -94,12 +96,14 @@ def _occupancy(data: Selection, table: Kernels | Counters, row: int, time_ns: in
     estimate_pct = None if ceiling_pct is None else ceiling_pct * min(waves or FULL_WAVE, FULL_WAVE)
     if (occupancy_pct := estimate_pct if given_pct is None else given_pct) is None:
         return None
+    small_grid = waves is not None and waves < FULL_WAVE
+    at_ceiling = ceiling_pct is not None and occupancy_pct >= AT_CEILING * ceiling_pct
     return record(
         KernelOccupancy,
         data.row(table, row),
         occupancy_pct=occupancy_pct,
         ceiling_pct=ceiling_pct,
-        limiter="grid" if waves is not None and waves < FULL_WAVE else limiter,
+        limiter="grid" if small_grid and not (limiter and at_ceiling) else limiter,
         time_ns=time_ns,
         regs=known(table.registers[row]),
         measured=isinstance(table, Counters) and given_pct is not None,

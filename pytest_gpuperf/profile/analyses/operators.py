@@ -30,7 +30,8 @@ LAUNCHES_PER_CALL = 10  # A call that holds a whole step has thousands, and `bre
 
 class OperatorTotal(Struct, frozen=True):
     operator: Operator
-    calls: int
+    calls: int | None
+    """None where the profile holds only totals, as Proton's does."""
     self_cpu_ns: int | None
     """Outside the operators nested in it."""
     cpu_ns: int | None
@@ -62,7 +63,7 @@ class OperatorGpuTime(Struct, frozen=True):
     self_gpu_ns: int
     share: float | None
     gpu_ns: int
-    calls: int
+    calls: int | None
     launches: int
 
 
@@ -88,7 +89,7 @@ def top_ops(view: View, n: int = ROWS, pattern: str = "") -> TopOperators:
 
 class OperatorBalance(Struct, frozen=True):
     operator: Operator
-    calls: int
+    calls: int | None
     cpu_ns: int | None
     sync_ns: int | None
     """The part of `cpu_ns` spent waiting in calls that synchronise."""
@@ -149,7 +150,7 @@ def _totals(data: Selection, pattern: str) -> dict[int, OperatorTotal]:
     )
     rows = zip(scopes.labels, *(scopes.by_label(column).tolist() for column in columns), strict=True)
     return {
-        label: OperatorTotal(name, calls, self_ns if timed else None, total_ns if timed else None, *gpu)
+        label: OperatorTotal(name, *((calls, self_ns, total_ns) if timed else (None, None, None)), *gpu)
         for label, (name, calls, timed, self_ns, total_ns, *gpu) in enumerate(rows)
         if (calls or gpu[-1]) and holds(name, pattern)
     }
@@ -157,9 +158,9 @@ def _totals(data: Selection, pattern: str) -> dict[int, OperatorTotal]:
 
 class Breakdown(Struct, frozen=True):
     operator: Operator
-    calls: int
+    calls: int | None
     gpu_ns: int
-    copy_ns: int
+    copy_ns: int | None
     """Of its copies and memsets."""
     distinct_kernels: int
     kernels: tuple[KernelShare, ...]
@@ -173,11 +174,12 @@ def breakdown(view: View, operator: Operator, n: int = ROWS) -> Breakdown:
     scopes = found.scopes
     inside = np.append(scopes.outermost(scopes.label == found.label) != UNKNOWN, False)
     own = data.tally.take(inside[scopes.owner(data.tally)])
+    copy_ns = sum(int(work.duration_ns[inside[scopes.owner(work)]].sum()) for work in (data.copies, data.memsets))
     return Breakdown(
         found.name,
-        int((data.shown(scopes) & (scopes.label == found.label)).sum()),
+        int((data.shown(scopes) & (scopes.label == found.label)).sum()) if found.timed else None,
         int(own.duration_ns.sum()),
-        sum(int(work.duration_ns[inside[scopes.owner(work)]].sum()) for work in (data.copies, data.memsets)),
+        copy_ns if found.timed else None,
         Groups(own.name).count,
         shares(data, own.name, own.duration_ns, own.launches, n),
         found.notes,
@@ -195,7 +197,7 @@ class CallLaunch(Struct, frozen=True):
 
 
 class OperatorCall(Struct, frozen=True):
-    call: int
+    call: int | None
     start_ns: int | None
     cpu_ns: int | None
     gpu_ns: int
@@ -207,7 +209,7 @@ class OperatorCall(Struct, frozen=True):
 
 class OperatorTrace(Struct, frozen=True):
     operator: Operator
-    total_calls: int
+    total_calls: int | None
     calls: tuple[OperatorCall, ...]
     notes: Notes
 
@@ -227,8 +229,12 @@ def trace(view: View, operator: Operator, n: int = ROWS) -> OperatorTrace:
         rows = launched.get(call, wanted[:0])
         times = known(scopes.spans.start_ns[call]), known(scopes.spans.duration_ns[call])
         totals = int(tally.duration_ns[rows].sum()), int(tally.launches[rows].sum())
-        listed.append(OperatorCall(number, *times, *totals, scopes.shapes_of(call), _launches(data, rows)))
-    return OperatorTrace(found.name, len(calls), tuple(listed), found.notes)
+        listed.append(
+            OperatorCall(
+                number if found.timed else None, *times, *totals, scopes.shapes_of(call), _launches(data, rows)
+            )
+        )
+    return OperatorTrace(found.name, len(calls) if found.timed else None, tuple(listed), found.notes)
 
 
 def _launches(data: Selection, rows: Ints) -> tuple[CallLaunch, ...]:

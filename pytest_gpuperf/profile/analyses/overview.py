@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
-from pytest_gpuperf.profile.fields import JSON_ONLY, Kernel, Notes, Prose, notes_if, ratio
+from pytest_gpuperf.profile.fields import JSON_ONLY, Heading, Kernel, Notes, Prose, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.intervals import extent_ns
 from pytest_gpuperf.profile.lookup import kernel_names
@@ -21,7 +21,7 @@ class DeviceUse(Struct, frozen=True):
     device: int
     name: str | None
     launches: int
-    busy_ns: int | None
+    busy_ns: Annotated[int | None, Heading("in kernels")]
     busy_share: float | None
 
 
@@ -31,16 +31,19 @@ class Stats(Struct, frozen=True, kw_only=True):
     span_ns: int | None
     """From the first kernel's start to the last one's end."""
     kernel_time_ns: int
-    busy_ns: int | None
+    busy_ns: Annotated[int | None, Heading("in kernels")]
     """The time in which any device ran a kernel."""
+    idle_ns: int | None
+    """As `gaps` gives it: the time in which a GPU ran no work of any kind, summed over the GPUs."""
     busy_share: float | None
+    """The share of the GPUs' work spans that is not idle."""
     kernel_launches: int
     distinct_kernels: int
     top_kernel: Kernel | None
     top_kernel_time_ns: Annotated[int | None, JSON_ONLY]
     top_kernel_launches: Annotated[int | None, JSON_ONLY]
     devices: Annotated[int, JSON_ONLY]
-    streams: int | None
+    streams: Annotated[int | None, Heading("kernel streams")]
     steps: int | None
     memcpy_count: int | None
     memcpy_bytes: int | None
@@ -56,8 +59,9 @@ class Stats(Struct, frozen=True, kw_only=True):
 def stats(view: View) -> Stats:
     """Summarise the profile: its GPUs, its span, its GPU time and how many launches it holds.
 
-    Kernel time is the sum of the kernels' durations. Busy time is the time in which at least one kernel ran, so it
-    counts overlapping kernels once. The span runs from the first kernel's start to the last kernel's end.
+    The span runs from the first kernel's start to the last kernel's end. Kernel time is the sum of the kernels'
+    durations, and "in kernels" counts overlapping kernels once. Idle time and the busy share count copies, memsets and
+    graphs as work too, as `gaps` does.
     """
     data = select(view)
     profile, kernels, tally, copies = data.profile, data.kernels, data.tally, data.copies
@@ -66,7 +70,9 @@ def stats(view: View) -> Stats:
     running = data.activity.only(Kind.KERNEL)
     span_ns, busy_ns = extent_ns(running.start_ns, running.end_ns), running.busy().length_ns
     busy_by_device = {device: work.busy().length_ns for device, work in running.by_device().items()}
-    uses = _device_uses(data, busy_by_device, span_ns)
+    idle = data.activity.idle_and_span_ns()
+    idle_ns, work_span_ns = (sum(pair[at] for pair in idle.values()) for at in (0, 1))
+    uses = _device_uses(data, busy_by_device, idle)
     names = kernel_names(data) if len(tally) else []
     top = tally.name == (names[0] if names else UNKNOWN)
     on_streams = kernels.stream != UNKNOWN
@@ -79,7 +85,8 @@ def stats(view: View) -> Stats:
         span_ns=span_ns if clocked else None,
         kernel_time_ns=int(tally.duration_ns.sum()),
         busy_ns=busy_ns if clocked else None,
-        busy_share=ratio(busy_ns, span_ns),
+        idle_ns=idle_ns if idle else None,
+        busy_share=ratio(work_span_ns - idle_ns, work_span_ns),
         kernel_launches=int(tally.launches.sum()),
         distinct_kernels=Groups(tally.name).count,
         top_kernel=data.name(names[0]) if names else None,
@@ -107,12 +114,13 @@ def count_steps(data: Selection) -> int:
     return int(np.count_nonzero(sums(data.tally.step, data.tally.launches, len(data.profile.ranges))))
 
 
-def _device_uses(data: Selection, busy_ns: dict[int, int], span_ns: int) -> tuple[DeviceUse, ...]:
+def _device_uses(data: Selection, busy_ns: dict[int, int], idle: dict[int, tuple[int, int]]) -> tuple[DeviceUse, ...]:
     device = np.concatenate((data.kernels.device, data.totals.device[data.totals.counted]))
     groups, uses = Groups(device), []
     for number, launches in zip(device[groups.first].tolist(), groups.sum(data.tally.launches).tolist(), strict=True):
         name = data.profile.devices.get(number, Device()).name
-        uses.append(DeviceUse(number, name, launches, busy_ns.get(number), ratio(busy_ns.get(number), span_ns)))
+        idle_ns, span_ns = idle.get(number, (0, 0))
+        uses.append(DeviceUse(number, name, launches, busy_ns.get(number), ratio(span_ns - idle_ns, span_ns)))
     return tuple(uses)
 
 
@@ -149,7 +157,7 @@ def layers(view: View) -> Layers:
 
 class Region(Struct, frozen=True):
     name: str
-    calls: int
+    calls: int | None
     cpu_ns: int | None
     gpu_ns: int
     launches: int
@@ -179,7 +187,14 @@ def regions(view: View) -> Regions:
     calls, timed = scopes.by_label(shown), scopes.by_label(spans.timed)
     cpu_ns = scopes.by_label(spans.duration_ns.clip(0) * (outer & shown))
     rows = (
-        Region(scopes.labels[i], int(calls[i]), int(cpu_ns[i]) if timed[i] else None, int(gpu_ns[i]), int(launches[i]))
+        Region(
+            scopes.labels[i],
+            int(calls[i]) if timed[i] else None,
+            int(cpu_ns[i]) if timed[i] else None,
+            int(gpu_ns[i]),
+            int(launches[i]),
+        )
         for i in np.argsort(Groups(scopes.label).first).tolist()
+        if calls[i]
     )
-    return Regions(tuple(row for row in rows if row.calls))
+    return Regions(tuple(rows))

@@ -192,7 +192,8 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     kernel: Kernel
     bound: Bound | None
     reason: Prose
-    measured_launches: int
+    measured_launches: int | None
+    """None where the bytes and flops were declared, and nothing was measured."""
     compute_pct: float | None
     memory_pct: float | None
     dram_pct: float | None
@@ -222,12 +223,13 @@ def bound(view: View, kernel: Kernel) -> Diagnosis:
 def diagnose(data: Selection, hardware: Hardware, name: int, notes: Notes = ()) -> Diagnosis:
     roof, advice = hardware.roof(name), data.profile.advice
     rules = (record(Rule, data.row(advice, row)) for row in np.flatnonzero(advice.counter == hardware.longest(name)))
+    declared = all(layer.kind in ("proton", "results") for layer in data.profile.layers)
     means = ("l1_hit_pct", "l2_hit_pct", "achieved_occupancy_pct", "theoretical_occupancy_pct", "waves")
     return record(
         Diagnosis,
         roof,
         reason=_reason(roof, hardware.dram_pct(name), hardware.mean(name, "waves")),
-        measured_launches=len(hardware.rows(name)),
+        measured_launches=None if declared else len(hardware.rows(name)),
         dram_pct=hardware.dram_pct(name),
         dram_bytes_per_s=hardware.bytes_per_s(name),
         **{column: hardware.mean(name, column) for column in means},

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.activity import Kind
-from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Role, notes_if, ratio
+from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Heading, Kernel, Notes, Role, WorkSpan, notes_if, ratio
 from pytest_gpuperf.profile.grouping import Groups, largest, sums
 from pytest_gpuperf.profile.intervals import Intervals, deepest, extent_ns
 from pytest_gpuperf.profile.table import Ints
@@ -37,12 +37,12 @@ class StreamUse(Struct, frozen=True):
 
 
 class Streams(Struct, frozen=True):
-    span_ns: int
+    span_ns: WorkSpan
     streams: tuple[StreamUse, ...]
 
 
 def streams(view: View) -> Streams:
-    """Show each stream's kernels and copies, and the share of the span for which it is busy."""
+    """Show each stream's kernels and copies, and the share of the work span for which it is busy."""
     data = select(view, requirements.TIMELINE)
     span_ns, found = extent_ns(data.activity.start_ns, data.activity.end_ns), []
     for rows in data.by_stream.groups:
@@ -59,8 +59,8 @@ def streams(view: View) -> Streams:
 class DeviceConcurrency(Struct, frozen=True):
     device: int
     streams: int
-    summed_ns: int
-    union_ns: int
+    summed_ns: Annotated[int, Heading("kernel time")]
+    union_ns: Annotated[int, Heading("in kernels")]
     concurrency: float | None
     serial_ns: int
     """With exactly one kernel running."""
@@ -119,7 +119,7 @@ class Symbol(Struct, frozen=True):
 
 class StreamGraph(Struct, frozen=True):
     start_ns: int | None
-    span_ns: int
+    span_ns: WorkSpan
     column_ns: int
     streams: tuple[Lane, ...]
     legend: tuple[Symbol, ...]

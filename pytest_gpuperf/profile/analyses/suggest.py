@@ -42,13 +42,13 @@ def suggest(view: View) -> Suggestions:
         span_ns = sum(device.span_ns for device in devices)
         if (idle := ratio(sum(device.idle_ns for device in devices), span_ns) or 0) >= MIN_SHARE:
             commands = ("gaps", "hotpath") if requirements.OPERATORS.met_by(profile) else ("gaps",)
-            found.append(Suggestion(commands, f"The GPU is idle for {share(idle)} of the span."))
+            found.append(Suggestion(commands, f"The GPU is idle for {share(idle)} of the time."))
         hidden = overlap(view).devices
         for work, commands in (("copies", ("transfers", "overlap")), ("collectives", ("overlap", "streams"))):
             exposed = ratio(sum(row.exposed_ns for row in hidden if row.work == work), span_ns) or 0
             if exposed >= MIN_SHARE:
                 found.append(
-                    Suggestion(commands, f"For {share(exposed)} of the span, {work} run with no kernel beside them.")
+                    Suggestion(commands, f"For {share(exposed)} of the time, {work} run with no kernel beside them.")
                 )
     if len(data.tally):
         if len(data.activity) and (short := small(view, 0).share_of_launches or 0) >= MANY_SMALL:

@@ -2,12 +2,12 @@
 
 import codecs
 import re
-from typing import Any
 
 from msgspec import Raw
 
 from pytest_gpuperf.profile.model import Profile
 from pytest_gpuperf.profile.readers import jsontext, kineto
+from pytest_gpuperf.profile.readers.kineto_stream import Document, Trace
 from pytest_gpuperf.profile.readers.source import HEAD_BYTES, SAVED_SIGNATURE, Source
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -16,6 +16,7 @@ READS = (
     "and pytest-gpuperf's own traces, results and baselines"
 )
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
+_TELLING_KEY = re.compile(rb'"(ph|frame|children)"\s*:')  # of a trace event, or of a node of Proton's
 _REPORTS = {  # their signatures are not published, so their names count too
     b"NVIDIA Tegra Profiler Report": (".nsys-rep", ".qdrep"),
     b"NVR\0": (".ncu-rep",),
@@ -30,11 +31,6 @@ _OTHER_KINDS = {
     b"BZh": "it is packed with bzip2. Unpack it first",
     b"\x1f\x8b": "it is gzipped twice. Unpack it first",
 }
-
-
-class _Document(kineto.Header, kw_only=True, rename="camel"):
-    trace_events: list[Raw] | None = None
-    format: Any = None
 
 
 def read(source: Source) -> Profile:
@@ -70,26 +66,19 @@ def read(source: Source) -> Profile:
 
 
 def _read_json(source: Source) -> Profile:
-    data = source.data()
-    if source.head.lstrip().startswith(b"["):
-        items: list[Raw] = jsontext.decode(data, list[Raw])
-        first = jsontext.decode(bytes(items[0]), Any) if items else None
-        if isinstance(first, dict) and "frame" in first:
+    is_list = source.head.lstrip().startswith(b"[")
+    first_key = _TELLING_KEY.search(source.head)
+    if is_list and not (first_key and first_key[1] == b"ph"):
+        if not (items := jsontext.decode(source.data(), list[Raw])):
+            raise GpuperfError("it is an empty JSON list, with no events")
+        if first_key:
             from pytest_gpuperf.profile.readers import proton
 
             return proton.read(source, items)
-        if isinstance(first, dict) and "ph" in first:
-            del data
-            return kineto.read(source, kineto.Header(), items)
-        if not items:
-            raise GpuperfError("it is an empty JSON list, with no events")
-    else:
-        document: _Document = jsontext.decode(data, _Document)
-        if document.trace_events is not None:
-            del data
-            return kineto.read(source, document, document.trace_events)
-        if document.format == "pytest-gpuperf":
-            from pytest_gpuperf.profile.readers import results
+    elif (trace := Trace(source.pieces, is_list)).has_events:
+        return kineto.read(source, trace)
+    elif jsontext.decode(trace.opening, Document).format == "pytest-gpuperf":
+        from pytest_gpuperf.profile.readers import results
 
-            return results.read(source, data)
+        return results.read(source, trace.opening)
     raise GpuperfError(f"it is JSON, but not a profile. {READS}")

@@ -3,12 +3,11 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Raw, Struct
 
 from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.fields import known
@@ -18,12 +17,12 @@ from pytest_gpuperf.profile.readers import python_frames
 from pytest_gpuperf.profile.readers.flops import counted_flops
 from pytest_gpuperf.profile.readers.kineto_events import NO_ARGS, Args, Event, integers, nanoseconds, small_integers
 from pytest_gpuperf.profile.readers.kineto_ids import Columns, connect
+from pytest_gpuperf.profile.readers.kineto_stream import Trace, decoded_again
 from pytest_gpuperf.profile.readers.memo import Memo
 from pytest_gpuperf.profile.readers.source import Source
-from pytest_gpuperf.profile.table import UNKNOWN
+from pytest_gpuperf.profile.table import UNKNOWN, Ints
 from pytest_gpuperf.records.errors import GpuperfError
 
-_BATCH = 4096  # events that exist as objects at one time; few enough to stay in the processor's cache
 _TABLES = {
     "kernels": ("kernel",),
     "copies": ("gpu_memcpy", "memcpy"),
@@ -45,26 +44,21 @@ _DIRECTIONS = {
     "DD": Direction.DEVICE_TO_DEVICE,
     "PP": Direction.PEER_TO_PEER,
 }
-_decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
-class Header(Struct, kw_only=True, rename="camel"):
-    producer: Any = None
-    base_time_nanoseconds: Any = 0
-    device_properties: Any = None
-
-
-def read(source: Source, header: Header, events: list[Raw]) -> Profile:
-    """Empties `events`, which hold the file's text in memory."""
-    build = Builder("trace" if header.producer == "pytest-gpuperf" else "kineto", str(source.path))
-    reader, count = _Reader(build), len(events)
-    for first in range(0, count, _BATCH):
-        reader.add(events[first : first + _BATCH], first)
-        source.advance(0.3 + 0.6 * first / count)
-    events.clear()
-    tables = reader.tables()
+def read(source: Source, trace: Trace) -> Profile:
+    build = Builder("kineto", str(source.path))
+    reader, count = _Reader(build), 0
+    for events, text in trace.batches():
+        reader.add(events, text)
+        count += len(events)
+    source.advance(0.9)
+    header, tables = trace.document, reader.tables()
     if count and not tables and not build.size("counters") and not header.device_properties:
         raise GpuperfError("it is a Chrome trace, but has none of the events that PyTorch's profiler writes")
+    if header.producer == "pytest-gpuperf":
+        build.kind = "trace"
+    build.notes += trace.notes
     connect(tables, build.notes)
     for table, columns in tables.items():
         build.extend(table, len(columns["process"]), **columns)
@@ -82,39 +76,34 @@ class _Reader:
     def __init__(self, build: Builder) -> None:
         self._build = build
         self._batches: dict[str, list[Columns]] = defaultdict(list)
-        self._table_of: Memo[str | None, str | None] = Memo(lambda category: _TABLE_OF.get((category or "").lower()))
         self._lanes: Memo[Any, int] = Memo(self._lane)
         self._shapes = Memo(self._shape_text)
         self._directions = Memo(_direction)
         self._locations = Memo(self._location)
         self._stacks = Memo(self._stack)
         self._stack_frames: Memo[tuple[int, python_frames.Frame], int] = Memo(self._stack_frame)
-        self._negative = 0
 
-    def add(self, raws: Sequence[Raw], first: int) -> None:
-        groups: dict[str | None, list[Event]] = defaultdict(list)
-        table_of = self._table_of
-        events = _decode(raws, first)
-        for event in events:
-            if event.ph == "X":
-                groups[table_of[event.cat]].append(event)
-            elif event.name == "[memory]":
-                groups["allocations"].append(event)
-        if groups.pop("counters", None):
-            for event, raw in zip(events, raws, strict=True):
-                if event.ph == "X" and table_of[event.cat] == "counters":
-                    self._counters(event, msgspec.json.decode(str(raw, errors="replace")).get("args") or {})
-        if steps := {name for name in {event.name for event in groups["ops"]} if name and name.startswith(_STEP)}:
-            groups["ranges"] += [event for event in groups["ops"] if event.name in steps]
-            groups["ops"] = [event for event in groups["ops"] if event.name not in steps]
-        for table, group in groups.items():
-            if table and group:
-                columns = getattr(self, f"_{table}")(group, [event.args or NO_ARGS for event in group])
-                self._batches[table].append({name: np.asarray(values) for name, values in columns.items()})
+    def add(self, events: list[Event], text: bytes) -> None:
+        groups = _by_table(events)
+        if "counters" in groups:  # a metric may have any name
+            for event, keys in zip(events, decoded_again(text, dict[str, Any]), strict=True):
+                if event.ph == "X" and _table_of(event.cat) == "counters":
+                    self._counters(event, keys.get("args") or {})
+        try:
+            batch = self._columns(groups)
+        except fields.InexactError:
+            batch = self._columns(_by_table(decoded_again(text, Event)))
+        for table, columns in batch.items():
+            self._batches[table].append({name: np.asarray(values) for name, values in columns.items()})
+
+    def _columns(self, groups: dict[str, list[Event]]) -> dict[str, dict[str, Any]]:
+        return {
+            table: getattr(self, f"_{table}")(group, [event.args or NO_ARGS for event in group])
+            for table, group in groups.items()
+            if group and table != "counters"
+        }
 
     def tables(self) -> dict[str, Columns]:
-        if self._negative:
-            self._build.notes.append(f"{self._negative} of its events end before they start, and count as no time.")
         return {
             table: {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
             for table, batches in self._batches.items()
@@ -122,23 +111,24 @@ class _Reader:
 
     def _spans(self, events: list[Event]) -> dict[str, Any]:
         strings = self._build.strings
-        duration = nanoseconds([event.dur for event in events], "dur")
-        self._negative += int(np.count_nonzero(duration < 0))
         return {
-            "name": np.array([strings[event.name or ""] for event in events], np.int32),
-            "start_ns": nanoseconds([event.ts for event in events], "ts"),
-            "duration_ns": duration.clip(0),
-            "process": self._lanes.each([event.pid for event in events]),
+            "name": np.fromiter([strings[event.name or ""] for event in events], np.int32, len(events)),
+            "start_ns": nanoseconds([event.ts for event in events]),
+            "duration_ns": nanoseconds([event.dur for event in events]),
+            "process": self._ids([event.pid for event in events]),
         }
 
     def _host(self, events: list[Event]) -> dict[str, Any]:
-        return self._spans(events) | {"thread": self._lanes.each([event.tid for event in events])}
+        return self._spans(events) | {"thread": self._ids([event.tid for event in events])}
 
     def _gpu(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
-        pairs = list(zip(events, args, strict=True))
+        devices, streams = [each.device for each in args], [each.stream for each in args]
+        if None in devices or None in streams:
+            devices = [event.pid if given is None else given for event, given in zip(events, devices, strict=True)]
+            streams = [event.tid if given is None else given for event, given in zip(events, streams, strict=True)]
         return self._spans(events) | {
-            "device": integers([event.pid if each.device is None else each.device for event, each in pairs]).clip(0),
-            "stream": integers([event.tid if each.stream is None else each.stream for event, each in pairs]),
+            "device": integers(devices).clip(0),
+            "stream": integers(streams),
             "correlation": integers([each.correlation for each in args]),
             "external": _external_ids(args),
         }
@@ -156,7 +146,7 @@ class _Reader:
         return self._gpu(events, args) | {"bytes": integers([each.bytes for each in args]).clip(UNKNOWN)}
 
     def _copies(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
-        direction, pageable = zip(*self._directions.each([event.name or "" for event in events]), strict=True)
+        direction, pageable = zip(*[self._directions[event.name or ""] for event in events], strict=True)
         return self._memsets(events, args) | {"direction": direction, "pageable": pageable}
 
     def _calls(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
@@ -164,11 +154,11 @@ class _Reader:
         return self._host(events) | {"correlation": correlation, "external": _external_ids(args)}
 
     def _ops(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
-        absent, known = NO_ARGS.shapes, self._shapes
+        absent = NO_ARGS.shapes
         shapes = [each.old_shapes if each.shapes is absent else each.shapes for each in args]
         return self._host(events) | {
-            "shapes": [UNKNOWN if raw is absent else known[bytes(raw)] for raw in shapes],
-            "frame": [self._stacks[str(each.stack)] if each.stack else UNKNOWN for each in args],
+            "shapes": self._shapes.column(fields.texts(shapes)),
+            "frame": integers([self._stacks[str(each.stack)] if each.stack else UNKNOWN for each in args]),
             "external": _external_ids(args),
         }
 
@@ -177,25 +167,25 @@ class _Reader:
         return self._host(events) | {"kind": kinds}
 
     def _frames(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
-        name, file, line = np.array(self._locations.each([event.name or "" for event in events]), np.int32).T
+        name, file, line = np.array([self._locations[event.name or ""] for event in events], np.int32).T
         return self._host(events) | {"name": name, "file": file, "line": line}
 
     def _allocations(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
         on_host = integers([each.device_type for each in args]) == _CPU
         return {
-            "time_ns": nanoseconds([event.ts for event in events], "ts"),
+            "time_ns": nanoseconds([event.ts for event in events]),
             "bytes": integers([each.change or 0 for each in args]),
             "address": integers([each.address for each in args]),
             "device": np.where(on_host, UNKNOWN, integers([each.device_id for each in args]).clip(UNKNOWN)),
-            "process": self._lanes.each([event.pid for event in events]),
-            "thread": self._lanes.each([event.tid for event in events]),
+            "process": self._ids([event.pid for event in events]),
+            "thread": self._ids([event.tid for event in events]),
             "allocated_bytes": integers([each.allocated for each in args]),
             "reserved_bytes": integers([each.reserved for each in args]),
         }
 
     def _counters(self, event: Event, args: dict[str, Any]) -> None:
         """The times of these events are evenly spaced placeholders, so they are left out."""
-        metrics = {name: value for name, value in args.items() if isinstance(value, int | float) and abs(value) < 1e300}
+        metrics = {name: float(v) for name, v in args.items() if isinstance(v, int | Decimal) and -1e300 < v < 1e300}
         moved = [metrics[name] for name in ("dram__bytes_read.sum", "dram__bytes_write.sum") if name in metrics]
         row = self._build.add(
             "counters", name=event.name or "", flops=counted_flops(metrics), bytes=sum(moved) if moved else None
@@ -203,13 +193,19 @@ class _Reader:
         for name, value in metrics.items():
             self._build.add("metrics", counter=row, name=name, value=value)
 
+    def _ids(self, labels: list[Any]) -> Ints:
+        """Of processes or threads, which are nearly always all the same within a batch."""
+        if labels.count(labels[0]) == len(labels):
+            return np.full(len(labels), self._lanes[labels[0]])
+        return self._lanes.column(labels)
+
     def _lane(self, label: object) -> int:
         if isinstance(label, str) and re.fullmatch(r"-?\d{1,18}", label):
             return int(label)
         return label if isinstance(label, int) and abs(label) < 2**63 else _NAMED_LANES + len(self._lanes)
 
     def _shape_text(self, raw: bytes) -> int:
-        shapes = msgspec.json.decode(raw)
+        shapes = msgspec.json.decode(raw.decode(errors="replace"))
         return self._build.strings[json.dumps(shapes) if shapes else None]
 
     def _location(self, text: str) -> tuple[int, int, int]:
@@ -227,12 +223,25 @@ class _Reader:
         return self._build.add("frames", **frame._asdict(), parent=parent)
 
 
-def _decode(raws: Sequence[Raw], first: int) -> list[Event]:
-    try:
-        return _decode_events((b"[%s]" % b",".join(raws)).decode(errors="replace"))
-    except msgspec.DecodeError as error:
-        cause = re.sub(r"`\$\[(\d+)\]", lambda index: f"`traceEvents[{first + int(index[1])}]", str(error))
-        raise GpuperfError(f"it holds something that is not a trace event ({cause})") from None
+def _by_table(events: list[Event]) -> dict[str, list[Event]]:
+    by_category: dict[str | None, list[Event]] = defaultdict(list)
+    groups: dict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        if event.ph == "X":
+            by_category[event.cat].append(event)
+        elif event.name == "[memory]":
+            groups["allocations"].append(event)
+    for category, group in by_category.items():
+        if table := _table_of(category):
+            groups[table] += group
+    if steps := {name for name in {event.name for event in groups["ops"]} if name and name.startswith(_STEP)}:
+        groups["ranges"] += [event for event in groups["ops"] if event.name in steps]
+        groups["ops"] = [event for event in groups["ops"] if event.name not in steps]
+    return groups
+
+
+def _table_of(category: str | None) -> str | None:
+    return _TABLE_OF.get((category or "").lower())
 
 
 def _external_ids(args: list[Args]) -> Any:

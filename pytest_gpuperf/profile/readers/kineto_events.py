@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import ROUND_HALF_EVEN, Decimal
 from functools import lru_cache
 from typing import Any
@@ -10,13 +11,13 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct, field
 
+from pytest_gpuperf.profile.impossible_times import MAX_NS, UNREADABLE
+from pytest_gpuperf.profile.readers.memo import Memo
 from pytest_gpuperf.profile.table import UNKNOWN, Floats, Ids, Ints
-from pytest_gpuperf.records.errors import GpuperfError
 
-MAX_NS = 2**62  # the year 2116 as an epoch time; the sum of two still fits a column
 _EXACT_FLOAT_US = 2**43  # below this, a float is within half a nanosecond of any time
 _NULL = Raw(b"null")
-_BEYOND_FLOAT = re.compile(rb"\.\d{4}")
+_NEAR_A_TIE = 0.499  # of a nanosecond: which way such a time rounds depends on digits that a float has lost
 
 
 class Args(Struct, gc=False):
@@ -53,29 +54,43 @@ class Event(Struct, gc=False):
     name: str | None = None
     pid: int | float | str | None = 0
     tid: int | float | str | None = 0
-    ts: Raw = _NULL
-    dur: Raw = _NULL
+    ts: Any = None
+    dur: Any = None
     args: Args | None = None
 
 
-def nanoseconds(microseconds: Sequence[Raw], what: str) -> Ints:
-    """Exactly: each is taken as a decimal, and rounded half to even."""
-    text = b",".join(microseconds).replace(b'"', b"")
-    try:
-        values = np.array(msgspec.json.decode(b"[%s]" % text, type=list[float]))
-    except msgspec.DecodeError:
-        values = np.array([])
-    if len(values) != len(microseconds):
-        raise GpuperfError(f"it is damaged: an event's {what} is missing or is not a number")
-    largest = np.abs(values).max(initial=0)
-    if largest >= MAX_NS // 1000:
-        raise GpuperfError(f"it is damaged: an event's {what} of {largest:g} microseconds is beyond any clock")
-    if b"e" in text or b"E" in text or (b"." in text and (largest >= _EXACT_FLOAT_US or _BEYOND_FLOAT.search(text))):
-        decimals = (Decimal(each).scaleb(3).to_integral_value(ROUND_HALF_EVEN) for each in text.decode().split(","))
-        return np.fromiter(map(int, decimals), np.int64, len(values))
-    whole = np.floor(values)
-    exact: Ints = whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+class InexactError(Exception):
+    """A float has lost some of a time's nanoseconds, so the events must be decoded again with decimals."""
+
+
+def nanoseconds(microseconds: Sequence[Any]) -> Ints:
+    """Exactly, rounded half to even. A value that is no time at all becomes UNREADABLE."""
+    kinds = set(map(type, microseconds))
+    if kinds <= {int, float}:
+        with suppress(OverflowError):
+            return _from_floats(np.fromiter(microseconds, np.float64, len(microseconds)), float in kinds)
+    if float in kinds:
+        raise InexactError
+    return np.fromiter(map(_exact_ns, microseconds), np.int64, len(microseconds))
+
+
+def _from_floats(microseconds: Floats, fractional: bool) -> Ints:
+    if np.abs(microseconds).max() >= (_EXACT_FLOAT_US if fractional else MAX_NS // 1000):
+        raise OverflowError
+    whole = np.floor(microseconds)
+    fraction_ns = (microseconds - whole) * 1000
+    if np.abs(fraction_ns - np.rint(fraction_ns)).max() > _NEAR_A_TIE:
+        raise InexactError
+    exact: Ints = whole.astype(np.int64) * 1000 + np.rint(fraction_ns).astype(np.int64)
     return exact
+
+
+def _exact_ns(microseconds: object) -> int:
+    try:
+        value = Decimal(str(microseconds)).scaleb(3)
+        return int(value.to_integral_value(ROUND_HALF_EVEN)) if abs(value) < MAX_NS else UNREADABLE
+    except ArithmeticError:
+        return UNREADABLE
 
 
 def integers(values: Sequence[Any]) -> Ints:
@@ -89,7 +104,7 @@ def integer(value: object) -> int:
     """Also of `"0x7f"` and `"stream 7"`. An address above 2**63 loses its top bit."""
     if isinstance(value, str) and (digits := re.search(r"\b(?:(0x[0-9a-f]{1,16})|(\d{1,20}))\s*$", value)):
         value = int(digits[1], 16) if digits[1] else int(digits[2])
-    if isinstance(value, int | float) and 0 <= value < 2**64:
+    if isinstance(value, int | float | Decimal) and 0 <= value < 2**64:
         return int(value) % 2**63
     return UNKNOWN
 
@@ -100,13 +115,22 @@ def small_integers(values: Sequence[Any]) -> Ints:
 
 
 def figures(values: Sequence[Any]) -> Floats:
-    return np.array([value if type(value) in (int, float) and 0 <= value < 1e300 else np.nan for value in values])
+    try:
+        found = np.fromiter(values, np.float64, len(values))
+    except (TypeError, ValueError, OverflowError):
+        found = np.array([value if type(value) in (int, float) and 0 <= value < 1e300 else np.nan for value in values])
+    return np.where(np.isfinite(found) & (found >= 0), found, np.nan)
+
+
+def texts(raws: Sequence[Raw]) -> list[bytes]:
+    """Several times as fast as `bytes` on each. JSON never holds a NUL."""
+    return b"\0".join(raws).split(b"\0")
 
 
 def dimensions(raws: Sequence[Raw]) -> Ids:
     """Three sizes for each, of which there are few distinct."""
-    rows: dict[bytes, int] = {}
-    picks = [rows.setdefault(text, len(rows)) for text in map(bytes, raws)]
+    rows: Memo[bytes, int] = Memo(lambda text: len(rows))
+    picks = rows.column(texts(raws))
     return np.array([_three_sizes(text) for text in rows], np.int32)[picks]
 
 

@@ -1,7 +1,11 @@
 """A dictionary that works out what it lacks: `map(memo.__getitem__, keys)` runs at C speed for repeated keys."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
+
+import numpy as np
+
+from pytest_gpuperf.profile.table import Ints
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -15,5 +19,6 @@ class Memo(dict[K, V]):
         value = self[key] = self._work_out(key)
         return value
 
-    def each(self, keys: Iterable[K]) -> list[V]:
-        return list(map(self.__getitem__, keys))
+    def column(self, keys: Sequence[K]) -> Ints:
+        """For a memo of integers."""
+        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import reduce
 
 from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import Device, Profile
@@ -10,6 +11,7 @@ from pytest_gpuperf.profile.readers.memo import Memo
 from pytest_gpuperf.profile.readers.ncu_numbers import base_unit, read_figures
 from pytest_gpuperf.profile.readers.ncu_pages import AGAIN, Launch, read_launches
 from pytest_gpuperf.profile.readers.source import Source
+from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
 
 _ABSENT = ("", "n/a", "no data", "nan", "-nan", "inf", "(!) n/a", "(!) nan", "error")
@@ -31,7 +33,6 @@ def read_text(source: Source, text: str, rules_from: str = "") -> Profile | None
     if (other := read_launches(rules_from)) and len(other[0]) == len(launches):
         for launch, same in zip(launches, other[0], strict=True):
             launch.rules = same.rules
-    source.advance(0.6)
     lines = {
         cell.text: cell.line
         for launch in reversed(launches)
@@ -41,9 +42,11 @@ def read_text(source: Source, text: str, rules_from: str = "") -> Profile | None
     figures = read_figures(dict(sorted(lines.items(), key=lambda item: item[1])), delimiter)
     build = Builder("ncu", str(source.path))
     named_devices: Memo[str, int] = Memo(lambda name: len(named_devices))
+    ranges: Memo[tuple[int, str], int] = Memo(lambda key: build.add("ranges", parent=key[0], name=key[1]))
     for launch in launches:
+        innermost = reduce(lambda parent, name: ranges[parent, name], launch.ranges, UNKNOWN)
         label = launch.identity["device"]
-        _add(build, launch, figures, named_devices[label] if (device := _whole(label)) is None else device)
+        _add(build, launch, figures, named_devices[label] if (device := _whole(label)) is None else device, innermost)
     if not launches:
         build.notes.append("It has no kernels: there is a header and no rows. Check ncu's -k, -s and -c filters.")
     elif untimed := len(launches) - build.size("kernels"):
@@ -54,7 +57,7 @@ def read_text(source: Source, text: str, rules_from: str = "") -> Profile | None
     return build.finish()
 
 
-def _add(build: Builder, launch: Launch, figures: dict[str, Decimal], device: int) -> None:
+def _add(build: Builder, launch: Launch, figures: dict[str, Decimal], device: int, innermost_range: int) -> None:
     exact = _known_metrics(launch, figures)
     values = {name: float(value) for name, value in exact.items()}
     described = _device(launch, values)
@@ -62,6 +65,7 @@ def _add(build: Builder, launch: Launch, figures: dict[str, Decimal], device: in
     common = {
         "name": launch.name,
         "device": device,
+        "range": innermost_range,
         "duration_ns": round(exact["duration"].scaleb(9)) if "duration" in exact else None,
         "grid": _dimensions(launch.identity["grid size"], values, "grid"),
         "block": _dimensions(launch.identity["block size"], values, "block"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sys import intern
 from typing import NamedTuple
 
+from pytest_gpuperf.profile.readers import nvtx_names
 from pytest_gpuperf.records.errors import GpuperfError
 
 AGAIN = "Export it again with `ncu --csv`"
@@ -18,6 +19,7 @@ _HEADER = re.compile(
 _IDENTITY = ("process id", "context", "stream", "block size", "grid size", "device", "device name", "cc")
 _DETAILS = ("section name", "metric name", "metric unit", "metric value")
 _RULES = ("rule name", "rule description", "estimated speedup")
+_RANGE_KINDS = ("start/stop_range", "push/pop_range")
 _UNIT_IN_TITLE = re.compile(r"(.*?)(?: \[(.*)\])?", re.DOTALL)
 _INSTANCES = re.compile(r" [({].*", re.DOTALL)
 
@@ -34,6 +36,8 @@ class Cell(NamedTuple):
 class Launch:
     name: str
     identity: dict[str, str]
+    ranges: list[str]
+    """The NVTX ranges around it, outermost first."""
     cells: list[Cell] = field(default_factory=list)
     rules: list[tuple[str, ...]] = field(default_factory=list)
 
@@ -76,6 +80,7 @@ class _Page:
         self._header = header
         self._at = {title.lower(): at for at, title in reversed(list(enumerate(header)))}
         self._id, self._name = self._at["id"], next(self._at[name] for name in _NAME_COLUMNS if name in self._at)
+        self._ranges = [at for kind in _RANGE_KINDS for title, at in self._at.items() if kind in title]
         self._is_details = "metric name" in self._at
         titles = {at: _UNIT_IN_TITLE.fullmatch(title) for at, title in enumerate(header) if "__" in title}
         self._metrics = {at: title[1].lower() for at, title in titles.items() if title}
@@ -105,7 +110,9 @@ class _Page:
                     raise GpuperfError(f"line {line} lacks the ID or the kernel name of its launch. {AGAIN}")
                 key = (number, name, row[self._at.get("process id", -1)])
                 if key not in launches:
-                    launches[key] = Launch(name, {title: row[self._at.get(title, -1)] for title in _IDENTITY})
+                    identity = {title: row[self._at.get(title, -1)] for title in _IDENTITY}
+                    ranges = [each for at in self._ranges for each in nvtx_names.in_ncu_cell(row[at])]
+                    launches[key] = Launch(name, identity, ranges)
                 self._add(launches[key], row, line)
         if not whole and number[:1].isdigit() and width < min(self._width + 1, len(self._header)):
             raise GpuperfError(f"it is truncated at line {line}. {AGAIN}")

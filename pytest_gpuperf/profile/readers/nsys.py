@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from pytest_gpuperf.profile.builder import Builder
+from pytest_gpuperf.profile.impossible_times import LONGEST_NS, UNREADABLE
 from pytest_gpuperf.profile.model import Direction, Profile, RangeKind
 from pytest_gpuperf.profile.nesting import first_match
+from pytest_gpuperf.profile.readers import nvtx_names
 from pytest_gpuperf.profile.readers.nsys_database import Database, opened
 from pytest_gpuperf.profile.readers.nsys_devices import Devices
 from pytest_gpuperf.profile.readers.source import Source
@@ -37,7 +39,6 @@ _COPY_KINDS = {
 _UNIFIED_COPIES = (11, 12, 13)
 _PAGEABLE, _PINNED, _LAST_KNOWN_MEMORY = 0, 1, 6
 _FREE = 1
-_EMITTED_BY_PYTORCH = re.compile(r", (?:seq|op_id|sizes) = ")
 _SIZES = re.compile(r", sizes = (\[[\[\]\d, ]*\])")
 
 Columns = dict[str, Ints]
@@ -135,7 +136,7 @@ class _Reader:
         rows = np.flatnonzero(np.isin(found["eventType"], _RANGE_EVENTS) | (found["eventType"] == UNKNOWN) & ~is_open)
         if not len(rows):
             return
-        last_ns = max(self._last_ns, found["start"].max(), found["end"].max())
+        last_ns = max(self._last_ns, found["start"].max(), _latest(found["end"], found["start"]))
         found["end"] = np.where(is_open, last_ns, found["end"])
         found = {name: values[rows] for name, values in found.items()}
         inline, by_id = (
@@ -172,10 +173,10 @@ class _Reader:
         )
 
     def _range(self, text: str) -> tuple[int, int, int, bool]:
-        emitted, sizes = _EMITTED_BY_PYTORCH.search(text), _SIZES.search(text)
-        name, strings = text[: emitted.start()] if emitted else text, self._build.strings
+        sizes = _SIZES.search(text)
+        name, strings = nvtx_names.plain(text), self._build.strings
         kind = RangeKind.STEP if name.startswith("ProfilerStep#") else RangeKind.NVTX
-        return strings[name], strings[sizes[1] if sizes else None], kind, bool(emitted) and kind != RangeKind.STEP
+        return strings[name], strings[sizes[1] if sizes else None], kind, name != text and kind != RangeKind.STEP
 
     def _gpu_work(self, table: str, *columns: str) -> tuple[Columns, Columns]:
         found = self._database.integers(_KIND + table, (*_GPU_COLUMNS, *columns), needs=("start", "end"))
@@ -188,15 +189,17 @@ class _Reader:
         }
 
     def _span(self, found: Columns) -> Columns:
-        self._last_ns = max(self._last_ns, int(found["end"].max(initial=0)))
-        duration = found["end"] - found["start"]
-        if backward := np.count_nonzero(duration < 0):
-            self._build.notes.append(f"{backward} of its events end before they start, and count as no time.")
-        return {"start_ns": found["start"], "duration_ns": duration.clip(0)}
+        self._last_ns = max(self._last_ns, _latest(found["end"], found["start"]))
+        start_ns = np.where(found["start"] == UNKNOWN, UNREADABLE, found["start"])
+        return {"start_ns": start_ns, "duration_ns": found["end"] - found["start"]}
 
     def _texts(self, ids: Ints, tidy: Callable[[str], str] = str) -> Ints:
         texts = self._database.strings(set(ids.tolist())) if len(ids) else {}
         return _mapped(ids, lambda key: self._build.strings[tidy(texts.get(key, f"(unnamed {key})"))])
+
+
+def _latest(ends_ns: Ints, starts_ns: Ints) -> int:
+    return int(ends_ns[(starts_ns != UNKNOWN) & (ends_ns - starts_ns < LONGEST_NS)].max(initial=0))
 
 
 def _mapped(values: Ints, convert: Callable[[Any], int]) -> Ints:

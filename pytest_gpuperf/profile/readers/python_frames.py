@@ -4,10 +4,12 @@ import re
 from typing import NamedTuple
 
 _SPELLINGS = (
-    re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<name>.*)"),
+    re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<name>.*)", re.DOTALL),
     re.compile(r"(?P<file>.+):(?P<name>[^:@]+)@(?P<line>\d{1,9})"),
     re.compile(r"(?P<file>.+):(?P<line>\d{1,9})@(?P<name>[^:@]+)"),
 )
+# An unescaped Windows path such as torch\nn\functional.py happens to be valid JSON, with control characters.
+_UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _LONGEST = 4096  # no path is longer, and the patterns take quadratic time
 
 
@@ -21,7 +23,8 @@ def parse(text: str) -> Frame:
     if len(text) <= _LONGEST:
         for spelling in _SPELLINGS:
             if found := spelling.fullmatch(text):
-                return Frame(found["name"], found["file"], int(found["line"]))
+                file = found["file"].translate(_UNESCAPED) if found["file"].endswith(".py") else found["file"]
+                return Frame(found["name"], file, int(found["line"]))
     return Frame(text)
 
 

@@ -12,10 +12,10 @@ from pytest_gpuperf.store import format as stored
 from pytest_gpuperf.store.unpacking import check_size
 
 
-def read(source: Source, data: bytearray) -> Profile:
+def read(source: Source, data: bytes) -> Profile:
     check_size(len(data), stored.MAX_BYTES)
     try:
-        benchmarks = stored.decode(bytes(data), "it").benchmarks
+        benchmarks = stored.decode(data, "it").benchmarks
     except GpuperfError as error:
         raise GpuperfError(str(error).removeprefix("cannot read it: ")) from None
     build = Builder("results", str(source.path))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from pytest_gpuperf.profile.fields import Role
+from pytest_gpuperf.profile.fields import Heading, Role
 from pytest_gpuperf.records import units
 from pytest_gpuperf.report.text import printable
 
@@ -83,5 +83,6 @@ def fields_of(record_type: type) -> tuple[Field, ...]:
             ending, kept, formatter = next((unit for unit in _UNITS if name.endswith(unit[0])), ("", "", _plain))
             words = (name.removesuffix(ending) + kept).split("_")
             heading = " ".join(word.upper() if word in _CAPITALS else word for word in words)
+            heading = next((each for each in typing.get_args(hint) if isinstance(each, Heading)), heading)
             found.append(Field(name, heading, role_of(hint), _holds_records(hint), formatter))
     return tuple(found)

@@ -12,7 +12,7 @@ from pytest_gpuperf.profile.shell import commands
 from pytest_gpuperf.profile.shell.filters import Filtered
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.report.text import printable, wrap_lines
+from pytest_gpuperf.report.text import RUNNER_COMMAND, printable, wrap_lines
 
 
 class Outcome(IntEnum):
@@ -72,5 +72,6 @@ def _show(session: Session, record: msgspec.Struct, as_json: bool) -> None:
 
 
 def _print_json(value: object) -> None:
-    """In ASCII, so that no character of a name can end the line or steer a terminal."""
-    print(json.dumps(msgspec.to_builtins(value), separators=(",", ":")).replace("\x7f", "\\u007f"), flush=True)
+    """With escapes, so that no character of a name can end the line, or steer a terminal or a CI runner."""
+    line = json.dumps(msgspec.to_builtins(value), separators=(",", ":")).replace("\x7f", "\\u007f")
+    print(RUNNER_COMMAND.sub(r"\1\\u005b", line), flush=True)

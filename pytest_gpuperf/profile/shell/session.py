@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pytest_gpuperf.profile.analyses.operators import top_ops
+import pytest_gpuperf.profile
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.lookup import kernel_names
 from pytest_gpuperf.profile.shell.page import Page
@@ -65,4 +65,4 @@ class Session:
         data = select(self.view)
         if role is Role.KERNEL:
             return [data.name(name) for name in kernel_names(data)]
-        return [row.operator for row in top_ops(self.view, len(data.operators.labels)).operators]
+        return [row.operator for row in pytest_gpuperf.profile.top_ops(self.view, len(data.operators.labels)).operators]

@@ -25,7 +25,7 @@ _THEIRS = re.compile(rb'"(?:machine_info|devices|benchmarks)"\s*:')
 
 def read(path: Path) -> format.Document:
     try:
-        data = bytes(unpacked(path, format.MAX_BYTES))
+        data = b"".join(unpacked(path, format.MAX_BYTES))
         if _THEIRS.search(data) and not _OURS.search(data):
             return _read(data, path)
     except OSError as error:

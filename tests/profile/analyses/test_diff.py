@@ -79,4 +79,79 @@ def test_two_spellings_of_a_kernel_are_one():
 
 def test_comparing_nothing_is_refused():
     with pytest.raises(GpuperfError, match="no kernel in common"):
-        profile.regressions(training(3).focus("gemm"), training(3).focus("norm"))
+        profile.regressions(training(3).focus("norm"), training(3).focus("gemm"))
+
+
+def test_a_grown_total_fails_though_no_kernel_is_in_common():
+    assert profile.regressions(training(3).focus("gemm"), training(3).focus("norm")).regressed
+
+
+def test_a_small_kernel_that_launches_more_often_does_not_scale_a_grown_total_away():
+    before = training(3, [("solve", 100), ("fill", 1)], marked=False)
+    found = profile.regressions(training(3, [("iterate", 1000), *[("fill", 1)] * 10], marked=False), before)
+    assert (found.regressed, found.totals[0].current_ns) == (True, (900 + 3030) * US)
+
+
+@pytest.mark.parametrize(("steps", "period_us", "regressed"), [(15, 2280, True), (15, 2000, False), (30, 2280, True)])
+def test_less_work_in_the_same_time_is_slower(steps, period_us, regressed):
+    found = profile.regressions(training(steps, marked=False, period_us=period_us), training(17, marked=False))
+    assert (found.regressed, found.slower) == (regressed, ())
+
+
+def test_a_real_pair_with_less_work_in_the_same_time(recordings):
+    before, after = (profile.load(recordings / f"nsys/2gpu_{side}_2026.2.sqlite") for side in ("before", "after"))
+    found = profile.regressions(after.ignore("nccl"), before.ignore("nccl"))
+    assert found.regressed
+    assert [row.change for row in found.totals if row.measure == "span"] == [pytest.approx(0.13, abs=0.03)]
+
+
+def test_slower_graphs_fail():
+    def with_graph(duration_us):
+        build = Builder("nsys")
+        build.kernel("k", 0, US)
+        build.span("graphs", "Graph 1", 2 * US, duration_us * US)
+        return view_of(build.finish())
+
+    assert [profile.regressions(with_graph(each), with_graph(100)).regressed for each in (100, 200)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("solve_L204", "solve_L210"),
+        ("__omp_offloading_32_84f584e_main_l12", "__omp_offloading_fd02_3231c15_main_l14"),
+        ("nvkernel_main_F1L204_2", "nvkernel_main_F1L210_4"),
+        ("laplace_41_gpu", "laplace_44_gpu"),
+        ("main$_omp_fn$0", "main$_omp_fn$1"),
+        ("triton_poi_fused_add_mul_3", "triton_poi_fused_add_mul_12"),
+        ("triton_red_fused_sum_0_0d1d2de", "triton_red_fused_sum_1_0d1d2"),
+        ("loop_add_fusion", "loop_add_fusion_2"),
+        ("fusion.12", "fusion.14"),
+        ("cudapy::__main__::scale$241(Array<float, 1>)", "cudapy::__main__::scale$242(Array<float, 1>)"),
+        ("scale[v1,cw51cXTLSUwv1](Array<float, 1>)", "scale[v3,cw51cXTLSUwv2](Array<float, 1>)"),
+        ("_ZN6cudapy8__main__5scaleB2v1B4cw51Ei", "_ZN6cudapy8__main__5scaleB2v2B4cw52Ei"),
+        ("step_1a2b3c4d_cuda_kernel_forward", "step_99f0aa12_cuda_kernel_forward"),
+        ("void each<main::{lambda(int)#1}>(int)", "void each<main::{lambda(int)#2}>(int)"),
+    ],
+)
+def test_a_generated_name_that_an_edit_moved(before, after):
+    (row,) = profile.regressions(training(3, [(after, 500)]), training(3, [(before, 50)])).slower
+    assert (row.kernel, row.baseline_kernel, row.change) == (after, before, 9)
+
+
+@pytest.mark.parametrize(("before", "after"), [("sgemm_128x64_nn", "sgemm_128x128_nn"), ("f<1>()", "f<2>()")])
+def test_another_tile_or_template_argument_is_another_kernel(before, after):
+    found = profile.regressions(training(3, [(after, 50)]), training(3, [(before, 50)]))
+    assert (names(found.new), names(found.gone)) == ([after], [before])
+
+
+def test_a_kernel_that_is_added_moves_the_counters_of_the_later_ones():
+    def numbered(*times_us):
+        return training(3, [(f"fusion_{n}", each) for n, each in enumerate(times_us, 8)], period_us=3000)
+
+    before = numbered(40, 900, 100, 400)
+    found = profile.regressions(numbered(40, 15, 900, 100, 400), before)
+    assert (found.regressed, names(found.new)) == (False, ["fusion_9"])
+    (row,) = profile.regressions(numbered(40, 15, 900, 130, 400), before).slower
+    assert (row.baseline_kernel, row.kernel) == ("fusion_10", "fusion_11")
+    assert names(profile.regressions(numbered(40, 100, 400), before).gone) == ["fusion_9"]

@@ -120,3 +120,12 @@ def test_measured_occupancy_and_tensor_cores():
     (row,), (roof,) = profile.occupancy(view).kernels, profile.roofline(view).kernels
     assert (row.occupancy_pct, row.limiter, row.measured) == (22, "shared memory", True)
     assert (roof.bound, roof.compute_pct, roof.roof_flops_per_s) == ("compute", None, None)
+
+
+@pytest.mark.parametrize(("achieved_pct", "limiter"), [(16.65, "registers"), (8.3, "grid")])
+def test_a_small_grid_is_the_limiter_only_below_the_ceiling(achieved_pct, limiter):
+    build = Builder("ncu")
+    build.kernel("k", None, 1000)
+    occupancy = {"achieved_occupancy_pct": achieved_pct, "theoretical_occupancy_pct": 16.67}
+    build.add("counters", name="k", duration_ns=1000, limit_registers=1, limit_warps=6, waves=0.8, **occupancy)
+    assert profile.occupancy(view_of(build.finish())).kernels[0].limiter == limiter

@@ -165,9 +165,9 @@ def test_a_trace_without_kernels_says_why(file, events, cause):
     [
         ([event("v8", "GC", 0, 1)], "none of the events that PyTorch"),
         ([kernel(), 3], "traceEvents[1]"),
-        ([kernel(dur=None)], "dur is missing"),
-        ([kernel(ts="1,2")], "ts is missing or is not a number"),
-        ([kernel(ts=1e30)], "beyond any clock"),
+        ([kernel(dur=None)], "k has no readable time"),
+        ([kernel(ts="1,2")], "k has no readable time"),
+        ([kernel(ts=1e30)], "k has no readable time"),
         ({"a": 1}, "not laid out"),
     ],
 )

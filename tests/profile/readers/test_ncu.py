@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from profile_builder import load
+from pytest_gpuperf import profile as explorer
 
 HEADER = ["ID", "Process ID", "Kernel Name", "Stream", "Block Size", "Grid Size", "Device", "CC"]
 DETAILS = [*HEADER, "Section Name", "Metric Name", "Metric Unit", "Metric Value", "Rule Name", "Rule Description"]
@@ -97,6 +98,27 @@ def test_the_raw_page(file):
     assert (counters.bytes[0], counters.dram_bytes_per_s[0], counters.flops[0]) == (4e6, 2e9, 205)
     assert np.isnan(counters.compute_pct).all()
     assert (profile.devices[0].name, profile.devices[0].peak_bytes_per_s) == ("A10G", 600.096e9)
+
+
+def test_nvtx_ranges_are_regions(file, shell):
+    def cell(*names):
+        return "41  " + "  ".join(f'"<default domain>:{name}:none:none:none:none:none:none"' for name in names) + " "
+
+    ranges = [
+        (cell("step", "aten::mm, op_id = 7"), ""),
+        (cell("step") + ' "NCCL:a:b:none:none:ARGB:0xff00ff00:ASCII:a:b" ', ""),
+        ("", ' "3:<default domain>:load:none:none:none:none:ASCII:load" '),
+    ]
+    header = ["ID", "thread Domain:Push/Pop_Range:PL_Type", "Id:Domain:Start/Stop_Range:PL_Type", "Kernel Name"]
+    rows = [[str(n), *cells, "k", str(10**n), str(50 * 10**n * (n + 1))] for n, cells in enumerate(ranges)]
+    units = ["", "", "", "", "ns", "byte"]
+    view = explorer.load(file(table([[*header, "gpu__time_duration.sum", "dram__bytes.sum"], units, *rows])))
+    found = [(row.name, row.calls, row.gpu_ns) for row in explorer.regions(view).regions]
+    assert found == [("step", None, 11), ("aten::mm", None, 1), ("a:b", None, 10), ("load", None, 100)]
+    assert explorer.stats(view.region("step")).kernel_time_ns == 11
+    shell(view.region("a:b"))("save part")
+    for part in view.region("a:b"), explorer.load(file(b"").parent / "profiles" / "part.gpuprofile"):
+        assert explorer.bandwidth(part).kernels[0].achieved_bytes_per_s == 100e9
 
 
 def test_a_launch_without_a_duration_does_not_take_zero_time(file):

@@ -110,6 +110,13 @@ def test_a_database_with_a_log_is_read_whole_and_left_alone(export, tmp_path, st
         assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("times", [{"start": 0, "end": 0}, {"end": 0}, {"end": None}, {"start": None}, {"end": 2**61}])
+def test_a_kernel_with_impossible_times(export, times):
+    profile = load(export([work(10**6), work(2 * 10**6) | times], runtime=[call(10**5)], NVTX_EVENTS=[nvtx(9, None)]))
+    assert (profile.kernels.duration_ns.tolist(), len(profile.excluded)) == ([10], 1)
+    assert profile.ranges.end_ns.tolist() == [10**6 + 10]
+
+
 def test_gzipped(export, file):
     assert len(load(file(gzip.compress(export().read_bytes()))).kernels) == 1
 

@@ -4,6 +4,7 @@ import pytest
 
 import factories
 from profile_builder import load
+from pytest_gpuperf import profile as explorer
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.store.downsample import thinned
@@ -25,6 +26,15 @@ def test_a_proton_tree(file, texts, time, count):
     assert (texts(profile, "totals", "op"), texts(profile, "totals", "frame")) == (["matmul", None], ["step", None])
     assert (counters.flops.tolist(), counters.bytes.tolist(), counters.duration_ns.tolist()) == ([200], [20], [1000])
     assert profile.devices[0].peak_bytes_per_s == 3352.32e9
+
+
+def test_proton_does_not_count_the_calls_of_a_scope(file):
+    view = explorer.load(file([node("ROOT", node("layer", node("k", **{"time (ns)": 5000, "count": 500}), bytes=8))]))
+    rows = [each(view).operators[0] for each in (explorer.ops, explorer.top_ops, explorer.compare_ops)]
+    assert [(row.calls, row.gpu_ns) for row in rows] == [(None, 5000)] * 3
+    parts, trace = explorer.breakdown(view, "layer"), explorer.trace(view, "layer")
+    assert (parts.calls, parts.copy_ns, trace.total_calls, trace.calls[0].call) == (None,) * 4
+    assert (trace.calls[0].launches, explorer.bound(view, "k").measured_launches) == (500, None)
 
 
 def test_a_damaged_proton_tree(file, refusal):

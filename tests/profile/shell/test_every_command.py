@@ -1,6 +1,7 @@
 """Every command on every kind of profile: an answer or a message, within the page, in text and in JSON."""
 
 import json
+import re
 
 import msgspec
 import pytest
@@ -56,6 +57,19 @@ def test_names_stay_text_and_zero_durations_divide_nothing(shell):
     build.add("advice", counter=build.add("counters", name=name, duration_ns=0, bytes=0), rule=name, message=name)
     run = shell(view_of(build.finish()))
     sweep(run)
+    assert run.json("kernels")["kernels"][0]["kernel"] == name
+
+
+@pytest.mark.parametrize("name", ["##[error]x", "a ##vso[task.complete]", "::error::x", "void f<##a::[error]>" * 9])
+def test_a_name_is_no_command_for_a_ci_runner(shell, name):
+    build = Builder()
+    build.op(name, 0, 9, shapes=name)
+    build.call(name, 1, 1, correlation=1)
+    build.kernel(name, 5, 3, correlation=1)
+    run = shell(view_of(build.finish()))
+    for line in (*LINES[:-3], f"inspect 'no {name}'"):
+        assert not re.search(r"(?m)##\w*\[|^\s*::", run(line) + run(line, as_json=True)), line
+    run("reset")
     assert run.json("kernels")["kernels"][0]["kernel"] == name
 
 

@@ -29,10 +29,10 @@ def test_every_command_has_help(worked, shell):
 
 def test_a_table(worked, shell):
     assert shell(worked)("k 2").splitlines()[3:] == [
-        "#  kernel           time  share  launches    mean  spread  bound",
-        "-  -------------  ------  -----  --------  ------  ------  -------",
-        "1  gemm           220 us  90.9%         2  110 us   12.9%  compute",
-        "2  ncclAllReduce   20 us   8.3%         1   20 us     n/a  n/a",
+        "#  kernel           time  share  launches    mean  sd/mean  bound",
+        "-  -------------  ------  -----  --------  ------  -------  -------",
+        "1  gemm           220 us  90.9%         2  110 us    12.9%  compute",
+        "2  ncclAllReduce   20 us   8.3%         1   20 us      n/a  n/a",
     ]
 
 
