@@ -91,7 +91,8 @@ class Timing:
         policy = self.new.policy
         other_card = not self.paired and on_other_gpu(self.old, self.new)
         margin = OTHER_GPU_MARGIN * other_card + revisions.margin(self.old, self.new)
-        rule = stats.compare_paired if self.paired and not margin else partial(stats.compare, margin=margin)
+        unpaired = partial(stats.compare, margin=margin, history=self.old.past_noise)
+        rule = stats.compare_paired if self.paired and not margin else unpaired
         tail = {"tail_threshold": policy.tail_threshold} if policy.tail_threshold else {}
         sides = [observations(normalize(self.old, side)) for side in (self.old.runs, runs)]
         return rule(sides[0], sides[1], self.suite, threshold=policy.threshold, gate_tail=gate_tail, **tail)

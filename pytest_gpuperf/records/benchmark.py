@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.footprint import Footprint
-from pytest_gpuperf.records.statistics import RunSummary
+from pytest_gpuperf.records.statistics import PastNoise, RunSummary
 from pytest_gpuperf.records.tuning import Choices
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
@@ -128,6 +128,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     test_failed: bool = False
     environment: Environment
     footprint: Footprint = Footprint()
+    past_noise: PastNoise | None = None
+    """The noise between runs in the saves before this one. The storage fills it in."""
     runs: tuple[Run, ...]
     """Empty for a kernel that was compiled and not launched, which then has no `median_s` or `spread`."""
 

@@ -1,9 +1,11 @@
 """What the statistics return. Changes, thresholds and spreads are fractions (0.03 is 3%); unknown is None."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+Deviation = Annotated[float, Meta(ge=0, le=100)]
 
 
 class Verdict(StrEnum):
@@ -99,6 +101,16 @@ class SuiteNoise(Struct, frozen=True, kw_only=True):
     """The typical relative standard deviation between processes; None if no benchmark has two runs."""
 
 
+class PastNoise(Struct, frozen=True, kw_only=True):
+    """The relative standard deviation between the runs of one save, pooled over a benchmark's earlier saves."""
+
+    degrees: Annotated[int, Meta(ge=1, le=10**6)]
+    """The degrees of freedom behind it: one for each run of a save but the first."""
+    median: Deviation
+    p10: Deviation
+    p99: Deviation
+
+
 class TailComparison(Struct, frozen=True, kw_only=True):
     """The change in the 99th percentile."""
 
@@ -127,6 +139,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """`low` to `high` is the interval of the change, wide enough to hold for the whole suite at once."""
     detectable: float | None = None
     """The smallest measured slowdown that would have been called a regression."""
+    suspect: bool = False
+    """The runs so far leave room for a slowdown that confirmations could prove."""
     reason: str | None = None
     """For an inconclusive verdict: why, and what would settle it."""
     baseline_runs: int = 0
@@ -152,6 +166,6 @@ class Resolution(Struct, frozen=True, kw_only=True):
     """What a machine can resolve for one benchmark."""
 
     noise: float
-    """The relative standard deviation between processes; partly assumed from under five runs."""
+    """The relative standard deviation between runs."""
     threshold: float
-    """The smallest threshold that it can hold, with as many runs on each side."""
+    """The smallest threshold that a baseline of these runs can hold."""

@@ -1,8 +1,9 @@
-"""Statistics of launch times: arrays in, frozen results out. docs/rule.md states the rule behind the verdicts."""
+"""Statistics of launch times: arrays in, frozen results out. docs/explanation/rule.md states the rule."""
 
 from pytest_gpuperf.records.statistics import (
     Comparison,
     Outliers,
+    PastNoise,
     Resolution,
     RunSummary,
     Speedup,
@@ -20,6 +21,7 @@ from pytest_gpuperf.stats._rule import (
     compare,
     compare_paired,
     needs_confirmation,
+    past_noise,
     resolution,
     suite_noise,
 )
@@ -29,6 +31,7 @@ __all__ = [
     "MAX_CONFIRMATIONS",
     "Comparison",
     "Outliers",
+    "PastNoise",
     "Resolution",
     "RunSummary",
     "Speedup",
@@ -43,6 +46,7 @@ __all__ = [
     "compare_suite",
     "needs_confirmation",
     "outliers",
+    "past_noise",
     "resolution",
     "speedup",
     "suite_noise",

@@ -2,8 +2,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pytest_gpuperf import stats
 from pytest_gpuperf.measure import repeats
-from pytest_gpuperf.stats import MAX_CONFIRMATIONS
 from suites import Suite
 
 TWO_TESTS = """
@@ -59,17 +59,18 @@ def test_a_regression_fails_its_own_test_and_shows_every_run(project):
 
 def test_one_slow_process_fails_nothing_and_still_counts(project):
     suite = Suite(project).save()
-    result = suite.gate("105 100")
+    result = suite.gate("104 100")
     assert result.ret == 0
-    assert suite.runs() == [("main", 105), ("confirmation", 100)]
-    assert "+2.5%" in result.text
+    assert suite.runs() == [("main", 104), *[("confirmation", 100)] * 3]
+    assert "+1.0%" in result.text
 
 
-def test_confirming_ends_however_the_runs_scatter(project):
+def test_confirming_ends_however_the_runs_scatter(project, monkeypatch):
+    monkeypatch.setattr(stats, "MAX_CONFIRMATIONS", 4)
     suite = Suite(project).save()
     result = suite.gate("130 101 140 99 120")
     assert "1 inconclusive" in result.text
-    assert suite.children == MAX_CONFIRMATIONS
+    assert suite.children == 4
     assert [time for _, time in suite.runs()] == [130, 101, 140, 99, 120]
 
 

@@ -5,7 +5,18 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pytest_gpuperf.stats import compare, compare_paired, compare_suite, resolution, speedup, suite_noise, summarize
+from pytest_gpuperf.stats import (
+    PastNoise,
+    SuiteNoise,
+    compare,
+    compare_paired,
+    compare_suite,
+    past_noise,
+    resolution,
+    speedup,
+    suite_noise,
+    summarize,
+)
 
 
 def judge(baseline, candidate, **options):
@@ -85,7 +96,7 @@ def test_inconclusive_says_what_would_settle_it_and_more_runs_do(processes):
     unsure = judge(runs(100e-6, 1), runs(105e-6, 1))
     assert unsure.verdict == "inconclusive"
     assert unsure.detectable > 0.05
-    assert "could explain the change; about 13 processes on each side" in unsure.reason
+    assert "could explain the change; about 19 runs on each side" in unsure.reason
     assert judge(runs(100e-6, 3), runs(105e-6, 3)).verdict == "regressed"
     assert "could hide a slowdown of 3%" in judge(runs(100e-6, 1), runs(100e-6, 1)).reason
     assert judge(runs(100e-6, 3), runs(100e-6, 3)).verdict == "unchanged"
@@ -223,12 +234,45 @@ def test_pairing_cancels_drift(processes):
         compare_paired(baseline, slower[:4], suite)
 
 
-@pytest.mark.parametrize(("noise", "least", "most"), [(0.002, 0.002, 0.01), (0.04, 0.03, 0.1)])
+@pytest.mark.parametrize(("noise", "least", "most"), [(0.002, 0.002, 0.01), (0.04, 0.1, 0.2)])
 def test_resolution_grows_with_noise(processes, noise, least, most):
     runs = summaries(processes(10, noise=noise))
     found = resolution(runs, suite_noise({"test": runs}))
-    assert found.noise == pytest.approx(np.std(np.log([run.median_s for run in runs]), ddof=1))
+    assert found.noise == pytest.approx(np.std(np.log([run.median_s for run in runs]), ddof=1), rel=0.02)
     assert least < found.threshold < most
+
+
+def test_history_counts_the_scatter_within_each_save_and_not_the_steps_between(processes):
+    history = None
+    for save in range(30):
+        history = past_noise(summaries(processes(5, 1e-4 * 1.1**save, noise=0.01)), history)
+    assert (history.degrees, history.median, history.p10) == (32, *[pytest.approx(0.01, rel=0.25)] * 2)
+    assert past_noise(summaries(processes(1)), history) == history
+    assert past_noise(summaries(processes(1))) is None
+    for _ in range(30):
+        history = past_noise(summaries(processes(5, noise=0.002)), history)
+    assert history.median < 0.003
+
+
+def test_history_sharpens_the_interval_and_never_overrules_noisier_runs(processes):
+    def runs(time_s, noise):
+        return summaries(processes(1, time_s * (1 + noise * step), noise=0, spread=0.001)[0] for step in (-1, 0, 1))
+
+    steady = PastNoise(degrees=32, median=0.002, p10=0.002, p99=0.002)
+    suite = SuiteNoise(size=200, spread=0.001, noise=0.01)
+    baseline, slower = runs(100e-6, 0.002), runs(101.2e-6, 0.002)
+    assert compare(baseline, slower, suite, threshold=0.005).verdict == "inconclusive"
+    assert compare(baseline, slower, suite, threshold=0.005, history=steady).verdict == "regressed"
+    noisy = compare(runs(100e-6, 0.02), runs(104e-6, 0.02), suite, history=steady)
+    assert (noisy.verdict, noisy.noise) == ("inconclusive", pytest.approx(0.02, rel=0.05))
+
+
+def test_history_of_noise_keeps_runs_that_agree_by_luck_from_failing(processes):
+    baseline, slower = summaries(processes(5)), summaries(processes(1, 104e-6))
+    suite = SuiteNoise(size=200, spread=0.003, noise=0.002)
+    noisy = PastNoise(degrees=8, median=0.03, p10=0.03, p99=0.03)
+    assert compare(baseline, slower, suite).verdict == "regressed"
+    assert compare(baseline, slower, suite, history=noisy).verdict == "inconclusive"
 
 
 def test_speedup_interval_covers_the_ratio_under_drift(rng, processes):
