@@ -15,6 +15,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import format, git
 from pytest_gpuperf.store.downsample import downsampled
 from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer
+from pytest_gpuperf.store.past_noise import with_past_noise
 
 COMMITS_READ = 20  # how many recorded commits back an entry is looked for, when the nearest lacks it
 _COMMIT_DIGITS = 12
@@ -103,6 +104,7 @@ class Storage:
         with self._store.locked(check_name(name)) as write:
             stored = self.load(name)
             entries = {entry.key: entry for entry in (stored.benchmarks if stored else ())}
+            fresh = {key: with_past_noise(entry, entries.get(key)) for key, entry in fresh.items()}
             outgoing = [entry for key, entry in entries.items() if key in remove or fresh.get(key, entry) != entry]
             _record(write, name, outgoing, partial=True)  # first, so that a crash in between loses nothing
             kept = tuple(entry for key, entry in (entries | fresh).items() if key not in remove)
@@ -110,8 +112,10 @@ class Storage:
 
     def append(self, name: str, entries: Iterable[Benchmark], partial: bool) -> None:
         """Add to the history, and leave the baseline as it is. `partial` says that the suite has more than these."""
+        fresh = [downsampled(entry) for entry in entries if not entry.test_failed]
         with self._store.locked(check_name(name)) as write:
-            _record(write, name, [downsampled(entry) for entry in entries if not entry.test_failed], partial)
+            latest = self._latest(name, {entry.key for entry in fresh})
+            _record(write, name, [with_past_noise(entry, latest.get(entry.key)) for entry in fresh], partial)
 
     def history(self, name: str) -> list[Benchmark]:
         """Every entry that was ever saved or appended under the name, the current ones too, oldest first."""
@@ -122,6 +126,16 @@ class Storage:
             for entry in (document.benchmarks if document else ())
         }
         return [entries[key] for key in sorted(entries)]
+
+    def _latest(self, name: str, wanted: set[tuple[Target, str]]) -> dict[tuple[Target, str], Benchmark]:
+        """The newest entry of each benchmark, from the baseline and as few of the newest history files as hold them."""
+        entries: list[Benchmark] = []
+        for key in sorted(self._history_keys(name), reverse=True)[:COMMITS_READ]:
+            entries += document.benchmarks if (document := self._store.read(key)) else ()
+            if wanted <= {entry.key for entry in entries}:
+                break
+        entries += stored.benchmarks if (stored := self.load(name)) else ()
+        return {entry.key: entry for entry in sorted(entries, key=lambda entry: entry.environment.measured_at)}
 
     def _history_keys(self, name: str) -> list[str]:
         return [f"history/{name}/{file}" for file in self._store.names(f"history/{name}") if file.endswith(".json")]
