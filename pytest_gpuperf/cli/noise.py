@@ -1,6 +1,7 @@
 """`gpuperf noise [-- pytest arguments]`"""
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 from pytest_gpuperf import stats
@@ -8,9 +9,12 @@ from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.measure.suite_runs import SuiteRuns, scratch_folder
 from pytest_gpuperf.records import units
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.summary import heading
 from pytest_gpuperf.report.text import short_names, table, wrapped
+
+SUGGESTED_THRESHOLDS = (0.005, 0.01, 0.02)  # Round figures, since a few runs show the noise only roughly.
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -30,22 +34,31 @@ def run(options: argparse.Namespace) -> int:
     if not benchmarks and not series.problems():
         raise GpuperfError("every kernel was only compiled, so there are no timings to take the noise of")
     for target in sorted({benchmark.target for benchmark in benchmarks}):
-        found = [benchmark for benchmark in benchmarks if benchmark.target == target]
-        suite = stats.suite_noise({benchmark.id: observations(benchmark.runs) for benchmark in found})
-        names, rows = short_names(benchmark.id for benchmark in found), []
-        for benchmark in found:
-            resolution = stats.resolution(observations(benchmark.runs), suite)
-            figures = (benchmark.spread, resolution.noise, resolution.threshold, benchmark.policy.threshold)
-            holds = "yes" if resolution.threshold <= benchmark.policy.threshold else "no"
-            rows.append((names[benchmark.id], units.duration(benchmark.median_s), *map(units.percent, figures), holds))
-        print(heading(target))
-        print(table(("benchmark", "time", "spread", "noise", "can hold", "threshold", "holds"), rows, "lrrrrrl"), "\n")
+        _print_noise([benchmark for benchmark in benchmarks if benchmark.target == target])
     print(
         wrapped(
-            f"Spread is between launches, and noise between {options.runs} processes. 'Can hold' is the smallest "
-            "threshold that such noise allows with as many runs a side; under it, expect inconclusive verdicts."
+            f"Spread is between the launches of one run, and noise is between {options.runs} runs. 'Can hold' is the "
+            "smallest threshold at which unchanged code nearly always passes at once and a larger slowdown can be "
+            "proved, given a baseline of as many runs. Under it, expect confirmations and inconclusive verdicts."
         )
     )
     for problem in series.problems():
         print(wrapped(f"ERROR: {problem}"))
     return FAILED if series.problems() else OK
+
+
+def _print_noise(benchmarks: list[Benchmark]) -> None:
+    suite = stats.suite_noise({benchmark.id: observations(benchmark.runs) for benchmark in benchmarks})
+    names, rows, tighter = short_names(benchmark.id for benchmark in benchmarks), [], defaultdict(list)
+    for benchmark in benchmarks:
+        found, threshold = stats.resolution(observations(benchmark.runs), suite), benchmark.policy.threshold
+        figures = map(units.percent, (benchmark.spread, found.noise, found.threshold, threshold))
+        holds = "yes" if found.threshold <= threshold else "no"
+        rows.append((names[benchmark.id], units.duration(benchmark.median_s), *figures, holds))
+        if steps := [step for step in SUGGESTED_THRESHOLDS if found.threshold <= step < threshold]:
+            tighter[min(steps)].append(names[benchmark.id])
+    print(heading(benchmarks[0].target))
+    print(table(("benchmark", "time", "spread", "noise", "can hold", "threshold", "holds"), rows, "lrrrrrl"), "\n")
+    for step, steady in sorted(tighter.items()):
+        print(f'These can hold a tighter threshold, with @pytest.mark.gpuperf(threshold="{100 * step:g}%"):')
+        print(*(f"  {name}" for name in steady), "", sep="\n")

@@ -22,6 +22,7 @@ def test_each_benchmark_gets_its_noise_and_the_threshold_that_it_can_hold(projec
     rows = re.findall(r"test_(\w+) +100 us +\S+ +(\S+)% +(\S+)% +3(?:\.0)?% +(yes|no)", done.output)
     figures = {name: (round(float(noise)), float(least) > 3, holds) for name, noise, least, holds in rows}
     assert figures == {"jittery": (4, True, "no"), "steady": (0, False, "yes")}
+    assert re.findall(r'threshold="(.*?)"\):\n((?:  .*\n)+)', done.output) == [("0.5%", "  test_steady\n")]
     assert not (project.path / ".gpuperf").exists()
 
 
