@@ -5,18 +5,32 @@ Run: python benchmarks/gate_simulation.py [--suites 400] [--only WORD]
 
 import argparse
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.stats import binomtest
 from tabulate import tabulate
 
 from pytest_gpuperf import stats
+from pytest_gpuperf.gate.confirm import confirm
+from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Policy, Run
+from pytest_gpuperf.records.device import Target
 
 LAUNCHES = 100
 LAUNCH_POOL = 2000  # Runs are drawn from so many summarised series of launches, then scaled: it saves minutes.
 SLOWED = 2000  # Benchmarks on which each share of caught slowdowns rests, at least.
+MODEL = Benchmark(
+    id="",
+    test="",
+    target=Target("cuda", "simulated"),
+    method=Method("events", "cold"),
+    environment=Environment(measured_at=""),
+    runs=(Run(summary=stats.summarize([1.0]), samples_ns=(0,)),),
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,7 @@ class Scenario:
 
 
 FIXED = {"candidate_runs": 5, "confirm": False, "threshold": 0.01}
+PAIRED = {"baseline_runs": 6, "candidate_runs": 6, "confirm": False, "paired": True}
 HOST = {"slowdown": 1.0, "spread": 0.05, "skewed": True}
 SCENARIOS = [
     Scenario("fixed, 1% threshold", 0.002, 0.02, **FIXED),
@@ -57,8 +72,8 @@ SCENARIOS = [
         for noise in (0.05, 0.15)
         for runs, size in ((5, 1), (5, 20), (5, 200), (1, 1), (1, 20))
     ),
-    Scenario("paired, 4% drift", 0.002, 0.05, candidate_runs=5, confirm=False, paired=True, drift=0.04),
-    Scenario("paired", 0.04, 0.30, candidate_runs=5, confirm=False, paired=True),
+    Scenario("paired, 4% drift", 0.002, 0.05, drift=0.04, **PAIRED),
+    Scenario("paired", 0.04, 0.30, **PAIRED),
 ]
 
 
@@ -72,32 +87,67 @@ class Machine:
     def deviates(self, shape: int | tuple[int, int]) -> np.ndarray:
         return self.rng.exponential(size=shape) - 1 if self.scenario.skewed else self.rng.normal(size=shape)
 
-    def runs(self, noise: float, factors: np.ndarray) -> list[stats.RunSummary]:
+    def runs(self, noise: float, factors: np.ndarray) -> Iterator[stats.RunSummary]:
         scales = (factors * np.exp(noise * self.deviates(len(factors)))).tolist()
         chosen = [self.pool[index] for index in self.rng.integers(LAUNCH_POOL, size=len(factors))]
-        return [
+        return (
             replace(run, median_s=run.median_s * scale, p10_s=run.p10_s * scale, p99_s=run.p99_s * scale)
             for run, scale in zip(chosen, scales, strict=True)
-        ]
+        )
 
     def gate(self, slowdown: float) -> Iterator[tuple[stats.Verdict, int]]:
         """Save a suite and gate it once: each benchmark's verdict, and the confirmations that it took."""
         case = self.scenario
         most_runs = case.candidate_runs + (stats.MAX_CONFIRMATIONS if case.confirm else 0)
-        baseline, candidate = {}, {}
+        baseline, candidate = [], []
         for index in range(case.size):
             noise = case.jittery_noise if case.jittery_noise and index % 10 == 0 else case.noise
             drift = np.exp(case.drift * self.rng.normal(size=max(case.baseline_runs, most_runs)))
-            baseline[str(index)] = self.runs(noise, drift[: case.baseline_runs])
-            candidate[str(index)] = self.runs(noise, drift[:most_runs] * (1 + slowdown))
-        suite = stats.suite_noise(baseline)
-        compare = stats.compare_paired if case.paired else stats.compare
-        for name, runs in candidate.items():
-            for done in range(stats.MAX_CONFIRMATIONS + 1):
-                result = compare(baseline[name], runs[: case.candidate_runs + done], suite, threshold=case.threshold)
-                if not (case.confirm and stats.needs_confirmation(result, done)):
-                    break
-            yield result.verdict, done
+            baseline.append(list(self.runs(noise, drift[: case.baseline_runs])))
+            candidate.append(self.runs(noise, drift[:most_runs] * (1 + slowdown)))
+        return gate_suite(baseline, candidate, case.threshold, confirmed=case.confirm, paired=case.paired)
+
+
+def gate_suite(
+    baseline: Sequence[Sequence[stats.RunSummary]],
+    candidate: Sequence[Iterator[stats.RunSummary]],
+    threshold: float,
+    histories: Sequence[stats.PastNoise | None] = (),
+    confirmed: bool = True,
+    paired: bool = False,
+) -> Iterator[tuple[stats.Verdict, int]]:
+    """Each benchmark's verdict from the shipped gate, and the confirmations that it took.
+
+    If `confirmed`, the shipped loop takes as many of a candidate's runs as it wants. Otherwise all are compared.
+    """
+    model = replace(MODEL, policy=Policy(threshold=threshold))
+    entries = [
+        replace(model, id=str(index), runs=as_runs(runs, "extra"), past_noise=history)
+        for index, (runs, history) in enumerate(zip_longest(baseline, histories))
+    ]
+    gate = Gate(entries, frozenset({stats.Verdict.REGRESSED}), paired)
+    for entry, runs in zip(entries, candidate, strict=True):
+
+        def measure(benchmark: Benchmark, _: object, runs: Iterator[stats.RunSummary] = runs) -> Benchmark:
+            return replace(benchmark, runs=benchmark.runs + as_runs([next(runs)], "confirmation"))
+
+        if confirmed:
+            result = confirm(gate, replace(entry, runs=as_runs([next(runs)], "main")), measure)
+            yield result.verdict, len(result.benchmark.runs) - 1
+        else:
+            yield gate.decide(replace(entry, runs=as_runs(runs, "extra"))).verdict, 0
+
+
+def as_runs(summaries: Iterable[stats.RunSummary], origin: str) -> tuple[Run, ...]:
+    return tuple(
+        Run(origin=origin, summary=each, mean_ns=round(each.median_s * 1e9), samples_ns=(0,)) for each in summaries
+    )
+
+
+def rate(count: int, trials: int) -> str:
+    """With its exact 95% interval (Clopper and Pearson's)."""
+    low, high = binomtest(count, trials).proportion_ci()
+    return f"{count:,} of {trials:,} ({low:.2%} to {high:.2%})"
 
 
 def simulate(case: Scenario, suites: int, seed: int) -> list[object]:
@@ -115,7 +165,7 @@ def simulate(case: Scenario, suites: int, seed: int) -> list[object]:
         case.size,
         f"{case.baseline_runs} v {case.candidate_runs}{'+' if case.confirm else ''}",
         f"{case.noise:.1%}",
-        f"{failed / suites:.1%}",
+        rate(failed, suites),
         f"{inconclusive / suites / case.size:.0%}",
         f"{confirmations / suites / case.size:.2f}",
         f"{slowed[stats.Verdict.REGRESSED] / slowed.total():.1%} of +{case.slowdown:.0%}",
