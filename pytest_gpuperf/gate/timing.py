@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -93,7 +94,7 @@ class Timing:
         margin = OTHER_GPU_MARGIN * other_card + revisions.margin(self.old, self.new)
         unpaired = partial(stats.compare, margin=margin, history=self.old.past_noise)
         rule = stats.compare_paired if self.paired and not margin else unpaired
-        tail = {"tail_threshold": policy.tail_threshold} if policy.tail_threshold else {}
+        tail: dict[str, Any] = {"tail_threshold": policy.tail_threshold} if policy.tail_threshold else {}
         sides = [observations(normalize(self.old, side)) for side in (self.old.runs, runs)]
         return rule(sides[0], sides[1], self.suite, threshold=policy.threshold, gate_tail=gate_tail, **tail)
 
@@ -113,6 +114,6 @@ class Timing:
             reason = "the two sides were timed by different releases' methods, which alone can differ this much; "
             return replace(comparison, reason=reason + "save the baseline again")
         if on_other_gpu(self.old, self.new):
-            reason = "the baseline is from another physical card, and cards alone can differ this much; "
-            return replace(comparison, reason=reason + "`gpuperf ab REV` compares both revisions on one card")
+            reason = "the baseline is from another physical GPU, and two GPUs can differ this much; "
+            return replace(comparison, reason=reason + "`gpuperf ab REV` compares both revisions on one GPU")
         return comparison

@@ -52,7 +52,7 @@ def test_another_card_widens_the_margin(us, verdict):
 
 def test_what_cards_alone_can_do_points_to_ab_and_costs_no_process():
     result = gate().judge(measured((104, QUIET), card="second"))
-    assert "another physical card" in result.comparison.reason
+    assert "another physical GPU" in result.comparison.reason
     assert "gpuperf ab" in result.comparison.reason
     assert not needs_run(gate(), result, 0)
     assert gate().judge(measured((104, QUIET))).fails
