@@ -10,7 +10,7 @@ from pytest_gpuperf.gate.cpu_speed import speed_exponent
 from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
-from pytest_gpuperf.records.foreign import PYTEST_BENCHMARK, tool_of
+from pytest_gpuperf.records.foreign import source_notes
 from pytest_gpuperf.records.result import Note
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 
@@ -90,27 +90,6 @@ def _slowed_down(run: Run) -> bool:
     launches = run.warmup_ns + run.samples_ns
     first = launches[: max(1, min(FIRST_LAUNCHES, len(launches) // 4))]
     return run.summary.median_s * 1e9 > median(first) * (1 + SLOWED_DOWN + run.summary.spread / sqrt(len(first)))
-
-
-def source_notes(benchmark: Benchmark) -> Iterator[Note]:
-    """What cannot be known from another tool's file."""
-    if (tool := tool_of([benchmark])) is None or not benchmark.runs:
-        return
-    run = benchmark.runs[0]
-    text = f"{tool} measures in one process, so the noise between processes is assumed, and nothing is confirmed"
-    if tool == PYTEST_BENCHMARK:
-        text += ". Its clock is the host's, and the file does not say whether the test waited for the GPU"
-    if not run.summarized:
-        yield Note("one process", text)
-        return
-    centre = "mean, which stray launches raise," if benchmark.method.timer.startswith("mean") else "median"
-    assumed = "" if run.precise else f" It has no spread either, so {run.summary.spread:.0%} is assumed."
-    keeps = "--benchmark-json" if tool == PYTEST_BENCHMARK else "--jsonbin, with its folder beside the file,"
-    yield Note(
-        "no samples",
-        f"a file has only summary figures, so its {centre} stands for every percentile, and the tail, outliers, "
-        f"warm-up and a second mode are unknown.{assumed} {keeps} keeps the samples. Also, {text}",
-    )
 
 
 def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:

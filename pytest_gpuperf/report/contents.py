@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pytest_gpuperf.gate.warnings import measurement_notes, source_notes
+from pytest_gpuperf.gate.warnings import measurement_notes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.device import Conditions, DeviceState
-from pytest_gpuperf.records.foreign import tool_of
+from pytest_gpuperf.records.foreign import source_notes, tool_of
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import resources

@@ -121,6 +121,19 @@ def test_nvbench_before_version_1(put):
     assert (entry.id, entry.median_s, entry.runs[0].summary.count) == ("copy[T=U8]", 1e-3, 50)
 
 
+def test_nvbench_in_its_first_layout_gives_noise_in_percent(put):
+    figures = {"Average GPU Time": 2e-4, "Number of Samples": 100, "GPU Relative Standard Deviation": 0.4}
+    listed = [{"name": f"{name} (Cold)", "values": [{"name": "value", "value": v}]} for name, v in figures.items()]
+    keyed = {each["name"]: {"value": each["values"][0]} for each in listed}
+    for states, spread in (
+        ([{"description": "Device=0 N=8", "device": 0, "summaries": listed}], 0.004),
+        ({"Device=0 N=8": {"device": 0, "max_noise": 0.5, "summaries": keyed}}, 0.004),
+        ({"Device=0 N=8": {"device": 0, "max_noise": 0.005, "summaries": keyed}}, 0.4),
+    ):
+        [entry] = importers.read(put(nvbench() | {"benchmarks": [{"name": "fill", "states": states}]})).benchmarks
+        assert (entry.id, entry.median_s, entry.spread) == ("fill[N=8]", 2e-4, pytest.approx(spread))
+
+
 def test_a_median_that_moves_by_one_timer_step_is_no_regression(gpuperf, put):
     old, new = (
         put(nvbench(state({f"{COLD}/median": steps * 1024e-9, f"{COLD}/iqr/absolute": 0})), f"{steps}.json")
@@ -152,14 +165,15 @@ BAD_FILES = {
     "it is truncated": gzip.compress(b"{}")[:-6],
     "gzip stream is damaged": b"\x1f\x8b" + b"x" * 30,
     "not UTF-8": b'{"machine_info": "\xff"}',
-    "not valid JSON at line 2": b'{"machine_info":\n x}',
+    "not valid JSON at line 2": b'{"machine_info":\n ?}',
     "nested": b'{"machine_info":' + b"[" * 200_000,
-    "nor one of": {"benchmarks": [], "context": {}},
+    "nor one of": {"benchmarks": [], "other": {}},
     r"benchmarks\[0\].stats.median": pytest_benchmark(stats={"median": float("nan")}),
     r"stats.data\[0\]": pytest_benchmark(stats={"data": [-1]}),
     r"copy\[N=2\^4\]: .* negative": nvbench(state({f"{COLD}/mean": -1})),
     "not a number": nvbench(state({f"{COLD}/mean": "1,5"})),
     "no nv/cold/sample_size": nvbench(state({"nv/cold/sample_size": None})),
+    "unknown layout": nvbench(state(summaries=[{"label": "Time", "figure": 1}])),
     "device 7": nvbench(state(device=7)),
     "version 2 of nvbench": nvbench() | {"meta": {"version": {"json": {"major": 2}}}},
 }

@@ -118,6 +118,6 @@ def decoded_again(text: bytes, event_type: Any) -> list[Any]:
 
 
 def _repaired(text: bytes) -> tuple[bytes, list[int]]:
-    from pytest_gpuperf.profile.readers.json_repair import repaired  # a valid trace does not pay for its pattern
+    from pytest_gpuperf.store.json_repair import repaired  # a valid trace does not pay for its pattern
 
     return repaired(text)

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,22 @@ from msgspec.structs import replace
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.foreign import NVBENCH, PYTEST_BENCHMARK
+from pytest_gpuperf.records.foreign import ASV, GOOGLE_BENCHMARK, NVBENCH, PYTEST_BENCHMARK
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
-from pytest_gpuperf.store.importers import nvbench, pytest_benchmark
+from pytest_gpuperf.store.importers import asv, google_benchmark, nvbench, pytest_benchmark
+from pytest_gpuperf.store.json_repair import repaired
 from pytest_gpuperf.store.unpacking import unpacked
 
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % format.FORMAT.encode())
-_THEIRS = re.compile(rb'"(?:machine_info|devices|benchmarks)"\s*:')
+_THEIRS = re.compile(rb'"(?:machine_info|devices|context|benchmarks|commit_hash|machine|param_names)"\s*:')
+# Each tool's reader, and the keys at the top of its files.
+_READERS = {
+    PYTEST_BENCHMARK: (pytest_benchmark.read, {"benchmarks", "machine_info"}),
+    NVBENCH: (nvbench.read, {"benchmarks", "devices"}),
+    GOOGLE_BENCHMARK: (google_benchmark.read, {"benchmarks", "context"}),
+    ASV: (asv.read, {"results", "commit_hash"}),
+}
 
 
 def read(path: Path) -> format.Document:
@@ -37,10 +46,9 @@ def read(path: Path) -> format.Document:
 
 def _read(data: bytes, path: Path) -> format.Document:
     tree = _parse(data)
-    tool = _recognise(tree)
+    tool = _recognise(tree, path)
     try:
-        entries = nvbench.read(tree, path) if tool == NVBENCH else pytest_benchmark.read(tree)
-        return _document(entries)
+        return _document(_READERS[tool][0](tree, path))
     except msgspec.ValidationError as error:
         raise GpuperfError(f"it is not laid out as {tool} writes it ({error})") from None
     except UnicodeEncodeError:
@@ -48,34 +56,36 @@ def _read(data: bytes, path: Path) -> format.Document:
 
 
 def _parse(data: bytes) -> Any:
-    """With the standard library's parser, since pytest-benchmark writes a parameter that is NaN bare."""
+    """With the standard library's parser, since most of these tools write a bare NaN."""
     try:
-        return json.loads(data.decode("utf-8-sig"))
+        text = data.decode("utf-8-sig")
+        with suppress(json.JSONDecodeError):
+            return json.loads(text)
+        return json.loads(repaired(text.encode())[0])
     except UnicodeDecodeError:
         raise GpuperfError("it is not UTF-8 text. Save it as UTF-8") from None
     except RecursionError:
         raise GpuperfError("it is nested far more deeply than any result file") from None
     except json.JSONDecodeError as error:
         if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
-            raise GpuperfError("it is truncated") from None
+            raise GpuperfError("it is truncated. If the tool crashed or was stopped, run it again") from None
         raise GpuperfError(f"it is not valid JSON at line {error.lineno}") from None
     except ValueError:
         raise GpuperfError("it holds a number with thousands of digits") from None
 
 
-def _recognise(tree: Any) -> str:
-    if isinstance(tree, dict) and "benchmarks" in tree:
-        if "machine_info" in tree:
-            return PYTEST_BENCHMARK
-        if "devices" in tree:
-            return NVBENCH
-    raise GpuperfError(
-        f"it is JSON, but not a pytest-gpuperf baseline or result file, nor one of {PYTEST_BENCHMARK} or {NVBENCH}"
-    )
+def _recognise(tree: Any, path: Path) -> str:
+    keys = tree.keys() if isinstance(tree, dict) else set()
+    if tool := next((tool for tool, (_, wanted) in _READERS.items() if wanted <= keys), None):
+        return tool
+    if path.name in ("benchmarks.json", "machine.json") and "version" in keys:
+        raise GpuperfError("it only describes asv's results. Name a file such as MACHINE/COMMIT-ENVIRONMENT.json")
+    tools = ", ".join(_READERS)
+    raise GpuperfError(f"it is JSON, but not a pytest-gpuperf baseline or result file, nor one of {tools}")
 
 
 def _document(entries: Iterable[Benchmark | Result]) -> format.Document:
-    """A `Result` is an entry that has no time. Both tools allow a name to repeat: the later ones are numbered."""
+    """A `Result` is an entry that has no time. A name may repeat: the later ones are numbered."""
     uses: Counter[tuple[Target, str]] = Counter()
     found: list[Benchmark | Result] = []
     for entry in entries:

@@ -1,4 +1,4 @@
-"""nvbench's JSON: version 1, and the layout before it. `--jsonbin` keeps the samples, in a folder beside the file."""
+"""nvbench's JSON: version 1, and both layouts before it. `--jsonbin` keeps the samples in a folder beside the file."""
 
 import math
 import re
@@ -17,8 +17,7 @@ from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Run
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import NVBENCH
-from pytest_gpuperf.records.result import Judgement, Result
-from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
 from pytest_gpuperf.store.importers import runs
 
@@ -26,6 +25,7 @@ EVENT_STEPS_S = (1024e-9, 32e-9)  # a median that is a multiple of one of these 
 SAME_MEAN = 1e-5  # samples are float32; further from the file's mean than this, they are another run's
 
 _LAYOUT = 1
+_LEAST_PERCENT = 0.1  # the limit on noise is 0.5 by default as a percentage, and 0.005 as a fraction
 # What is read, best first: the prefix of its tags, its clock, and the state of the cache.
 _MEASUREMENTS = (("nv/cold", "gpu", "cold"), ("nv/cpu_only", "cpu", "warm"), ("nv/batch", "gpu", "warm"))
 _OLD_NAMES = {
@@ -33,6 +33,8 @@ _OLD_NAMES = {
     "Number of Trials (Cold)": "nv/cold/sample_size",
     "Average GPU Time (Cold)": "nv/cold/time/gpu/mean",
     "GPU Relative Standard Deviation (Cold)": "nv/cold/time/gpu/stdev/relative",
+    "Number of Samples (Batch)": "nv/batch/sample_size",
+    "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
     "Average Global Memory Throughput": "nv/cold/bw/global/bytes_per_second",
 }
 
@@ -46,9 +48,12 @@ class _Summary(Struct):
     tag: str = ""
     hint: str = ""
     data: list[_Value] | None = None
+    name: str = ""
+    values: list[_Value] | None = None
+    """The first layout has these two in place of `tag` and `data`."""
 
     def get(self, name: str) -> str | float | None:
-        return next((each.value for each in self.data or () if each.name == name), None)
+        return next((each.value for each in self.data or self.values or () if each.name == name), None)
 
 
 class _OldSummary(Struct):
@@ -57,6 +62,8 @@ class _OldSummary(Struct):
 
 class _State(Struct):
     name: str = ""
+    description: str = ""
+    max_noise: float = 0.0
     device: int | None = None
     summaries: list[_Summary] | dict[str, _OldSummary] | None = None
     is_skipped: bool = False
@@ -65,7 +72,13 @@ class _State(Struct):
     def figures(self) -> dict[str, str | float | None]:
         if isinstance(self.summaries, dict):
             return {_OLD_NAMES.get(name, name): each.value.value for name, each in self.summaries.items() if each.value}
-        return {each.tag: each.get("value") for each in self.summaries or ()}
+        return {each.tag or _OLD_NAMES.get(each.name, each.name): each.get("value") for each in self.summaries or ()}
+
+    @property
+    def noise_unit(self) -> float:
+        """Early files give noise in percent. Only the size of their limit on noise tells them from later ones."""
+        early = isinstance(self.summaries, dict) and self.max_noise >= _LEAST_PERCENT
+        return 0.01 if early or self.description else 1.0
 
 
 class _Entry(Struct):
@@ -75,7 +88,7 @@ class _Entry(Struct):
     def named_states(self) -> list[tuple[str, _State]]:
         if isinstance(self.states, dict):
             return list(self.states.items())
-        return [(state.name, state) for state in self.states or ()]
+        return [(state.name or state.description, state) for state in self.states or ()]
 
 
 class _Device(Struct):
@@ -125,8 +138,7 @@ def read(tree: Any, path: Path) -> Iterator[Benchmark | Result]:
             raise GpuperfError(f"{name}: {error}") from None
         if measured is None:
             reason = f"skipped: {state.skip_reason}" if state.is_skipped else "nvbench gives no time for it"
-            judgement = Judgement(metric="time", verdict=Verdict.MISSING, reason=reason)
-            yield Result(id=name, target=target, judgements=(judgement,))
+            yield runs.without_time(name, target, reason)
             continue
         method, run, moved = measured
         environment = Environment(measured_at="", peak_bytes_per_s=peak, versions=versions)
@@ -180,6 +192,8 @@ class _Samples:
 def _measured(state: _State, samples: _Samples) -> tuple[Method, Run, float | None] | None:
     """How it was timed, the run, and the bytes that it moves."""
     figures = state.figures()
+    if figures.keys() == {""}:
+        raise GpuperfError("its summaries have neither tags nor names, so it is in an unknown layout of nvbench's")
     for prefix, clock, cache in _MEASUREMENTS:
         time = f"{prefix}/time/{clock}"
         if (mean_s := _figure(figures, f"{time}/mean", runs.LONGEST_S)) is None:
@@ -188,7 +202,7 @@ def _measured(state: _State, samples: _Samples) -> tuple[Method, Run, float | No
             raise GpuperfError(f"it has a time, but no {prefix}/sample_size above zero")
         median_s, statistic = _figure(figures, f"{time}/median", runs.LONGEST_S), "median"
         noise = _figure(figures, f"{time}/stdev/relative")
-        deviation_s = None if noise is None else noise * mean_s
+        deviation_s = None if noise is None else noise * state.noise_unit * mean_s
         if (samples_s := samples.of(state, count, mean_s)) is not None:
             run = runs.from_samples(samples_s)
         elif median_s is None:

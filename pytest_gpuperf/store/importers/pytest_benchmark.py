@@ -1,6 +1,7 @@
 """pytest-benchmark's JSON, from version 2.5 on. `--benchmark-json` and `--benchmark-save-data` keep the samples."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -63,7 +64,7 @@ class _File(Struct):
     version: str | None = None
 
 
-def read(tree: Any) -> Iterator[Benchmark]:
+def read(tree: Any, path: Path) -> Iterator[Benchmark]:
     file = msgspec.convert(tree, _File)
     commit = file.commit_info or _Commit()
     versions = {PYTEST_BENCHMARK: file.version, "python": file.machine_info.python_version}

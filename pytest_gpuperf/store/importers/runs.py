@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.records.benchmark import Benchmark, Run
-from pytest_gpuperf.records.statistics import RunSummary
+from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.result import Judgement, Result
+from pytest_gpuperf.records.statistics import RunSummary, Verdict
 
 LONGEST_S = 1e9  # thirty years, which still fits a count of nanoseconds
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_S)]
@@ -23,10 +25,11 @@ UNKNOWN_ERROR = 1.0  # so wide that a percentile which the file lacks proves not
 UNKNOWN_SPREAD = 0.1  # for too few launches to have a spread: that of a noisy machine, so as to claim little
 
 
-def from_samples(samples_s: ArrayLike) -> Run:
-    strays = stats.outliers(samples_s)
+def from_samples(samples_s: ArrayLike, median_s: float | None = None) -> Run:
+    """`median_s` is the tool's own, for samples that are means: ours allows for the steps of a timer."""
+    summary, strays = stats.summarize(samples_s), stats.outliers(samples_s)
     return Run(
-        summary=stats.summarize(samples_s),
+        summary=summary if median_s is None else replace(summary, median_s=median_s),
         bimodal=stats.variance(samples_s).bimodal,
         outliers=strays.count,
         outlier_cluster=strays.where if strays.clustered else None,
@@ -51,6 +54,13 @@ def from_figures(centre_s: float, deviation_s: float | None, count: int, step_s:
         tie_s=step_s,
     )
     return Run(summary=summary, precise=known, summarized=True, samples_ns=(round(centre_s * 1e9),))
+
+
+def without_time(name: str, target: Target, reason: str) -> Result:
+    """An entry that failed, was skipped, or measures something else."""
+    return Result(
+        id=name, target=target, judgements=(Judgement(metric="time", verdict=Verdict.MISSING, reason=reason),)
+    )
 
 
 def levelled(benchmarks: Sequence[Benchmark], others: Sequence[Benchmark]) -> list[Benchmark]:

@@ -5,8 +5,7 @@ import json
 import pytest
 
 from profile_builder import load
-from pytest_gpuperf.profile.readers import json_repair
-from pytest_gpuperf.store import unpacking
+from pytest_gpuperf.store import json_repair, unpacking
 
 EVENT = """  {{
     "ph": "X", "cat": "{cat}", "name": "{name}", "pid": 1, "tid": 7,

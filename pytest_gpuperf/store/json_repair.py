@@ -1,4 +1,4 @@
-"""Makes valid JSON of the text that PyTorch's profiler writes without escaping or checking it.
+"""Makes valid JSON of the text that PyTorch's profiler and Google Benchmark write without escaping or checking it.
 
 Names and Python frames hold raw backslashes, quotes and control characters. Values are left out, or are bare words
 such as `inf`, or have a decimal comma. A fault of any other kind stays, so that no event is lost unnoticed.
