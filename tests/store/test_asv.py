@@ -64,6 +64,7 @@ def test_version_1(tmp_path):
         "a.time_skipped": NAN,
         "time_a.mem_size": 344,
         "a.time_each": {"params": [["<f at 0x7f01>", "2"]], "result": [1, None], "stats": [stats, None]},
+        "a.time_mixed": {"result": 3, "stats": [stats]},
         "a.time_one": {"result": 2, "stats": stats, "samples": [1, 2, 3]},
     }
     (tmp_path / "r").write_text(json.dumps({"commit_hash": "abc", "results": results, "version": 1}))
@@ -74,6 +75,7 @@ def test_version_1(tmp_path):
         "time_a.mem_size": "not a time",
         "a.time_each(<f>)": 1,
         "a.time_each(2)": "failed",
+        "a.time_mixed": 3,
         "a.time_one": 2,
     }
     assert importers.read(tmp_path / "r").benchmarks[1].spread == pytest.approx(0.1)

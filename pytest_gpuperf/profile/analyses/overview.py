@@ -28,11 +28,13 @@ class DeviceUse(Struct, frozen=True):
 class Stats(Struct, frozen=True, kw_only=True):
     layers: tuple[str, ...]
     device_names: tuple[str, ...] | None
-    span_ns: int | None
+    span_ns: Annotated[int | None, Heading("kernel span")]
     """From the first kernel's start to the last one's end."""
     kernel_time_ns: int
     busy_ns: Annotated[int | None, Heading("in kernels")]
     """The time in which any device ran a kernel."""
+    work_span_ns: int | None
+    """From a GPU's first work of any kind to its last, summed over the GPUs."""
     idle_ns: int | None
     """As `gaps` gives it: the time in which a GPU ran no work of any kind, summed over the GPUs."""
     busy_share: float | None
@@ -59,9 +61,9 @@ class Stats(Struct, frozen=True, kw_only=True):
 def stats(view: View) -> Stats:
     """Summarise the profile: its GPUs, its span, its GPU time and how many launches it holds.
 
-    The span runs from the first kernel's start to the last kernel's end. Kernel time is the sum of the kernels'
-    durations, and "in kernels" counts overlapping kernels once. Idle time and the busy share count copies, memsets and
-    graphs as work too, as `gaps` does.
+    The kernel span runs from the first kernel's start to the last kernel's end. Kernel time is the sum of the kernels'
+    durations, and "in kernels" counts overlapping kernels once. The work span, the idle time and the busy share also
+    count copies, memsets and graphs as work, as `gaps` does.
     """
     data = select(view)
     profile, kernels, tally, copies = data.profile, data.kernels, data.tally, data.copies
@@ -85,6 +87,7 @@ def stats(view: View) -> Stats:
         span_ns=span_ns if clocked else None,
         kernel_time_ns=int(tally.duration_ns.sum()),
         busy_ns=busy_ns if clocked else None,
+        work_span_ns=work_span_ns if idle else None,
         idle_ns=idle_ns if idle else None,
         busy_share=ratio(work_span_ns - idle_ns, work_span_ns),
         kernel_launches=int(tally.launches.sum()),

@@ -84,8 +84,9 @@ def _version_1(file: _File, name: str) -> dict[str, Any]:
     given = file.results[name]
     entry = given if isinstance(given, dict) else {"result": given}
     result, samples, stats = (entry.get(key) for key in ("result", "samples", "stats"))
-    if not isinstance(result, list):
-        result, samples, stats = (None if each is None else [each] for each in (result, samples, stats))
+    result, stats = (each if isinstance(each, list | None) else [each] for each in (result, stats))
+    if isinstance(samples, list) and samples and isinstance(samples[0], int | float):
+        samples = [samples]
     stats = msgspec.convert(stats or [], list[dict[str, Any] | None])
     columns = {f"stats_{key}": [(each or {}).get(key) for each in stats] for key in ("q_25", "q_75", "repeat")}
     facts = {"version": file.benchmark_version.get(name), "started_at": file.started_at.get(name)}

@@ -7,7 +7,7 @@ from profile_builder import load
 from pytest_gpuperf import profile as explorer
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.store.downsample import thinned
+from pytest_gpuperf.store.downsample import downsampled
 
 
 def node(name, *children, **metrics):
@@ -55,8 +55,8 @@ def test_results_keep_the_order_of_launches_and_runs(tmp_path, texts):
     assert (profile.counters.bytes.tolist(), profile.layers[0].notes) == ([64], ())
 
 
-def test_a_baseline_says_that_it_is_thinned_and_keeps_targets_apart(tmp_path, texts):
-    cards = [thinned(factories.benchmark(target=Target("cuda", model))) for model in ("A100", "H100")]
+def test_a_baseline_says_that_it_is_downsampled_and_keeps_targets_apart(tmp_path, texts):
+    cards = [downsampled(factories.benchmark(target=Target("cuda", model))) for model in ("A100", "H100")]
     profile = load(factories.write(tmp_path / "b", *cards))
     assert set(texts(profile, "kernels")) == {"test_k.py::test_a (cuda: A100)", "test_k.py::test_a (cuda: H100)"}
     assert "of the 2,000 launches" in profile.layers[0].notes[0]
