@@ -1,4 +1,4 @@
-"""Conditions that differ from the baseline's, and how much of a slowdown they could account for."""
+"""Interference: conditions that differ from the baseline's, and how much of a slowdown they could account for."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
