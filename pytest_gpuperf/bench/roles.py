@@ -275,7 +275,8 @@ class GatingProcess(MeasuringProcess):
 
     def failure(self, result: Result) -> str:
         assert result.benchmark
-        return failure_message(result, self.gate.entry_for(result.benchmark), self.options.baseline)
+        only_compared = self.options.compare not in (None, self.options.save)
+        return failure_message(result, self.gate.entry_for(result.benchmark), self.options.baseline, only_compared)
 
     def finished(self, test: str) -> None:
         self._repeats.finished(test)

@@ -55,6 +55,8 @@ class Settings:
                 raise GpuperfError(f"{where} has no setting called {name}; {hint}")
             if value is not None:
                 values[name] = parsed(PARSERS[name], value, f"{name} in {where}")
+        # Each parameter of a test prints a marker of its own, and all of them are pasted.
+        values["accept"] = tuple(dict.fromkeys((*self.accept, *values.get("accept", ()))))
         return replace(self, **values, own_threshold=self.own_threshold or "threshold" in values)
 
     @property
@@ -128,13 +130,6 @@ def _either(first: str, second: str) -> Callable[[object], object]:
     return parse
 
 
-def _tokens(value: object) -> tuple[str, ...]:
-    tokens = tuple(value) if isinstance(value, list | tuple) else (value,)
-    for token in tokens:
-        acceptance.parse(token)
-    return tuple(map(str, tokens))
-
-
 PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": text,
     "id": text,
@@ -161,5 +156,5 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "inspect": _switch,
     "budget": parse_duration,
     "gate": _switch,
-    "accept": _tokens,
+    "accept": acceptance.tokens,
 }

@@ -1,29 +1,197 @@
-"""A slowdown agreed in review: `accept="+18%@3f9a1c"`, which holds only against the baseline entry that it names."""
+"""Growth that was agreed in review, as tokens in the marker: `accept="80us->96us@3f9a1c 64MiB->96MiB@3f9a1c"`.
+
+A token names levels, not a baseline, so it outlasts saves of the old code and holds against a pinned release. An entry
+keeps the tokens that it was saved under, and those allow nothing against it.
+
+Another kind of token needs a branch in `parse`, one in `_judge` and one in `_cure`.
+"""
 
 import hashlib
-import math
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
 
+from msgspec.structs import replace
+
+from pytest_gpuperf.gate.mean import GROSS_GROWTH, typical_mean_s
+from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD
+from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN
+from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Judgement, Note, Result
+from pytest_gpuperf.records.statistics import Verdict
+
+_SHARE = re.compile(r"\+?(\d+(?:\.\d+)?)%@([0-9a-f]{6})")
+_TIMES = re.compile(r"(?:(tail|host|mean):)?([\d.]+[num]?s)->([\d.]+[num]?s)@([0-9a-f]{6})")
+_SIZES = re.compile(r"([\d.]+(?:[KMG]i)?B)->([\d.]+(?:[KMG]i)?B)@([0-9a-f]{6})")
+_NAMES = {"tail": "99th percentile", "host": "host time", "mean": "mean", "memory": "peak memory"}
+_LAST_DIGIT = 1.001  # of a figure that is written with four
 
 
-def token(baseline: Benchmark, change: float) -> str:
-    return f"+{math.ceil(round(100 * change, 6))}%@{_fingerprint(baseline)}"
+@dataclass(frozen=True)
+class _Levels:
+    """One metric of one benchmark may grow from `low` to `high`, in seconds or bytes."""
+
+    metric: str
+    low: float
+    high: float
+    benchmark: str
+
+    def __str__(self) -> str:
+        prefix = "" if self.metric in ("time", "memory") else f"{self.metric}:"
+        figures = "->".join(_figure(self.metric, level) for level in (self.low, self.high))
+        return f"{prefix}{figures.replace(' ', '')}@{self.benchmark}"
 
 
-def parse(text: object) -> tuple[float, str]:
-    match = re.fullmatch(r"\+?(\d+(?:\.\d+)?)%@([0-9a-f]{6})", str(text).strip())
-    if not match:
-        raise GpuperfError(f"{text!r} is not a value that a failure printed, such as '+18%@3f9a1c'")
-    return float(match[1]) / 100, match[2]
+@dataclass(frozen=True)
+class _Share:
+    """The earlier form, `+18%@3f9a1c`: a slowdown against the one entry that it names."""
+
+    change: float
+    entry: str
 
 
-def agreed(baseline: Benchmark, tokens: tuple[str, ...]) -> float | None:
-    """The slowdown that these tokens allow against this entry, if any is for it."""
-    return max((change for change, entry in map(parse, tokens) if entry == _fingerprint(baseline)), default=None)
+@dataclass(frozen=True)
+class _Growth:
+    before: float
+    after: float
+    at_least: float
+    """`after`, less what noise could account for."""
+    threshold: float
 
 
-def _fingerprint(baseline: Benchmark) -> str:
-    facts = (str(baseline.target), baseline.id, baseline.environment.measured_at, baseline.median_s)
+def tokens(value: object) -> tuple[str, ...]:
+    """From the marker: a string of tokens with spaces between them, or a list of such strings."""
+    texts = value if isinstance(value, list | tuple) else (value,)
+    found = tuple(token for text in texts for token in str(text).replace(",", " ").split() or [str(text)])
+    for token in found:
+        parse(token)
+    return found
+
+
+def parse(token: str) -> _Levels | _Share:
+    if match := _SHARE.fullmatch(token):
+        return _Share(float(match[1]) / 100, match[2])
+    if match := _TIMES.fullmatch(token):
+        return _Levels(match[1] or "time", units.parse_duration(match[2]), units.parse_duration(match[3]), match[4])
+    if match := _SIZES.fullmatch(token):
+        return _Levels("memory", units.parse_size(match[1]), units.parse_size(match[2]), match[3])
+    raise GpuperfError(f"{token!r} is not a value that a failure printed, such as '80us->96us@3f9a1c'")
+
+
+def apply(old: Benchmark, new: Benchmark, result: Result) -> Result:
+    """The result with the regressions that the marker covers no longer failing."""
+    if not new.policy.accept:
+        return result
+    judged = [_judge(old, new, judgement) for judgement in result.judgements]
+    notes = (*result.notes, *(note for _, note in judged if note))
+    return replace(result, judgements=tuple(judgement for judgement, _ in judged), notes=notes)
+
+
+def marker(result: Result, old: Benchmark | None) -> str | None:
+    """The marker that cures every failure that can be accepted. It keeps the tokens that another baseline may need."""
+    new = result.benchmark
+    if old is None or new is None:
+        return None
+    cures = [cure for each in result.judgements if each.fails and (cure := _cure(old, new, each))]
+    kept = [token for token in new.policy.accept if not any(_replaces(cure, parse(token), old) for cure in cures)]
+    return f'@pytest.mark.gpuperf(accept="{" ".join([*kept, *map(str, cures)])}")' if cures else None
+
+
+def _judge(old: Benchmark, new: Benchmark, judgement: Judgement) -> tuple[Judgement, Note | None]:
+    if (growth := _growth(old, new, judgement)) is None:
+        return judgement, None
+    what = "a slowdown" if judgement.metric == "time" else f"a growth of its {_NAMES[judgement.metric]}"
+    if (ceiling := _ceiling(old, new, judgement.metric, growth)) is None:
+        text = f"its accept= was written for another baseline or an earlier change, and does not cover {what} here"
+        return judgement, Note("old accept", text)
+    agreed = f"{what} to {_figure(judgement.metric, ceiling)}"
+    if growth.after <= ceiling * (1 + growth.threshold):
+        return replace(judgement, fails=False), Note("accepted", f"{agreed} was accepted")
+    if growth.at_least <= ceiling:
+        reason = "noise could account for the part beyond what was accepted; more runs would settle it"
+        judgement = replace(judgement, verdict=Verdict.INCONCLUSIVE, fails=False, reason=reason)
+    return judgement, Note("over accept", f"it has gone beyond what was accepted, {agreed}")
+
+
+def _growth(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Growth | None:
+    """None unless it is a regression of a metric that has levels."""
+    if judgement.verdict is not Verdict.REGRESSED:
+        return None
+    if judgement.metric == "memory":
+        before, after = old.footprint.peak_bytes or 0, new.footprint.peak_bytes or 0
+        return _Growth(before, after, after, new.policy.memory_threshold or MEMORY_THRESHOLD)
+    if judgement.metric == "mean":
+        return _Growth(max(typical_mean_s(old), 1e-9), typical_mean_s(new), typical_mean_s(new), GROSS_GROWTH - 1)
+    if (found := judgement.comparison) is None or not found.baseline_s:
+        return None
+    # The 10th percentile may have supplied the proof, but the level must be the same whichever did.
+    p99_s = median(run.summary.p99_s for run in old.runs)
+    level = {"time": old.median_s, "tail": p99_s, "host": old.host_s}[judgement.metric] or found.baseline_s
+    return _Growth(level, level * (1 + (found.change or 0)), level * (1 + (found.low or 0)), found.threshold)
+
+
+def _ceiling(old: Benchmark, new: Benchmark, metric: str, growth: _Growth) -> float | None:
+    """The highest level that the tokens allow from this entry's, each carrying on where another ends."""
+    level, reach = growth.before, 1 + growth.threshold + OTHER_GPU_MARGIN
+    for token in sorted(_unspent(old, new, metric), key=lambda token: token.low):
+        if token.low <= level * reach and level < token.high:
+            # On a slower GPU of the model, both of the token's figures are that much higher.
+            near_start = token.low < level <= token.low * (1 + OTHER_GPU_MARGIN) and level**2 < token.low * token.high
+            level = token.high * (level / token.low if near_start and level == growth.before else 1)
+    ceilings = [level] if level > growth.before else []
+    if metric == "time":
+        shares = (token for token in map(parse, new.policy.accept) if isinstance(token, _Share))
+        ceilings += [growth.before * (1 + token.change) for token in shares if token.entry == _entry_digest(old)]
+    return max(ceilings, default=None)
+
+
+def _unspent(old: Benchmark, new: Benchmark, metric: str) -> Iterator[_Levels]:
+    for token in (parse(text) for text in new.policy.accept if text not in old.policy.accept):
+        if isinstance(token, _Levels) and (token.metric, token.benchmark) == (metric, _benchmark_digest(new)):
+            yield token
+
+
+def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Levels | _Share | None:
+    if (growth := _growth(old, new, judgement)) is None or growth.after <= growth.before:
+        return None
+    high = growth.after
+    # The same slowdown can come back after a speed-up, and its first token is spent by then.
+    while (text := str(_Levels(judgement.metric, growth.before, high, _benchmark_digest(new)))) in old.policy.accept:
+        high *= _LAST_DIGIT
+    marked = replace(new, policy=replace(new.policy, accept=(text,)))
+    return None if _judge(old, marked, judgement)[0].fails else parse(text)
+
+
+def _replaces(cure: _Levels | _Share, token: _Levels | _Share, old: Benchmark) -> bool:
+    if not isinstance(cure, _Levels):
+        return False
+    if isinstance(token, _Share):
+        return cure.metric == "time" and token.entry == _entry_digest(old)
+    alike = (token.metric, token.benchmark) == (cure.metric, cure.benchmark)
+    return alike and cure.low <= token.low and token.high <= cure.high
+
+
+def _figure(metric: str, level: float) -> str:
+    return units.size(round(level)) if metric == "memory" else units.duration(level)
+
+
+def _benchmark_digest(benchmark: Benchmark) -> str:
+    """Tells the benchmarks under one marker apart, and survives a new name for the test or its file."""
+    _, bracket, parameters = benchmark.test.partition("::")[2].partition("[")
+    if bracket:
+        rest = "".join(benchmark.id.partition(bracket + parameters)[1:])
+    else:
+        own_id = not benchmark.id.startswith(benchmark.test)
+        rest = "".join(benchmark.id.partition("::")[1:]) if own_id else benchmark.id.removeprefix(benchmark.test)
+    return _digest((str(benchmark.target), rest))
+
+
+def _entry_digest(entry: Benchmark) -> str:
+    return _digest((str(entry.target), entry.id, entry.environment.measured_at, entry.median_s))
+
+
+def _digest(facts: Sequence[object]) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:6]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pytest_gpuperf.gate import acceptance, comparability, resources
 from pytest_gpuperf.gate.causes import causes
@@ -10,7 +10,6 @@ from pytest_gpuperf.gate.mean import judge_mean
 from pytest_gpuperf.gate.noise import pooled_noise
 from pytest_gpuperf.gate.timing import Timing, compare_host
 from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
-from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
@@ -93,9 +92,8 @@ class Gate:
         # Resources stand in for a timing. Where there is one, it has the say, and they are a warning or its cause.
         no_timing = not result.judgements or result.verdict is Verdict.INCONCLUSIVE
         more = resources.judge_resources(old, new, may_fail and no_timing), resources.judge_memory(old, new, may_fail)
-        return replace(
-            result, judgements=(*result.judgements, *filter(None, more)), notes=(*version_note(old, new), *result.notes)
-        )
+        judgements, notes = (*result.judgements, *filter(None, more)), (*version_note(old, new), *result.notes)
+        return acceptance.apply(old, new, replace(result, judgements=judgements, notes=notes))
 
     def _timed(self, old: Benchmark, new: Benchmark) -> Result:
         timing = Timing(old, new, self._noise[new.target], self._paired)
@@ -106,6 +104,8 @@ class Gate:
             notes.append(Note("no tail", "a side has too few launches for tail_threshold; save again with it set"))
         elif new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
             judgements.append(self._judgement("tail", new, tail))
+        elif new.policy.tail_threshold and (beyond := _tail_beyond_median(comparison)):
+            judgements.append(self._judgement("tail", new, beyond))
         if mean := judge_mean(old, new, self.fails(new, Verdict.REGRESSED)):
             judgements.append(mean)
         if host := compare_host(old, new, self._host_noise[new.target], self._paired):
@@ -120,9 +120,6 @@ class Gate:
                     "host_threshold needs held launches on both sides, timed alike by the events or wall timer",
                 )
             )
-        if new.policy.accept:
-            judgements[0], note = _accept(old, new, judgements[0], comparison)
-            notes.append(note)
         return Result(id=new.id, target=new.target, judgements=tuple(judgements), notes=tuple(notes), set_aside=aside)
 
     def _judgement(self, metric: str, new: Benchmark, comparison: Comparison) -> Judgement:
@@ -146,14 +143,12 @@ class Gate:
         return benchmark.policy.gate and verdict in self._fail_on
 
 
-def _accept(old: Benchmark, new: Benchmark, judgement: Judgement, comparison: Comparison) -> tuple[Judgement, Note]:
-    agreed = acceptance.agreed(old, new.policy.accept)
-    if agreed is None:
-        return judgement, Note("old accept", "its accept= was written for another baseline, and has no effect here")
-    if (1 + (comparison.change or 0)) / (1 + agreed) - 1 > comparison.threshold:
-        if judgement.verdict is Verdict.REGRESSED and (comparison.low or 0) <= agreed:
-            reason = "noise could account for the part beyond what was accepted; more runs would settle it"
-            judgement = replace(judgement, verdict=Verdict.INCONCLUSIVE, fails=False, reason=reason)
-        return judgement, Note("over accept", f"it reads slower than the {units.change(agreed)} that was accepted")
-    fails = judgement.fails and judgement.verdict is not Verdict.REGRESSED
-    return replace(judgement, fails=fails), Note("accepted", f"a slowdown of {units.change(agreed)} was accepted")
+def _tail_beyond_median(comparison: Comparison) -> Comparison | None:
+    """A tail that grew by more than a slower median accounts for, which accepting that median must not hide."""
+    tail = comparison.tail
+    if tail is None or (comparison.verdict, tail.verdict) != (Verdict.REGRESSED, Verdict.REGRESSED):
+        return None
+    if 1 + tail.change <= (1 + (comparison.change or 0)) * (1 + tail.threshold):
+        return None
+    detectable = max(tail.threshold, (1 + tail.change) / (1 + tail.low) - 1)
+    return replace(comparison, **asdict(tail), statistic="p99", detectable=detectable)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
@@ -18,7 +19,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """What differs from the baseline, the most likely cause first."""
     warnings: tuple[str, ...]
     accept: str | None
-    """The marker that agrees to the slowdown."""
+    """The marker that agrees to every failure that can be accepted."""
 
 
 def explanation(result: Result, old: Benchmark | None) -> Explanation:
@@ -34,12 +35,11 @@ def explanation(result: Result, old: Benchmark | None) -> Explanation:
     slower = result.comparison.change if result.comparison and main.verdict is Verdict.REGRESSED else None
     if slower and not result.causes:
         causes = ("nothing else that is recorded",)
-    token = acceptance.token(old, slower) if old and slower and main.fails else None
     return Explanation(
         findings=tuple(map(_finding, sorted(told, key=lambda judgement: not judgement.fails))),
         causes=causes,
         warnings=tuple(note.text for note in result.notes),
-        accept=token and f'@pytest.mark.gpuperf(accept="{token}")',
+        accept=None if old and tool_of([old]) else acceptance.marker(result, old),
     )
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from pytest_gpuperf.gate import acceptance
+from pytest_gpuperf.gate.comparability import changes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.foreign import tool_of
@@ -21,8 +22,8 @@ _ORIGINS = {
 }
 
 
-def failure_message(result: Result, old: Benchmark | None, baseline: str | None) -> str:
-    """`baseline` is the name under which to save again, if there is one."""
+def failure_message(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool = False) -> str:
+    """`baseline` is the stored baseline's name, if any. One that is `only_compared` with may be a pinned release."""
     lines: list[str] = []
     for judgement in result.judgements:
         if judgement.fails:
@@ -34,7 +35,7 @@ def failure_message(result: Result, old: Benchmark | None, baseline: str | None)
         if result.comparison and not tool_of([old]):
             lines += _runs(result)
     lines += [wrapped(f"warning: {note.text}", "  ") for note in result.notes]
-    lines += _ways_out(result, old, baseline)
+    lines += _ways_out(result, old, baseline, only_compared)
     return "\n".join(lines)
 
 
@@ -96,16 +97,27 @@ def _runs(result: Result) -> Iterator[str]:
         yield wrapped(line, "  ")
 
 
-def _ways_out(result: Result, old: Benchmark | None, baseline: str | None) -> Iterator[str]:
-    if baseline is None or all(judgement.metric in _ABSOLUTE for judgement in result.judgements if judgement.fails):
+def _ways_out(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool) -> Iterator[str]:
+    new = result.benchmark
+    if (old and tool_of([old])) or all(each.metric in _ABSOLUTE for each in result.judgements if each.fails):
         return
-    name, at, _ = baseline.partition("@")
+    ways = []
+    if marker := acceptance.marker(result, old):
+        ways.append(f"agree to it in review: {marker}")
+    name, at, _ = (baseline or "").partition("@")
+    pinned = bool(only_compared and old and _commit(old) and (new is None or _commit(new) != _commit(old)))
     if at:
-        yield f"To accept the change, merge it and let the main branch record it: pytest --gpuperf-append {name}"
-    else:
-        yield f"To accept the change, save the baseline again: pytest --gpuperf-save {name}"
-    comparison = result.comparison
-    if old and comparison and comparison.change and result.verdict is Verdict.REGRESSED:
-        yield f'or agree to it in review: @pytest.mark.gpuperf(accept="{acceptance.token(old, comparison.change)}")'
-    elif result.verdict is Verdict.INCOMPARABLE and old:
-        yield f"or start afresh: @pytest.mark.gpuperf(version={old.version + 1})"
+        ways.append(f"merge it and let the main branch record it: pytest --gpuperf-append {name}")
+    elif baseline and not pinned:
+        ways.append(f"save the baseline again: pytest --gpuperf-save {name}")
+    if old and new and not marker and (result.verdict is Verdict.INCOMPARABLE or not ways):
+        ways.append(f"start afresh: @pytest.mark.gpuperf(version={old.version + 1})")
+    for index, way in enumerate(ways):
+        yield f"or {way}" if index else f"To accept the change, {way}"
+    if baseline and old and new and _commit(old) and changes(old.environment.versions, new.environment.versions):
+        yield "If the changed versions are the cause, measure the baseline's own commit again with them:"
+        yield printable(f"  {shlex.join(['gpuperf', 'refresh', baseline])}")
+
+
+def _commit(benchmark: Benchmark) -> str | None:
+    return None if benchmark.environment.dirty else benchmark.environment.commit

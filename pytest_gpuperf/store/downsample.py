@@ -15,7 +15,7 @@ def downsampled(benchmark: Benchmark) -> Benchmark:
     digits = len(str(round(benchmark.median_s * 1e9))) + 1
     share = max(FEWEST_SAMPLES, SAMPLE_BYTES // digits // len(benchmark.runs))
     runs = tuple(_downsampled_run(run, share, first=index == 0) for index, run in enumerate(benchmark.runs))
-    return replace(benchmark, runs=runs, policy=replace(benchmark.policy, accept=()))
+    return replace(benchmark, runs=runs)
 
 
 def _downsampled_run(run: Run, share: int, first: bool) -> Run:

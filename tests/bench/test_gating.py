@@ -10,7 +10,7 @@ def suite(project, *lines, **durations_ns):
     project.write("test_a.py", "\n".join(["import numpy, pytest", *lines, *tests]))
 
 
-def test_a_regression_fails_its_own_test_and_can_be_accepted_against_that_baseline_only(project):
+def test_a_regression_fails_its_own_test_and_can_be_accepted(project):
     suite(project, slow=10_000, same=10_000)
     project.save()
     suite(project, slow=15_000, same=10_000)
@@ -26,7 +26,7 @@ def test_a_regression_fails_its_own_test_and_can_be_accepted_against_that_baseli
     assert "missing" not in accepted.text
 
     assert project.save().ret == 0
-    assert "written for another baseline" in project.gate().text
+    assert "accept" not in project.gate().text
 
 
 def test_a_save_shows_a_slowdown_and_fails_only_against_a_named_baseline(project):

@@ -3,8 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from factories import A100, H100, benchmark, environment, run
-from pytest_gpuperf.gate import acceptance
+from factories import A100, H100, benchmark, environment
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Method, Policy, Workload
 
@@ -82,31 +81,10 @@ def test_fail_on_chooses_the_verdicts():
     assert outcome(benchmark("test_b"), fail_on="new, improved") == ("new", True)
 
 
-def test_a_budget_has_its_own_verdict_and_is_not_accepted_away():
-    result = judge(benchmark(policy=Policy(budget_s=99e-6, accept=(acceptance.token(OLD, 0.5),))))
+def test_a_budget_has_its_own_verdict():
+    result = judge(benchmark(policy=Policy(budget_s=99e-6)))
     assert (result.verdict, result.fails) == ("unchanged", True)
     assert not judge(benchmark(policy=Policy(budget_s=101e-6))).fails
-
-
-def test_an_accepted_slowdown_holds_up_to_its_size_and_for_its_baseline():
-    policy = Policy(accept=(acceptance.token(OLD, 0.2),))
-    assert outcome(benchmark(ns=120_000, policy=policy)) == ("regressed", False)
-    assert judge(benchmark(ns=130_000, policy=policy)).fails
-    assert judge(benchmark(ns=120_000, policy=policy, method=Method("events", "warm"))).fails
-    saved_again = benchmark(environment=environment(measured_at="2025-06-01T00:00:00Z"))
-    assert judge(benchmark(ns=120_000, policy=policy), saved_again).fails
-
-
-def test_noise_on_top_of_an_accepted_slowdown_does_not_fail():
-    def jittery(ns, **fields):
-        shares = (0.95, 1.05, 1.0, 0.97, 1.03)
-        runs = tuple(run(ns * share, origin="extra" if index else "main") for index, share in enumerate(shares))
-        return benchmark(runs=runs, **fields)
-
-    old = jittery(100_000)
-    policy = Policy(accept=(acceptance.token(old, 1.0),))
-    assert outcome(jittery(209_000, policy=policy), old) == ("inconclusive", False)
-    assert outcome(jittery(300_000, policy=policy), old) == ("regressed", True)
 
 
 def test_another_physical_card_widens_the_margin():

@@ -37,7 +37,7 @@ def test_the_worst_regression_comes_first_with_its_explanation():
     text = markdown(reports.report(old, [factories.benchmark(*pair, environment=now) for pair in times.items()]))
     assert text.startswith("## gpuperf: 2 of 4 benchmarks fail")
     explained = text[: text.index("### Fails: `test_k.py::c`")]
-    assert all(part in explained for part in ("::d`", "100 us -> 150 us (+50.0%", "driver 1 -> 2", 'accept="+5'))
+    assert all(part in explained for part in ("::d`", "100 us -> 150 us (+50.0%", "driver 1 -> 2", 'accept="100us'))
     assert [(row[0][-1], row[1]) for row in rows(rendered(text))] == [
         ("d", "regressed, fails"),
         ("c", "regressed, fails"),

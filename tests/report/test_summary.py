@@ -76,7 +76,7 @@ def test_a_failure_gives_old_new_threshold_and_the_ways_to_accept():
     old = benchmark(environment=environment(commit="0123456789abcdef"))
     (result,) = judged([old], [benchmark(ns=120_000, policy=Policy(threshold=0.025))])
     text = failure_message(result, old, "release")
-    for phrase in ("100 us -> 120 us", "threshold 2.5%", "0123456789", "--gpuperf-save release", 'accept="+2'):
+    for phrase in ("100 us -> 120 us", "threshold 2.5%", "0123456789", "--gpuperf-save release", 'accept="100us'):
         assert phrase in text
 
 
