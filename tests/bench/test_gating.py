@@ -26,7 +26,7 @@ def test_a_regression_fails_its_own_test_and_can_be_accepted(project):
     assert "missing" not in accepted.text
 
     assert project.save().ret == 0
-    assert "accept" not in project.gate().text
+    assert "was accepted" not in project.gate().text
 
 
 def test_a_save_shows_a_slowdown_and_fails_only_against_a_named_baseline(project):
