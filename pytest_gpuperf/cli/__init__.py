@@ -13,6 +13,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 _COMMANDS = {
+    "init": "write GitHub workflows, a configuration and a first benchmark for this repository",
     "list": "list the stored baselines",
     "show": "show a baseline or a result file",
     "compare": "compare two baselines or result files; exits 1 on a regression",
