@@ -95,7 +95,7 @@ def test_bisect_skips_what_it_cannot_judge_and_finds_the_slow_commit(project, tm
         return subprocess.run(command, env=project.environment(), check=True, capture_output=True, text=True).stdout
 
     def commit(message, ns):
-        project.write("test_a.py", f"import random  # {message}\ndef test_a(gpu_bench): gpu_bench(lambda: {ns})")
+        project.write("test_a.py", f"# {message}\ndef test_a(gpu_bench): gpu_bench(lambda: {ns})")
         git("add", "test_a.py", "pytest.ini")
         git("commit", "-qm", message)
 
@@ -104,9 +104,9 @@ def test_bisect_skips_what_it_cannot_judge_and_finds_the_slow_commit(project, tm
     gate = (script, "--gpuperf-compare=good", *options)
     git("init", "-qb", "main")
     commit("release", 100_000)
-    assert project.quick("--gpuperf-save=good", "--gpuperf-runs=1", *options).ret == 0
-    commit("erratic", "random.uniform(70_000, 130_000)")
-    doubtful = project.python(*gate)
+    assert project.quick("--gpuperf-save=good", "--gpuperf-runs=1", *options, env={"SCRIPTED_CARD": "one"}).ret == 0
+    commit("within what another GPU can differ by", 104_000)
+    doubtful = project.python(*gate, env={"SCRIPTED_CARD": "another"})
     assert (doubtful.status, "1 inconclusive" in doubtful.text) == (125, True)
     commit("fine", 100_000)
     commit("slow", 300_000)
