@@ -24,6 +24,7 @@ from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.report.trace import chrome_trace
 from pytest_gpuperf.store import files, format, git
+from pytest_gpuperf.store.storage import dirty_save_note
 
 if TYPE_CHECKING:
     from pytest_gpuperf.bench.roles import MainProcess
@@ -169,6 +170,8 @@ class RunFinisher:
             )
             return allowances.apply(run, [problem]) if allowances else run
         report = evaluate(run, name, self._process.gate, self._why_absent, allowances)
+        if source := self._process.compared:
+            report = replace(report, baseline=source.description).adding(warnings=source.warnings)
         missing = [result for result in report.results if result.fails and not result.benchmark]
         warnings = []
         checked = {test for test, outcome in self._outcomes.items() if outcome.status == "checked"}
@@ -207,6 +210,7 @@ class RunFinisher:
         failed = f"; left out {len(measured) - len(sound)} of failed tests" if len(sound) < len(measured) else ""
         pruned = f"; pruned {len(gone)}" if gone else ""
         self._lines.append(f"Saved {counted(len(sound), 'benchmark')} to {place}{failed}{pruned}")
+        self._lines += dirty_save_note(name, sound)
 
     def _write_results(self, options: Options, document: format.Document) -> None:
         if options.json:

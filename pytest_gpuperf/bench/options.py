@@ -10,7 +10,7 @@ import pytest
 
 from pytest_gpuperf.bench import flags
 from pytest_gpuperf.bench.settings import PARSERS, Settings, parsed, text, whole
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, parse_fail_on
+from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, change_test, parse_fail_on
 from pytest_gpuperf.gate.run_checks import parse_allowances
 from pytest_gpuperf.measure.launcher import DEFAULT_TIMEOUT_S
 from pytest_gpuperf.records.errors import GpuperfError
@@ -81,6 +81,7 @@ def read_options(config: pytest.Config, tests: Path) -> Options:
             source.value("storage", text),
             source.base("storage"),
             project.default_storage(tests, config.invocation_params.dir),
+            change_test,
         ),
         repository=project.root or tests,
         append="append" in asked,

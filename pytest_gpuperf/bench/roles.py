@@ -44,6 +44,7 @@ from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.progress import Progress
 from pytest_gpuperf.store import files, git
 from pytest_gpuperf.store.format import Document
+from pytest_gpuperf.store.storage import Baseline
 
 _ROLE = pytest.StashKey["PlainRun"]()
 
@@ -239,11 +240,13 @@ class GatingProcess(MeasuringProcess):
         )
 
     @cached_property
+    def compared(self) -> Baseline | None:
+        options = self.options
+        return options.storage.resolve(options.compare, options.repository) if options.compare else None
+
+    @cached_property
     def baseline(self) -> Document | None:
-        options, storage = self.options, self.options.storage
-        return (
-            storage.require(options.compare, options.repository) if options.compare else storage.load(options.baseline)
-        )
+        return self.compared.document if self.compared else self.options.storage.load(self.options.baseline)
 
     @cached_property
     def gate(self) -> Gate:

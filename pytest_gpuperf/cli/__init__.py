@@ -19,6 +19,7 @@ _COMMANDS = {
     "compare": "compare two baselines or result files; exits 1 on a regression",
     "save": "store a result file as a baseline",
     "prune": "remove entries from a baseline",
+    "rename": "rename a benchmark, a test or a file in the stored baselines and their history",
     "history": "show how each benchmark has moved over the commits, with its steps and slow drift",
     "merge": "join the result files of a run's shards",
     "report": "write a result file as an HTML page, Markdown, CSV or github-action-benchmark's JSON",

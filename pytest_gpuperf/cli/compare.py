@@ -21,7 +21,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     command = CompareCommand(options)
-    old, new = (sources.load(source, options) for source in (options.old, options.new))
+    baseline, candidate = (sources.resolve(source, options) for source in (options.old, options.new))
+    old, new = baseline.document, candidate.document
     tools = [tool_of(side.benchmarks) or FORMAT for side in (old, new) if side.benchmarks]
     if len(set(tools)) > 1:
         raise GpuperfError(
@@ -29,4 +30,5 @@ def run(options: argparse.Namespace) -> int:
             "so a difference would not be the code's. Measure both sides with one tool"
         )
     before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
-    return command.finish(command.gate.report(options.old, before, replace(new, benchmarks=tuple(after))), options.old)
+    report = command.gate.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
+    return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old)

@@ -7,6 +7,7 @@ from itertools import groupby
 from pytest_gpuperf.cli import BAD_INPUT, OK, sources
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import printable, table
+from pytest_gpuperf.store.gpu_entries import by_benchmark, oldest_first
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +24,11 @@ def run(options: argparse.Namespace) -> int:
             status = BAD_INPUT
             continue
         for target, found in groupby(benchmarks, key=lambda benchmark: benchmark.target):
-            saved = [benchmark.environment for benchmark in found]
-            latest = max(saved, key=lambda environment: environment.measured_at)
-            rows.append((name, str(target), str(len(saved)), latest.measured_at[:10], (latest.commit or "n/a")[:8]))
+            saved = by_benchmark(found).values()
+            latest = oldest_first(entries[-1] for entries in saved)[-1].environment
+            gpus = len({entry.environment.card for entries in saved for entry in entries} - {None})
+            device = f"{target} ({gpus} GPUs)" if gpus > 1 else str(target)
+            rows.append((name, device, str(len(saved)), latest.measured_at[:10], (latest.commit or "n/a")[:8]))
         if not benchmarks:
             rows.append((name, "", "0", "", ""))
     if rows:

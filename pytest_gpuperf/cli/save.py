@@ -6,6 +6,8 @@ from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.units import counted
+from pytest_gpuperf.report.text import wrapped
+from pytest_gpuperf.store.storage import dirty_save_note
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -34,4 +36,6 @@ def run(options: argparse.Namespace) -> int:
     place = "the history of " * options.append + storage.where(options.name)
     failed = f"; left out {len(benchmarks) - len(sound)} of failed tests" if len(sound) < len(benchmarks) else ""
     print(f"Saved {counted(len(sound), 'benchmark')} to {place}{failed}")
+    for note in dirty_save_note(options.name, sound):
+        print(wrapped(note))
     return OK

@@ -1,12 +1,15 @@
 """Finds the storage and the files that a command's arguments name."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import format, importers
+from pytest_gpuperf.store.gpu_entries import Changed
 from pytest_gpuperf.store.project import find_project
-from pytest_gpuperf.store.storage import Storage, is_name, open_storage
+from pytest_gpuperf.store.storage import Baseline, Storage, is_name, open_storage
 
 
 def declare_storage(parser: argparse.ArgumentParser) -> None:
@@ -20,11 +23,21 @@ def storage(options: argparse.Namespace) -> Storage:
     project = find_project(here)
     default = project.default_storage(here, here)
     if options.storage:
-        return open_storage(str(options.storage), here, default)
-    return open_storage(project.settings.get("gpuperf_storage"), project.root or here, default)
+        return open_storage(str(options.storage), here, default, _change_test)
+    return open_storage(project.settings.get("gpuperf_storage"), project.root or here, default, _change_test)
+
+
+def _change_test(stored: Sequence[Benchmark]) -> Changed:
+    from pytest_gpuperf.gate.gate import change_test  # slow to import, and needed only with several GPUs
+
+    return change_test(stored)
 
 
 def load(source: str, options: argparse.Namespace) -> format.Document:
+    return resolve(source, options).document
+
+
+def resolve(source: str, options: argparse.Namespace) -> Baseline:
     """A stored baseline by its name or as NAME@REVISION, or a file by its path."""
     stored = storage(options)
     is_file = Path(source).is_file()
@@ -33,7 +46,7 @@ def load(source: str, options: argparse.Namespace) -> format.Document:
             raise GpuperfError(
                 f"{source} is both a baseline and a file here: write ./{source} or {stored.where(source)}"
             )
-        return document
+        return Baseline(document, source)
     if is_file or not is_name(source.partition("@")[0]):
-        return importers.read(Path(source))
-    return stored.require(source)
+        return Baseline(importers.read(Path(source)), source)
+    return stored.resolve(source)

@@ -54,7 +54,7 @@ class GateOptions:
 
     def report(self, name: str, old: Sequence[Benchmark], new: format.Document, paired: bool = False) -> Report:
         gate = Gate(old, self._fail_on, paired)
-        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in new.benchmarks]
+        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in gate.one_each(new.benchmarks)]
         selected = {result.id for result in new.verdicts}
 
         def why_absent(entry: Benchmark) -> str | None:

@@ -15,6 +15,7 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Judgement, Note, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
+from pytest_gpuperf.store import gpu_entries
 
 DEFAULT_FAIL_ON = "regressed,incomparable"
 
@@ -32,7 +33,9 @@ class Gate:
     """A verdict depends on the baseline and on that benchmark's own runs, never on what else was measured."""
 
     def __init__(self, baseline: Iterable[Benchmark], fail_on: frozenset[Verdict], paired: bool = False) -> None:
-        self.entries = {entry.key: entry for entry in baseline if not entry.test_failed}
+        self._gpus = gpu_entries.by_benchmark(entry for entry in baseline if not entry.test_failed)
+        self.entries = {key: entries[-1] for key, entries in self._gpus.items()}
+        """The latest entry of each benchmark, whichever GPU it is from."""
         self._fail_on = fail_on
         self._paired = paired
         self._former_ids: dict[tuple[Target, str], str] = {}
@@ -40,7 +43,21 @@ class Gate:
         self._host_noise = pooled_noise(self.entries.values(), host=True)
 
     def entry_for(self, new: Benchmark) -> Benchmark | None:
-        return self.entries.get((new.target, self._former_ids.get(new.key, new.id)))
+        """This GPU's own entry, or else the latest from another of its model."""
+        return gpu_entries.nearest(self._gpus.get((new.target, self._former_ids.get(new.key, new.id)), ()), new)
+
+    def one_each(self, candidates: Iterable[Benchmark]) -> list[Benchmark]:
+        """A baseline that is judged may have several entries for a benchmark. One with a match in GPU stands for it."""
+
+        def matched(new: Benchmark) -> bool:
+            return bool((old := self.entry_for(new)) and gpu_entries.same_gpu(old, new))
+
+        return [max(reversed(entries), key=matched) for entries in gpu_entries.by_benchmark(candidates).values()]
+
+    def changed(self, old: Benchmark, new: Benchmark) -> bool:
+        """Whether the two are of different code or conditions, by more than noise or another GPU could explain."""
+        judgements = self._against(old, replace(new, policy=replace(new.policy, accept=()))).judgements
+        return any(each.verdict not in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE) for each in judgements)
 
     def treat_as_renamed(self, new: Benchmark, former_id: str) -> None:
         self._former_ids[new.key] = former_id
@@ -141,6 +158,11 @@ class Gate:
 
     def fails(self, benchmark: Benchmark, verdict: Verdict | None) -> bool:
         return benchmark.policy.gate and verdict in self._fail_on
+
+
+def change_test(stored: Iterable[Benchmark]) -> gpu_entries.Changed:
+    """For a storage, which retires the entries of other GPUs when a benchmark changes."""
+    return Gate(stored, frozenset()).changed
 
 
 def _tail_beyond_median(comparison: Comparison) -> Comparison | None:

@@ -1,14 +1,15 @@
 """From the entries of a history to one series for each benchmark, with its steps and its drift."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import median
 
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import comparability, revisions
-from pytest_gpuperf.gate.timing import observations
+from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN, observations
 from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
@@ -45,20 +46,45 @@ def _trend(series: Sequence[Benchmark], break_reason: str | None) -> Trend:
         commit = None if entry.environment.dirty else entry.environment.commit
         commits[commit or index].append(entry)
     groups, latest = list(commits.values()), series[-1]
-    points = tuple(map(_point, groups))
-    steps, drift = stats.change_points([point.median_s for point in points], threshold=latest.policy.threshold)
+    points = tuple(_point(group, {}) for group in groups)
+    factors = _gpu_factors(series)
+    levels_s = [_point(group, factors).median_s for group in groups]
+    steps, drift = stats.change_points(levels_s, threshold=latest.policy.threshold)
     steps = tuple(replace(step, causes=_causes(groups[step.index - 1][0], groups[step.index][0])) for step in steps)
     return Trend(id=latest.id, target=latest.target, points=points, steps=steps, drift=drift, break_reason=break_reason)
 
 
+def _gpu_factors(series: Sequence[Benchmark]) -> dict[str | None, float]:
+    """How much longer each GPU takes than the latest, from the entries next to each other, so that it makes no step.
+
+    A GPU that was seen once is left as noise. So is a difference beyond what two GPUs of a model can have.
+    """
+    counts = Counter(entry.environment.card for entry in series)
+    factors: dict[str | None, float] = {series[-1].environment.card: 1.0}
+    ratios = defaultdict(list)
+    for one, other in pairwise(entry for entry in series if entry.median_s):
+        ratios[one.environment.card].append((other.environment.card, one.median_s / other.median_s))
+        ratios[other.environment.card].append((one.environment.card, other.median_s / one.median_s))
+    for gpu in dict.fromkeys(entry.environment.card for entry in reversed(series)):
+        if gpu not in factors:
+            factor = median([ratio * factors[other] for other, ratio in ratios[gpu] if other in factors] or [1.0])
+            plausible = gpu and counts[gpu] > 1 and max(factor, 1 / factor) <= 1 + OTHER_GPU_MARGIN
+            factors[gpu] = factor if plausible else 1.0
+    return factors
+
+
 def _causes(old: Benchmark, new: Benchmark) -> tuple[str, ...]:
     versions = comparability.changes(old.environment.versions, new.environment.versions)
-    return (*versions, "another card") if on_other_gpu(old, new) else tuple(versions)
+    return (*versions, "another GPU") if on_other_gpu(old, new) else tuple(versions)
 
 
-def _point(entries: Sequence[Benchmark]) -> Point:
+def _point(entries: Sequence[Benchmark], factors: Mapping[str | None, float]) -> Point:
     first = entries[0].environment
-    medians_s = [summary.median_s for entry in entries for summary in observations(entry.runs)]
+    medians_s = [
+        summary.median_s / factors.get(entry.environment.card, 1.0)
+        for entry in entries
+        for summary in observations(entry.runs)
+    ]
     return Point(
         commit=first.commit,
         dirty=first.dirty,

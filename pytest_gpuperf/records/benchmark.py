@@ -116,6 +116,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     test: str
     """The test that measures it: its path from the project's root, and its name."""
+    original_id: str | None = None
+    """Its id at the commit that was measured, if it has been renamed since."""
     target: Target
     version: int = 1
     group: str | None = None

@@ -14,9 +14,11 @@ from filelock import FileLock, Timeout
 from pytest_gpuperf import clock
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files, format
+from pytest_gpuperf.store.project import STORAGE_NAME
 
 LOCK_TIMEOUT_S = 120
 ABANDONED_S = 60  # a save takes seconds, so a remote lock that one writer has held this long has lost its owner
+_ATTRIBUTES = b"# pytest-gpuperf: a merge of two baselines keeps the entries of both.\n/.gitattributes merge=union\n"
 _RETRY_S = 0.2
 _MOST_REFUSALS = 10
 
@@ -60,9 +62,17 @@ class LocalStore:
                     yield lambda key, data: files.write_atomically(self.folder / key, data)
             except Timeout:
                 raise _still_locked(self.where(f"{name}.json")) from None
-            # Only in a folder that is ours alone, since the storage may be any folder of the user's.
-            if self.folder.name == ".gpuperf" and not (ignore := self.folder / ".gitignore").exists():
-                ignore.write_text(".*.lock\n.*.tmp\n")
+            self._tell_git(name)
+
+    def _tell_git(self, name: str) -> None:
+        """Have a merge keep both sides' entries. The storage may be any folder of the user's, with files of theirs."""
+        ours = self.folder.name == STORAGE_NAME
+        if ours and not (ignore := self.folder / ".gitignore").exists():
+            ignore.write_text(".*.lock\n.*.tmp\n")
+        path, rule = self.folder / ".gitattributes", f"/{'*' if ours else name}.json merge=union\n".encode()
+        text = path.read_bytes() if path.exists() else _ATTRIBUTES
+        if text.startswith(_ATTRIBUTES) and rule not in text:
+            files.write_atomically(path, text + rule)
 
 
 @dataclass(frozen=True)

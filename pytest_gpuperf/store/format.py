@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Race, Result
 from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
+from pytest_gpuperf.store.gpu_entries import oldest_first, slot
 
 FORMAT = "pytest-gpuperf"
 VERSION = 2  # each version has only added fields and values, so one set of records reads them all
@@ -51,15 +53,19 @@ def results_document(results: Iterable[Result], races: Iterable[Race] = (), part
 
 
 def encode(document: Document) -> bytes:
-    """One entry to a line, in a fixed order, so that a diff or a merge touches only the benchmarks that changed."""
+    """One entry to a line, in a fixed order, so that a diff or a merge touches only the benchmarks that changed.
+
+    Git takes edits of adjacent lines for a conflict, hence the blank lines. A comma leads its line, so that adding an
+    entry edits no other, unless it becomes the first.
+    """
     fields = msgspec.structs.asdict(document)
-    fields["benchmarks"] = tuple(sorted(document.benchmarks, key=lambda benchmark: benchmark.key))
+    fields["benchmarks"] = tuple(sorted(document.benchmarks, key=slot))
     lines = []
     for name, value in fields.items():
         if value in ((), False) and name != "benchmarks":
             continue
         if isinstance(value, tuple):
-            text = b"[\n" + b",\n".join(_line(entry) for entry in value) + b"\n]"
+            text = b"[\n" + b"\n\n,".join(_line(entry) for entry in value) + b"\n]"
         else:
             text = msgspec.json.encode(value)
         lines.append(b'"%s": %s' % (name.encode(), text))
@@ -105,18 +111,46 @@ def decode(data: bytes, where: str) -> Document:
 def _decode(text: str) -> Document:
     restore = "Restore it from version control, or move it away and save again"
     try:
-        _check_header(text)
-        document = msgspec.json.decode(text, type=Document)
+        document = _parse(text)
     except RecursionError:
         raise GpuperfError("it is nested far more deeply than any file of ours") from None
     except msgspec.ValidationError as error:
         raise GpuperfError(f"it is damaged ({error}). {restore}") from None
     except msgspec.DecodeError as error:
+        if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
+            raise GpuperfError(
+                f"it has a merge conflict at line {text.count(chr(10), 0, conflict.start()) + 1}. Keeping both sides "
+                "is right: delete only the lines that start with <<<<<<<, ======= and >>>>>>>"
+            ) from None
         raise GpuperfError(f"{_why_not_json(text, str(error))}. {restore}") from None
+    if document.kind == "baseline":  # a merge can leave two entries for one GPU
+        latest = {slot(entry): entry for entry in oldest_first(document.benchmarks)}
+        return replace(document, benchmarks=tuple(each for each in document.benchmarks if latest[slot(each)] is each))
     for (target, name), count in Counter(benchmark.key for benchmark in document.benchmarks).items():
         if count > 1:
             raise GpuperfError(f"it lists {name} {count} times for {target}. Delete all but one of those lines")
     return document
+
+
+def _parse(text: str) -> Document:
+    try:
+        _check_header(text)
+    except msgspec.DecodeError as error:
+        text = _with_commas_mended(text)
+        try:
+            _check_header(text)
+        except msgspec.DecodeError:
+            raise error from None
+    return msgspec.json.decode(text, type=Document)
+
+
+def _with_commas_mended(text: str) -> str:
+    """A merge that keeps the lines of both sides can leave a comma too many or too few between two of them."""
+    lines = [bare for line in text.split("\n") if (bare := line.strip(", \r"))]
+    commas = (
+        "" if line.endswith(("[", "{")) or following in ("]", "}") else "," for line, following in pairwise(lines)
+    )
+    return "".join(line + comma for line, comma in zip(lines, chain(commas, [""]), strict=False))
 
 
 def _check_header(text: str) -> None:
@@ -140,8 +174,6 @@ def _why_not_json(text: str, error: str) -> str:
         return "it is empty"
     if text.startswith("version https://git-lfs"):
         return "it is a Git LFS pointer, which `git lfs pull` replaces with the file"
-    if conflict := re.search(r"^<{7} ", text, re.MULTILINE):
-        return f"it has a merge conflict at line {text.count(chr(10), 0, conflict.start()) + 1}"
     if position := re.search(r"\(byte (\d+)\)", error):
         data, at = text.encode(), int(position[1])
         line = data.count(b"\n", 0, at) + 1

@@ -26,11 +26,18 @@ def commit(folder: Path, storage: Path | None = None) -> tuple[str | None, bool]
     try:
         spared = [":(top,exclude,glob)**/.gpuperf/**"]
         if storage and Path(git(folder, "rev-parse", "--show-toplevel")).resolve() in storage.resolve().parents:
-            spared += [f":(exclude,glob){storage.resolve()}/{files}" for files in ("*.json", "history/**")]
+            spared += [
+                f":(exclude,glob){storage.resolve()}/{files}" for files in ("*.json", "history/**", ".gitattributes")
+            ]
         changes = git(folder, "status", "--porcelain", "--untracked-files=no", "--", ":/", *spared)
         return git(folder, "rev-parse", "HEAD"), bool(changes)
     except GpuperfError:
         return None, False
+
+
+def distance(folder: Path, ancestor: str, commit: str) -> int:
+    """How many commits lead up to `commit` that `ancestor` does not have."""
+    return int(git(folder, "rev-list", "--count", f"{ancestor}..{commit}", "--"))
 
 
 def ancestry(folder: Path, revision: str) -> list[str]:

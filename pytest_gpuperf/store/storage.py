@@ -3,22 +3,37 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
+from math import inf
 from pathlib import Path
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store import format, git
 from pytest_gpuperf.store.downsample import downsampled
 from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer
+from pytest_gpuperf.store.gpu_entries import (
+    ChangeTest,
+    Key,
+    Slot,
+    always_changed,
+    by_benchmark,
+    merged,
+    nearest,
+    slot,
+)
 from pytest_gpuperf.store.past_noise import with_past_noise
 
 COMMITS_READ = 20  # how many recorded commits back an entry is looked for, when the nearest lacks it
 _COMMIT_DIGITS = 12
+_UNCOMMITTED = "uncommitted"
 
 
 def is_name(text: str) -> bool:
@@ -40,18 +55,33 @@ def check_reference(reference: str) -> str:
     return reference
 
 
-def open_storage(given: str | None, base: Path, default: Path) -> "Storage":
+def open_storage(given: str | None, base: Path, default: Path, change_test: ChangeTest = always_changed) -> "Storage":
     """From a setting that is absent, a URL, or a path that starts in `base`."""
     scheme, rest = found.groups() if (found := re.fullmatch(r"([a-z][\w+:]+?):(/.*)", given or "")) else ("", "")
     if not scheme:
-        return Storage(base / Path(given).expanduser() if given else default)
+        return Storage(base / Path(given).expanduser() if given else default, None, change_test)
     if not rest.startswith("//"):
         raise GpuperfError(f"the storage {scheme}:{rest} lacks a slash: a URL starts with {scheme}://")
     if scheme == "memory":
         raise GpuperfError("a memory:// storage is gone when the process ends; give a folder or a lasting URL")
     if scheme != "file":
-        return Storage(default, given)
-    return Storage(base / unquote(re.sub(r"^//(localhost(?=/))?", "", rest)))
+        return Storage(default, given, change_test)
+    return Storage(base / unquote(re.sub(r"^//(localhost(?=/))?", "", rest)), None, change_test)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    document: format.Document
+    description: str
+    """Its name for a report, with the commit that a revision led to."""
+    warnings: tuple[str, ...] = ()
+
+
+def dirty_save_note(name: str, entries: Iterable[Benchmark]) -> list[str]:
+    """What a save should say of entries that were measured with uncommitted changes."""
+    if not any(entry.environment.dirty for entry in entries):
+        return []
+    return [f"The checkout had uncommitted changes, so this save belongs to no commit and {name}@REVISION skips it"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +89,8 @@ class Storage:
     folder: Path
     """With a `url` it holds no baselines, only what stays on this machine."""
     url: str | None = None
+    change_test: ChangeTest = field(default=always_changed, compare=False)
+    """Decides when a save on one GPU retires the entries of the others."""
 
     @cached_property
     def _store(self) -> LocalStore | FsspecStore:
@@ -80,12 +112,15 @@ class Storage:
         return self._store.read(f"{check_name(name)}.json")
 
     def require(self, reference: str, repository: Path = Path()) -> format.Document:
+        return self.resolve(reference, repository).document
+
+    def resolve(self, reference: str, repository: Path = Path()) -> Baseline:
         """A baseline by its name, or as NAME@REVISION what was recorded for that revision of the repository."""
         name, at, revision = reference.partition("@")
         if at:
             return self._as_of(check_name(name), revision, repository)
         if document := self.load(name):
-            return document
+            return Baseline(document, name)
         if self._history_keys(name):
             raise GpuperfError(f"{name} in {self.where()} has only a history: name a revision, as in {name}@HEAD")
         others = f" It holds: {', '.join(names)}." if (names := self.names()) else ""
@@ -98,72 +133,136 @@ class Storage:
         self.load(name)
         self._store.check_writable(f"{name}.json")
 
-    def update(self, name: str, add: Iterable[Benchmark] = (), remove: Collection[tuple[Target, str]] = ()) -> None:
+    def update(self, name: str, add: Iterable[Benchmark] = (), remove: Collection[Key | Slot] = ()) -> None:
         """Replace or remove some entries and keep the rest, also those that another process saves meanwhile."""
-        fresh = {entry.key: downsampled(entry) for entry in add if not entry.test_failed}
+        fresh = [downsampled(entry) for entry in add if not entry.test_failed]
         with self._store.locked(check_name(name)) as write:
-            stored = self.load(name)
-            entries = {entry.key: entry for entry in (stored.benchmarks if stored else ())}
-            fresh = {key: with_past_noise(entry, entries.get(key)) for key, entry in fresh.items()}
-            outgoing = [entry for key, entry in entries.items() if key in remove or fresh.get(key, entry) != entry]
-            _record(write, name, outgoing, partial=True)  # first, so that a crash in between loses nothing
-            kept = tuple(entry for key, entry in (entries | fresh).items() if key not in remove)
-            write(f"{name}.json", format.encode(format.Document(kind="baseline", benchmarks=kept)))
+            stored = document.benchmarks if (document := self.load(name)) else ()
+            entries = merged(stored, _with_past_noise(fresh, stored), self.change_test)
+            kept = [entry for entry in entries if entry.key not in remove and slot(entry) not in remove]
+            self._replace(write, name, stored, kept)
 
     def append(self, name: str, entries: Iterable[Benchmark], partial: bool) -> None:
         """Add to the history, and leave the baseline as it is. `partial` says that the suite has more than these."""
         fresh = [downsampled(entry) for entry in entries if not entry.test_failed]
         with self._store.locked(check_name(name)) as write:
-            latest = self._latest(name, {entry.key for entry in fresh})
-            _record(write, name, [with_past_noise(entry, latest.get(entry.key)) for entry in fresh], partial)
+            _record(write, name, _with_past_noise(fresh, self._latest(name, {entry.key for entry in fresh})), partial)
+
+    def rewrite(self, name: str, edit: Callable[[Benchmark], Benchmark]) -> None:
+        """Change entries all through the history, and then in the baseline, where one that stays as it is wins."""
+        with self._store.locked(check_name(name)) as write:
+            for key in self._history_keys(name):
+                document = self._store.read(key)
+                if document and (edited := tuple(map(edit, document.benchmarks))) != document.benchmarks:
+                    write(key, format.encode(replace(document, version=format.VERSION, benchmarks=edited)))
+            stored = document.benchmarks if (document := self.load(name)) else ()
+            if moved := [edit(entry) for entry in stored if edit(entry) != entry]:
+                rest = [entry for entry in stored if edit(entry) == entry]
+                self._replace(write, name, moved, merged(moved, rest, self.change_test))
+
+    def _replace(self, write: Writer, name: str, before: Sequence[Benchmark], after: Sequence[Benchmark]) -> None:
+        kept = {slot(entry): entry for entry in after}
+        outgoing = [entry for entry in before if kept.get(slot(entry)) != entry]
+        _record(write, name, outgoing, partial=True)  # first, so that a crash in between loses nothing
+        write(f"{name}.json", format.encode(format.Document(kind="baseline", benchmarks=tuple(after))))
+
+    def recorded_names(self) -> list[str]:
+        """Those of `names`, and those that have only a history."""
+        return sorted({*self.names(), *filter(is_name, self._store.names("history"))})
 
     def history(self, name: str) -> list[Benchmark]:
         """Every entry that was ever saved or appended under the name, the current ones too, oldest first."""
         documents = [*map(self._store.read, self._history_keys(check_name(name))), self.load(name)]
         entries = {
-            (entry.environment.measured_at, entry.key, entry.runs[0].summary.median_s if entry.runs else 0.0): entry
+            (entry.environment.measured_at, slot(entry), entry.runs[0].summary.median_s if entry.runs else 0.0): entry
             for document in documents
             for entry in (document.benchmarks if document else ())
         }
         return [entries[key] for key in sorted(entries)]
 
-    def _latest(self, name: str, wanted: set[tuple[Target, str]]) -> dict[tuple[Target, str], Benchmark]:
-        """The newest entry of each benchmark, from the baseline and as few of the newest history files as hold them."""
+    def _latest(self, name: str, wanted: set[Key]) -> list[Benchmark]:
+        """The entries of the baseline, and of as few of the newest history files as hold these benchmarks."""
         entries: list[Benchmark] = []
         for key in sorted(self._history_keys(name), reverse=True)[:COMMITS_READ]:
             entries += document.benchmarks if (document := self._store.read(key)) else ()
             if wanted <= {entry.key for entry in entries}:
                 break
-        entries += stored.benchmarks if (stored := self.load(name)) else ()
-        return {entry.key: entry for entry in sorted(entries, key=lambda entry: entry.environment.measured_at)}
+        return [*entries, *(stored.benchmarks if (stored := self.load(name)) else ())]
 
     def _history_keys(self, name: str) -> list[str]:
         return [f"history/{name}/{file}" for file in self._store.names(f"history/{name}") if file.endswith(".json")]
 
-    def _as_of(self, name: str, revision: str, repository: Path) -> format.Document:
-        """For each benchmark, its entry from the revision or from the nearest ancestor that has one."""
+    def _as_of(self, name: str, revision: str, repository: Path) -> Baseline:
+        """What the baseline would hold if only that revision and its ancestors had been saved, in their order."""
         keys: dict[str, list[str]] = defaultdict(list)
         for key in self._history_keys(name):
-            keys[key.removesuffix(".json").rpartition("_")[0][-_COMMIT_DIGITS:]].append(key)
+            keys[key.removesuffix(".json").rpartition("_")[0].rpartition("_")[2]].append(key)
         current = _by_commit(stored.benchmarks if (stored := self.load(name)) else ())
-        commits = (commit[:_COMMIT_DIGITS] for commit in git.ancestry(repository, revision))
-        found: dict[tuple[Target, str], Benchmark] = {}
-        complete: set[Target] = set()
-        for commit in [commit for commit in commits if commit in keys or commit in current][:COMMITS_READ]:
-            documents = list(filter(None, map(self._store.read, keys.get(commit, ()))))
-            entries = [*current.get(commit, ()), *(entry for document in documents for entry in document.benchmarks)]
-            for entry in sorted(entries, key=lambda entry: entry.environment.measured_at, reverse=True):
-                if entry.target not in complete:
-                    found.setdefault(entry.key, entry)
-            complete |= {
-                entry.target for document in documents if not document.partial for entry in document.benchmarks
-            }
-        if not found:
+
+        def read(commit: str) -> list[format.Document]:
+            saved = format.Document(kind="baseline", partial=True, benchmarks=tuple(current.get(commit, ())))
+            return [*filter(None, map(self._store.read, keys.get(commit, [])[-COMMITS_READ:])), saved]
+
+        ancestry = [commit[:_COMMIT_DIGITS] for commit in git.ancestry(repository, revision)]
+        recorded = [commit for commit in ancestry if commit in keys or commit in current][:COMMITS_READ]
+        entries = self._replay([read(commit) for commit in recorded])
+        uncommitted = [entry for document in read(_UNCOMMITTED) for entry in document.benchmarks]
+        skipped = _skipped(name, uncommitted, entries, ancestry)
+        if not entries:
             raise GpuperfError(
                 f"{name} in {self.where()} has nothing from a clean checkout of {revision} or of a commit before it. "
                 f"Record the main branch with --gpuperf-append {name}; in CI, fetch its history too"
+                + "".join(f". {warning}" for warning in skipped)
             )
-        return format.Document(kind="baseline", benchmarks=tuple(found.values()))
+        used = recorded[0]
+        behind = git.distance(repository, used, ancestry[0])
+        where = f"commit {used[:10]}" + (f", {counted(behind, 'commit')} behind {revision}" if behind else "")
+        if older := len({entry.key for entry in entries} - {entry.key for entry in _by_commit(entries)[used]}):
+            where += f"; {counted(older, 'benchmark')} from earlier commits"
+        return Baseline(format.Document(kind="baseline", benchmarks=entries), f"{name}@{revision} ({where})", skipped)
+
+    def _replay(self, commits: Sequence[Sequence[format.Document]]) -> tuple[Benchmark, ...]:
+        """From each commit's files, nearest first. What a run of the whole suite lacks was gone by then."""
+        wanted: set[Key] = set()
+        complete = set()
+        for documents in commits:
+            wanted |= {entry.key for each in documents for entry in each.benchmarks if entry.target not in complete}
+            complete |= {entry.target for each in documents if not each.partial for entry in each.benchmarks}
+        entries: list[Benchmark] = []
+        for documents in reversed(commits):
+            saved = [entry for each in documents for entry in each.benchmarks if entry.key in wanted]
+            # One commit's saves take turns too: a new driver between them makes the earlier ones out of date.
+            for turn in zip_longest(*by_benchmark(saved).values()):
+                entries = merged(entries, [entry for entry in turn if entry], self.change_test)
+        return tuple(entries)
+
+
+def _with_past_noise(fresh: Sequence[Benchmark], stored: Sequence[Benchmark]) -> list[Benchmark]:
+    earlier = by_benchmark(stored)
+    return [with_past_noise(entry, nearest(earlier.get(entry.key, ()), entry)) for entry in fresh]
+
+
+def _skipped(
+    name: str, uncommitted: Sequence[Benchmark], used: Sequence[Benchmark], ancestry: Sequence[str]
+) -> tuple[str, ...]:
+    """A warning if a save that would have been used was made with uncommitted changes."""
+    places = {commit: -index for index, commit in enumerate(ancestry)}
+
+    def recency(entry: Benchmark) -> tuple[float, str]:
+        return places.get((entry.environment.commit or "")[:_COMMIT_DIGITS], -inf), entry.environment.measured_at
+
+    taken = {entry.key: recency(entry) for entry in sorted(used, key=recency)}
+    # A benchmark that the revision lacks may have been deleted, so it counts only if it is newer than all the rest.
+    newest = max(taken.values(), default=(-len(ancestry), ""))
+    newer = [entry for entry in uncommitted if recency(entry) > taken.get(entry.key, newest)]
+    if not newer:
+        return ()
+    commit = (max(newer, key=recency).environment.commit or "")[:10]
+    count = counted(len({entry.key for entry in newer}), "benchmark")
+    return (
+        f"{name} has newer entries for {count}, from commit {commit}. They were passed over, since they were saved "
+        "with uncommitted changes. Save from a clean checkout; `git status` before the save shows what changes it",
+    )
 
 
 def _by_commit(entries: Iterable[Benchmark]) -> dict[str, list[Benchmark]]:
@@ -171,7 +270,7 @@ def _by_commit(entries: Iterable[Benchmark]) -> dict[str, list[Benchmark]]:
     groups = defaultdict(list)
     for entry in entries:
         commit = None if entry.environment.dirty else entry.environment.commit
-        groups[re.sub(r"\W", "", commit or "")[:_COMMIT_DIGITS] or "uncommitted"].append(entry)
+        groups[re.sub(r"\W", "", commit or "")[:_COMMIT_DIGITS] or _UNCOMMITTED].append(entry)
     return groups
 
 

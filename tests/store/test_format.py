@@ -67,14 +67,14 @@ def test_harmless_edits_read_the_same(path, resave):
         (r"(?s).+", "[1, 2]", "not a pytest-gpuperf baseline"),
         (r"(?s).+", '{"version": "4.0", "benchmarks": []}', "not a pytest-gpuperf baseline"),
         (r"(?s).+", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (r'\{"id"', '<<<<<<< HEAD\n{"id"', "merge conflict at line 6"),
+        (r'\{"id"', '<<<<<<< HEAD\n{"id"', "merge conflict at line 6. Keeping both sides"),
         (r'"version": 2', '"version": 3', "a newer pytest-gpuperf"),
         (r'(?s)"version": 2.*', '"version": 3, "benchmarks": {}}', "a newer pytest-gpuperf"),
         (r'"median_s":[^,]+', '"median_s":NaN', "line 6 holds a NaN"),
         (r'"median_s":[^,]+', '"median_s":null', "median_s"),
         (r'"median_s":', '"median_s":-', "negative"),
         (r'"samples_ns":\[.*?\]', '"samples_ns":[]', "samples_ns"),
-        (r'(\{"id".*)', r"\1,\n\1", "2 times"),
+        (r'(?s)"baseline"(.*)(\{"id"[^\n]*)', r'"results"\1\2,\n\2', "2 times"),
     ],
 )
 def test_damage_is_named_with_the_file(path, pattern, replacement, phrase):

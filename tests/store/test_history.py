@@ -67,6 +67,21 @@ def test_the_merge_base_is_not_the_tip_of_main(storage, repository, tmp_path):
     assert figures(storage.require("b@HEAD~2", tmp_path).benchmarks) == [("a", 10)]
 
 
+def test_a_revision_says_which_commit_it_used_and_what_it_passed_over(storage, repository, tmp_path):
+    storage.update("b", [entry("a", 20, repository["m0"]), entry("b", 20, repository["m0"])])
+    storage.update("b", [entry("a", 10, repository["m2"], day=2, dirty=True)])
+
+    tip, base = (storage.resolve(reference, tmp_path) for reference in ("b@main", "b@main..."))
+    assert tip.description == f"b@main (commit {repository['m0'][:10]}, 2 commits behind main)"
+    assert f"1 benchmark, from commit {repository['m2'][:10]}. They were passed over" in tip.warnings[0]
+    assert base.warnings == ()
+
+    storage.update("b", [entry("a", 10, repository["m2"], day=3)])
+    tip = storage.resolve("b@main", tmp_path)
+    assert tip.description == f"b@main (commit {repository['m2'][:10]}; 1 benchmark from earlier commits)"
+    assert tip.warnings == ()
+
+
 def test_an_earlier_commit_fills_in_only_what_the_nearest_did_not_try(storage, repository, tmp_path):
     older = [entry(name, 10, repository["m0"]) for name in ("a", "deleted")]
     storage.append("b", [*older, entry("other_card", 10, repository["m0"], target=A100)], partial=False)
