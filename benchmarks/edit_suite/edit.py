@@ -35,7 +35,9 @@ class Edit:
         """Whether it "fails", is "shown" or is "silent", and the reason."""
         launch = Launch(kernel=self.kernel, grid=(1,), block=(BLOCK,), shared_mem=0)
         resources = [nvrtc.compile_kernel(each, launch, architecture).resources for each in self.sources()]
-        found = code.compare(*(nvrtc.machine_code(each, self.kernel, architecture) for each in self.sources()))
+        found = code.compare(
+            *(nvrtc.machine_code(each, self.kernel, architecture)[self.kernel] for each in self.sources())
+        )
         harm = [str(each) for each in found if each.harmful]
         if resource_verdict(*resources) is Verdict.REGRESSED:
             harm += resource_changes(*resources)

@@ -48,7 +48,7 @@ HARMFUL = [
     Edit("nbody", "a debug build", {}, ("-G",)),
     Edit("stencil", "a width that is not a constant", {"i / WIDTH": "i / width", "i % WIDTH": "i % width"}),
     Edit("stencil", "an array indexed at run time", {"window[9]": "window[81]", "window[k] =": "window[k * shift] ="}),
-    Edit("spmv", "too few registers", {}, ("--maxrregcount=16",)),
+    Edit("gemm", "too few registers", {"(256)": "(256, 6)"}),
     Edit(
         "stencil",
         "a 64-bit division",
