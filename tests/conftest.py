@@ -1,4 +1,5 @@
 import compileall
+import os
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from pytest_gpuperf import cli
 
 def pytest_configure(config):
     """The tests start hundreds of processes. Where Python may not cache bytecode, each would compile the package."""
+    # pytester gives every test an empty home, where nvdisasm's listings of the same few kernels would be made again.
+    os.environ["XDG_CACHE_HOME"] = str(config.rootpath / "build" / "cache")
     if not hasattr(config, "workerinput"):
         for package in (pytest_gpuperf, standin):
             compileall.compile_dir(Path(package.__file__).parent, quiet=2)

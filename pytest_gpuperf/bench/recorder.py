@@ -113,7 +113,7 @@ class BenchmarkRecorder:
                     method=Method("none", "none"),
                     workload=ids.workload(self._item, call),
                     launch=launch,
-                    footprint=Footprint(resources=resources, registers=resources.registers),
+                    footprint=compiler.footprint(source, launch, architecture, resources),
                     runs=(),
                 )
                 self.results.append((settings.name, self._process.judge(self._item, benchmark, None)))

@@ -10,12 +10,13 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from statistics import median
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.gate.mean import GROSS_GROWTH, typical_mean_s
-from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD
+from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD, harm_done
 from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -26,6 +27,7 @@ from pytest_gpuperf.records.statistics import Verdict
 _SHARE = re.compile(r"\+?(\d+(?:\.\d+)?)%@([0-9a-f]{6})")
 _TIMES = re.compile(r"(?:(tail|host|mean):)?([\d.]+[num]?s)->([\d.]+[num]?s)@([0-9a-f]{6})")
 _SIZES = re.compile(r"([\d.]+(?:[KMG]i)?B)->([\d.]+(?:[KMG]i)?B)@([0-9a-f]{6})")
+_CODE = re.compile(r"code:([0-9a-f]{6})@([0-9a-f]{6})")
 _NAMES = {"tail": "99th percentile", "host": "host time", "mean": "mean", "memory": "peak memory"}
 _LAST_DIGIT = 1.001  # of a figure that is written with four
 
@@ -54,6 +56,20 @@ class _Share:
 
 
 @dataclass(frozen=True)
+class _CodeChange:
+    """One harmful change of one benchmark's machine code or resources, such as `code:5be201@3f9a1c`."""
+
+    change: str
+    benchmark: str
+
+    def __str__(self) -> str:
+        return f"code:{self.change}@{self.benchmark}"
+
+
+_Token = _Levels | _Share | _CodeChange
+
+
+@dataclass(frozen=True)
 class _Growth:
     before: float
     after: float
@@ -71,7 +87,9 @@ def tokens(value: object) -> tuple[str, ...]:
     return found
 
 
-def parse(token: str) -> _Levels | _Share:
+def parse(token: str) -> _Token:
+    if match := _CODE.fullmatch(token):
+        return _CodeChange(match[1], match[2])
     if match := _SHARE.fullmatch(token):
         return _Share(float(match[1]) / 100, match[2])
     if match := _TIMES.fullmatch(token):
@@ -101,6 +119,10 @@ def marker(result: Result, old: Benchmark | None) -> str | None:
 
 
 def _judge(old: Benchmark, new: Benchmark, judgement: Judgement) -> tuple[Judgement, Note | None]:
+    if judgement.metric == "resources" and judgement.fails:
+        if str(_code_change(old, new)) in new.policy.accept:
+            return replace(judgement, fails=False), Note("accepted", "this change of its code was accepted")
+        return judgement, Note("old accept", "its accept= does not cover this change of its code")
     if (growth := _growth(old, new, judgement)) is None:
         return judgement, None
     what = "a slowdown" if judgement.metric == "time" else f"a growth of its {_NAMES[judgement.metric]}"
@@ -154,7 +176,9 @@ def _unspent(old: Benchmark, new: Benchmark, metric: str) -> Iterator[_Levels]:
             yield token
 
 
-def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Levels | _Share | None:
+def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Token | None:
+    if judgement.metric == "resources":
+        return _code_change(old, new)
     if (growth := _growth(old, new, judgement)) is None or growth.after <= growth.before:
         return None
     high = growth.after
@@ -165,8 +189,15 @@ def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Levels | _Sh
     return None if _judge(old, marked, judgement)[0].fails else parse(text)
 
 
-def _replaces(cure: _Levels | _Share, token: _Levels | _Share, old: Benchmark) -> bool:
-    if not isinstance(cure, _Levels):
+def _code_change(old: Benchmark, new: Benchmark) -> _CodeChange:
+    """The first token for this change that is not spent: the same change can come back after it was undone."""
+    harm, benchmark = harm_done(old.footprint, new.footprint), _benchmark_digest(new)
+    candidates = (_CodeChange(_digest((*harm, number)), benchmark) for number in count())
+    return next(token for token in candidates if str(token) not in old.policy.accept)
+
+
+def _replaces(cure: _Token, token: _Token, old: Benchmark) -> bool:
+    if not isinstance(cure, _Levels) or isinstance(token, _CodeChange):
         return False
     if isinstance(token, _Share):
         return cure.metric == "time" and token.entry == _entry_digest(old)

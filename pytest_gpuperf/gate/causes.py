@@ -6,13 +6,13 @@ from statistics import median
 from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import all_changes, changes
 from pytest_gpuperf.gate.interference import state_of
-from pytest_gpuperf.gate.resources import kernel_facts, resource_changes, resource_verdict
+from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code, sentences
 from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.resources import Resources
 from pytest_gpuperf.records.result import Cause
-from pytest_gpuperf.records.statistics import Verdict
 
 CLOCK_CHANGE = 0.01  # boost moves in steps of under this
 GROWTH_SHARE = 0.25  # a kernel is named if it makes up this much of all that the call's kernels gained
@@ -25,7 +25,8 @@ _Found = Iterator[tuple[Cause, bool]]
 
 
 def causes(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
-    finders = (_kernels, _resources, _launch, _tuning, _work, _memory, _clocks, _neighbours, _source, _environment)
+    in_the_call = (_code, _kernels, _registers, _launch, _scalars, _tuning, _work, _memory)
+    finders = (*in_the_call, _clocks, _neighbours, _source, _environment, _same_call)
     found = [pair for finder in finders for pair in finder(old, new)]
     return tuple(cause for cause, _ in sorted(found, key=lambda pair: not pair[1]))
 
@@ -46,28 +47,56 @@ def _tuning(old: Benchmark, new: Benchmark) -> _Found:
         yield Cause("autotuner", fact), True
 
 
-def _resources(old: Benchmark, new: Benchmark) -> _Found:
-    before, after = old.footprint.resources, new.footprint.resources
+def _code(old: Benchmark, new: Benchmark) -> _Found:
+    if (found := kernel_changes(old.footprint, new.footprint)) is None or not found.reason:
+        return
+    figures = any(each.kind == "resources" for each in found.others)
+    guess = _resources_guess(old.footprint.resources, new.footprint.resources)
+    yield Cause("resources" if found.harm or figures else "code", found.reason, guess), bool(found.harm) or not figures
+    if found.harm and (rest := [each for each in found.others if each.kind != "compiler"]):
+        yield Cause("code", sentences(rest)), True
+
+
+def _resources_guess(before: Resources | None, after: Resources | None) -> str | None:
     if before is None or after is None:
-        registers = old.footprint.registers, new.footprint.registers
-        listed = [
-            {each.name for each in side.footprint.work if each.registers == most}
-            for side, most in zip((old, new), registers, strict=True)
-        ]
-        if registers[0] and registers[1] and registers[0] != registers[1] and not listed[0] & listed[1]:
-            fact = f"most registers in any kernel {registers[0]} -> {registers[1]}"
-            yield Cause("resources", fact), registers[1] > registers[0]
-        return
-    if not (found := resource_changes(before, after)):
-        return
-    guess = None
+        return None
     if (after.spill_store_bytes or 0) > (before.spill_store_bytes or 0):
-        guess = _SPILLS
-    elif after.local_bytes > before.local_bytes:
-        guess = "an array indexed at run time, or a call that is not inlined, may have moved data to local memory"
-    elif (after.occupancy or 0) < (before.occupancy or 0):
-        guess = "fewer resident warps may hide less latency"
-    yield Cause("resources", ", ".join(found), guess), resource_verdict(before, after) is Verdict.REGRESSED
+        return _SPILLS
+    if after.local_bytes > before.local_bytes:
+        return "an array indexed at run time, or a call that is not inlined, may have moved data to local memory"
+    return "fewer resident warps may hide less latency" if (after.occupancy or 0) < (before.occupancy or 0) else None
+
+
+def _registers(old: Benchmark, new: Benchmark) -> _Found:
+    if old.footprint.resources and new.footprint.resources:
+        return
+    registers = old.footprint.registers, new.footprint.registers
+    listed = [
+        {each.name for each in side.footprint.work if each.registers == most}
+        for side, most in zip((old, new), registers, strict=True)
+    ]
+    if registers[0] and registers[1] and registers[0] != registers[1] and not listed[0] & listed[1]:
+        fact = f"most registers in any kernel {registers[0]} -> {registers[1]}"
+        yield Cause("resources", fact), registers[1] > registers[0]
+
+
+def _scalars(old: Benchmark, new: Benchmark) -> _Found:
+    was, now = old.footprint.scalars, new.footprint.scalars
+    if was is not None and now is not None and was != now:
+        yield Cause("arguments", f"the numbers among its arguments ({', '.join(was)}) -> ({', '.join(now)})"), True
+
+
+def _same_call(old: Benchmark, new: Benchmark) -> _Found:
+    """Comparable benchmarks have arguments of the same shapes and types. This explains a change, and excuses none."""
+    if old.runs and new.runs and same_code(old.footprint, new.footprint) and _call(old) == _call(new):
+        guess = "the cause lies in the data, or in the machine"
+        yield Cause("same code", "the machine code, launch shape and arguments are the same", guess), False
+
+
+def _call(benchmark: Benchmark) -> object:
+    launch, footprint = benchmark.launch, benchmark.footprint
+    work = {each.name: (each.count, each.grid, each.block, each.shared_bytes) for each in footprint.work}
+    return launch and (launch.grid, launch.block, launch.shared_mem), work, footprint.scalars
 
 
 def _launch(old: Benchmark, new: Benchmark) -> _Found:
@@ -149,7 +178,7 @@ def _neighbours(old: Benchmark, new: Benchmark) -> _Found:
 
 def _source(old: Benchmark, new: Benchmark) -> _Found:
     digests = {resources.source for side in (old, new) if (resources := side.footprint.resources)}
-    if len(digests - {None}) == 2:
+    if len(digests - {None}) == 2 and not same_code(old.footprint, new.footprint):
         yield Cause("source", "the kernel's source or its compiler options changed"), True
 
 

@@ -6,7 +6,7 @@ or have moved into a loop, or have grown against the data that the code moves.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_gpuperf.records.code import WIDTHS, Code, Finding, access
 from pytest_gpuperf.records.units import counted
@@ -68,6 +68,17 @@ def harmful(old: Code, new: Code) -> list[Finding]:
     known = bool(old.mix and new.mix)
     found = [*(finding for rule in rules if known for finding in rule(old, new)), *_local_memory(old, new)]
     return found or (list(_length(old, new)) if known else [])
+
+
+def describe(code: Code) -> str:
+    return ", ".join(
+        _counted(code.mix[name], name) + (f" with {inside} in loops" if (inside := _inside(code, name)) else "")
+        for name in _ordered(code.mix)
+    )
+
+
+def _ordered(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name != "instruction", name))
 
 
 def _fp64(old: Code, new: Code) -> Iterator[Finding]:
@@ -241,7 +252,7 @@ def _growth(old: Code, new: Code, name: str) -> str:
 def _summary(old: Code, new: Code) -> Finding:
     counts = {"registers": (old.registers, new.registers)}
     if old.mix and new.mix:
-        for name in sorted({*old.mix, *new.mix}, key=lambda name: (name != "instruction", name)):
+        for name in _ordered({*old.mix, *new.mix}):
             counts[_plural(name)] = (_count(old, name), _count(new, name))
     moved = [f"{name} {was} -> {now}" for name, (was, now) in counts.items() if was != now and None not in (was, now)]
     if not old.mix or not new.mix:

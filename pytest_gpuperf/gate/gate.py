@@ -109,7 +109,8 @@ class Gate:
         # Resources stand in for a timing. Where there is one, it has the say, and they are a warning or its cause.
         no_timing = not result.judgements or result.verdict is Verdict.INCONCLUSIVE
         more = resources.judge_resources(old, new, may_fail and no_timing), resources.judge_memory(old, new, may_fail)
-        judgements, notes = (*result.judgements, *filter(None, more)), (*version_note(old, new), *result.notes)
+        judgements = (*result.judgements, *filter(None, more))
+        notes = (*version_note(old, new), *resources.code_notes(old, new), *result.notes)
         return acceptance.apply(old, new, replace(result, judgements=judgements, notes=notes))
 
     def _timed(self, old: Benchmark, new: Benchmark) -> Result:

@@ -1,10 +1,15 @@
-"""Verdicts on what does not depend on noise: kernel resources, memory, and the limits that a test sets."""
+"""Verdicts on what does not depend on noise: kernel resources and code, memory, and the limits of a test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
+from pytest_gpuperf.gate import code
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.code import Code, Finding
 from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.resources import Resources
 from pytest_gpuperf.records.result import Judgement, Note
@@ -12,6 +17,7 @@ from pytest_gpuperf.records.statistics import Verdict
 
 MEMORY_THRESHOLD = 0.10  # allocators round sizes and split blocks, so a peak can move a little with no change in code
 MEMORY_FLOOR_BYTES = 1 << 20  # under the default threshold only: any scratch array is an infinite growth from nothing
+MOST_FINDINGS = 6  # a new release of a library changes every kernel of a call
 
 # For each limit: what it bounds, the figure, how to write it, and what it takes to have the figure at all.
 _LIMITS: dict[str, tuple[str, Callable[[Footprint], float | None], Callable[[Any], str], str]] = {
@@ -68,17 +74,111 @@ def resource_verdict(old: Resources, new: Resources) -> Verdict:
     return Verdict.IMPROVED if min(growth) < 0 else Verdict.UNCHANGED
 
 
-def judge_resources(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | None:
-    before, after = old.footprint.resources, new.footprint.resources
-    if before is None or after is None:
+@dataclass(frozen=True)
+class Changes:
+    """How the kernels of one benchmark differ from the baseline's, in resources and in machine code."""
+
+    verdict: Verdict
+    harm: list[Finding]
+    """The changes that are known to hurt."""
+    others: list[Finding]
+
+    @property
+    def reason(self) -> str | None:
+        """What hurts, with any change of compiler; or if nothing hurts, all that changed."""
+        compilers = [each for each in self.others if each.kind == "compiler"]
+        return sentences([*self.harm, *compilers] if self.harm else self.others) or None
+
+
+def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
+    """None if nothing is known on both sides."""
+    before, after, pairs = old.resources, new.resources, _paired(old, new)
+    if not (before and after) and not (old.code and new.code):
         return None
-    verdict = resource_verdict(before, after)
-    return Judgement(
-        metric="resources",
-        verdict=verdict,
-        fails=may_fail and verdict is Verdict.REGRESSED,
-        reason=", ".join(resource_changes(before, after)) or None,
-    )
+    found: list[Finding] = []
+    for name, was, now in pairs:
+        label = "" if after else f"{name}: "
+        found += [
+            each if each.kind == "compiler" else replace(each, fact=label + each.fact)
+            for each in code.compare(replace(was, registers=None) if after else was, now)
+        ]
+    if old.code and new.code and not _recorded(new):  # otherwise the causes name a new kernel, with its time
+        found += _unpaired(old, new, pairs)
+    verdict = resource_verdict(before, after) if before and after else Verdict.UNCHANGED
+    if before and after and (figures := resource_changes(before, after)):
+        found.append(Finding("resources", ", ".join(figures), harmful=verdict is Verdict.REGRESSED))
+        if before.spill_store_bytes is not None and (after.spill_store_bytes or 0) > before.spill_store_bytes:
+            spills = Finding("spills", f"spills {after.spill_store_bytes} bytes", harmful=True)
+            found = [spills, *(each for each in found if each.kind != "local memory")]
+    found = list(dict.fromkeys(found))
+    if harm := [each for each in found if each.harmful]:
+        verdict = Verdict.REGRESSED
+    elif any(code.harmful(now, was) for _, was, now in pairs if was.digest != now.digest):
+        verdict = Verdict.IMPROVED
+    return Changes(verdict, harm, [each for each in found if not each.harmful])
+
+
+def harm_done(old: Footprint, new: Footprint) -> list[object]:
+    """What an acceptance is tied to. Source lines and registers are left out, since harmless edits move them."""
+    found = kernel_changes(old, new)
+    costs = [_costs(side.resources) for side in (old, new) if side.resources]
+    harm = found.harm if found else []
+    return [costs if each.kind == "resources" else each.fact.partition(", at ")[0] for each in harm]
+
+
+def same_code(old: Footprint, new: Footprint) -> bool:
+    """Whether every kernel of the call is known, on both sides, to have the same machine code."""
+    digests = [sorted(each.digest for each in side.code.values()) for side in (old, new)]
+    return bool(old.code) and digests[0] == digests[1] and _has_all_code(old) and _has_all_code(new)
+
+
+def sentences(findings: Sequence[Finding]) -> str:
+    """The first few, with the compiler always among them."""
+    said = [each for index, each in enumerate(findings) if index < MOST_FINDINGS or each.kind == "compiler"]
+    more = [f"and {units.counted(len(findings) - len(said), 'more change')}"] * (len(said) < len(findings))
+    return ". ".join([*map(str, said), *more]).replace("?. ", "? ")
+
+
+def _paired(old: Footprint, new: Footprint) -> list[tuple[str, Code, Code]]:
+    """By name. If one kernel has gone and one has come, that is the same kernel under another name."""
+    pairs = [(name, old.code[name], now) for name, now in new.code.items() if name in old.code]
+    gone, added = old.code.keys() - new.code.keys(), new.code.keys() - old.code.keys()
+    if len(gone) == len(added) == 1 and _has_all_code(old) and _has_all_code(new):
+        pairs.append((name := added.pop(), old.code[gone.pop()], new.code[name]))
+    return pairs
+
+
+def _unpaired(old: Footprint, new: Footprint, pairs: list[tuple[str, Code, Code]]) -> Iterator[Finding]:
+    if len(pairs) < max(len(old.code), len(new.code)):
+        yield from (Finding("kernel", f"{name} is new") for name in new.code if name not in old.code)
+        yield from (Finding("kernel", f"{name} is gone") for name in old.code if name not in new.code)
+
+
+def _has_all_code(footprint: Footprint) -> bool:
+    """On a GPU, only the longest kernels of a callable are kept."""
+    kernels = {each.name for each in footprint.work if each.grid}
+    return not _recorded(footprint) or (footprint.lists_all_work and kernels <= footprint.code.keys())
+
+
+def _recorded(footprint: Footprint) -> bool:
+    return any(each.duration_ns is not None for each in footprint.work)
+
+
+def judge_resources(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | None:
+    if (found := kernel_changes(old.footprint, new.footprint)) is None:
+        return None
+    fails = may_fail and found.verdict is Verdict.REGRESSED
+    return Judgement(metric="resources", verdict=found.verdict, fails=fails, reason=found.reason)
+
+
+def code_notes(old: Benchmark, new: Benchmark) -> Iterator[Note]:
+    """With no timing, code that only one side has leaves a large part of the comparison undone."""
+    if new.runs or not (old.footprint.resources or old.footprint.code):
+        return
+    if old.footprint.code and not new.footprint.code:
+        yield Note("no code", "the baseline has its machine code, but this run did not read it, so it was not compared")
+    elif new.footprint.code and not old.footprint.code:
+        yield Note("no code", "the baseline does not have its machine code; save it again to compare that too")
 
 
 def judge_memory(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | None:

@@ -92,7 +92,7 @@ class CudaBackend(Backend):
 
     def inspect(self, call: Call, kernel: tuple[Any, Launch] | None) -> Footprint:
         if kernel:
-            return inspection.of_kernel(*kernel)
+            return inspection.of_kernel(call, *kernel)
         with frameworks.on_stream(current_context().stream):
             return inspection.of_callable(call)
 

@@ -12,6 +12,7 @@ from pytest_gpuperf.kernels import arguments
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
 
 DEFAULT_ARCHITECTURE = "sm_90"
@@ -49,6 +50,11 @@ class CompileBackend(Backend):
             )
             arguments.checked(launch.kernel, args, found.parameter_sizes, declared)
         return found.resources
+
+    def footprint(self, kernel: Any, launch: Launch, architecture: str, resources: Resources) -> Footprint:
+        """Apart from `resources`, since only a run that measures has a use for the machine code."""
+        code = self._nvrtc.machine_code(kernel, launch.kernel, architecture)
+        return Footprint(resources=resources, registers=resources.registers, code=code)
 
 
 def _is_structure(array: np.ndarray[Any, Any]) -> bool:

@@ -42,8 +42,22 @@ def installed() -> bool:
     return find_spec("cupti") is not None
 
 
+class _ModuleData(ctypes.Structure):
+    """CUpti_ModuleResourceData. The bindings would read its cubin as text."""
+
+    _fields_ = (("id", ctypes.c_uint32), ("size", ctypes.c_size_t), ("cubin", ctypes.c_void_p))
+
+
+@dataclass
+class Module:
+    cubin: bytes
+    launched: bool = False
+    """Whether CUPTI reported it for a launch, and not only as loaded."""
+
+
 class Recorder:
-    def __init__(self, cupti: Any) -> None:
+    def __init__(self, cupti: Any, subscription: "_Subscription") -> None:
+        self.modules = subscription.modules
         self.now = cupti.get_timestamp
         self._cupti = cupti
         self._api_name = cache(self._looked_up)
@@ -130,7 +144,33 @@ class _Subscription:
         self._cupti = cupti
         self._thread = threading.get_ident()
         self._callback = self._on_call  # this reference outlives the bindings' own, which ends inside the callback
+        self._modules: dict[int, Module] = {}
         self._subscriber = cupti.subscribe(self._callback, 0)
+
+    @contextmanager
+    def modules(self) -> Iterator[list[Module]]:
+        """A list that holds, afterwards, the modules behind the launches within. Those cost four times as much."""
+        found: list[Module] = []
+        try:
+            self._report_modules(True)
+            yield found
+        finally:
+            self._report_modules(False)
+            found += self._modules.values()
+            self._modules = {}
+
+    def _report_modules(self, enable: bool) -> None:
+        cupti = self._cupti
+        for event in (cupti.CallbackIdResource.MODULE_LOADED, cupti.CallbackIdResource.MODULE_PROFILED):
+            with suppress(cupti.cuptiError):  # then the code stays unknown
+                cupti.enable_callback(int(enable), self._subscriber, cupti.CallbackDomain.RESOURCE, event)
+
+    def _on_module(self, event: int, data: Any) -> None:
+        """The cubin is valid only within the callback, which comes again at every launch."""
+        module = _ModuleData.from_address(data.resource_descriptor)
+        if module.id not in self._modules:
+            self._modules[module.id] = Module(ctypes.string_at(module.cubin, module.size) if module.cubin else b"")
+        self._modules[module.id].launched |= event == self._cupti.CallbackIdResource.MODULE_PROFILED
 
     def end(self) -> None:
         cupti = self._cupti
@@ -141,8 +181,10 @@ class _Subscription:
         finally:
             self._unsubscribe()
 
-    def _on_call(self, _user_data: object, _domain: int, _cbid: int, call: Any) -> None:
-        if threading.get_ident() == self._thread and call.callback_site == self._cupti.ApiCallbackSite.API_EXIT:
+    def _on_call(self, _user_data: object, domain: int, cbid: int, call: Any) -> None:
+        if domain == self._cupti.CallbackDomain.RESOURCE:
+            self._on_module(cbid, call)
+        elif threading.get_ident() == self._thread and call.callback_site == self._cupti.ApiCallbackSite.API_EXIT:
             with suppress(self._cupti.cuptiError):  # after a fault
                 self._unsubscribe()
                 self._cupti.finalize()
@@ -163,7 +205,6 @@ def recording() -> Iterator[Recorder]:
         from cupti import cupti
     except ImportError:
         raise CuptiUnavailableError("CUPTI is not installed; install pytest-gpuperf with its cupti extra") from None
-    recorder = Recorder(cupti)
     with ExitStack() as stack:
 
         def undo(step: Callable[..., object], *args: object) -> None:
@@ -174,7 +215,8 @@ def recording() -> Iterator[Recorder]:
 
         try:
             # Only one client may subscribe, so this is how another profiler shows before we disturb it.
-            undo(_Subscription(cupti).end)
+            undo((subscription := _Subscription(cupti)).end)
+            recorder = Recorder(cupti, subscription)
             cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), recorder.receive)
             undo(cupti.activity_flush_all, _FLUSH_FORCED)
             for kind in (getattr(cupti.ActivityKind, name) for name in _KINDS):

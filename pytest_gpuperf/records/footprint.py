@@ -70,6 +70,8 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The longest of those kernels and copies."""
     code: dict[str, Code] = {}
     """The machine code of its kernels, by name. Empty where that is unknown, as without the `code` extra."""
+    scalars: tuple[str, ...] | None = None
+    """The numbers among its arguments. They may change without making timings incomparable."""
 
     @property
     def lists_all_work(self) -> bool:

@@ -48,7 +48,8 @@ def _finding(result: Result, judgement: Judgement, old: Benchmark | None) -> Ite
             yield wrapped(f"{result.id} fails: {judgement.reason}")
         else:
             where = "" if result.benchmark and result.benchmark.runs else f" on {result.target.model}"
-            yield wrapped(f"{judgement.metric} {judgement.verdict}: {judgement.reason} in {result.id}{where}")
+            yield wrapped(f"{judgement.metric} {judgement.verdict}: {judgement.reason}")
+            yield wrapped(f"in {result.id}{where}", "  ")
         return
     figures = f"{units.duration(comparison.baseline_s)} -> {units.duration(comparison.candidate_s)}"
     what = judgement.verdict if judgement.metric == "time" else f"{judgement.metric} {judgement.verdict}"
@@ -68,18 +69,21 @@ def _evidence(comparison: Comparison) -> str:
 
 def _explanation(result: Result, new: Benchmark) -> Iterator[str]:
     told = {judgement.reason for judgement in result.judgements if judgement.fails}
-    if result.causes:
+    differences = [cause for cause in result.causes if cause.kind != "same code"]
+    if untold := [cause for cause in differences if cause.guess or cause.fact not in told]:
         yield "  What differs from the baseline, most likely cause first:"
-    for cause in result.causes:
+    for cause in untold:
         yield wrapped(f"- {'the resources above' if cause.fact in told else cause.fact}", "  ")
         if cause.guess:
             yield wrapped(f"(a guess: {cause.guess})", "    ")
     if not result.comparison:
         return
-    if not result.causes:
+    if len(differences) < len(result.causes):
+        yield "  The machine code, launch shape and arguments are the same: look to the data or the machine."
+    if not differences:
         yield "  Nothing else that is recorded differs from the baseline."
     # A changed source is what anyone expects, and leaves the question open.
-    if new.target.on_gpu and all(cause.kind in ("source", "metadata") for cause in result.causes):
+    if new.target.on_gpu and all(cause.kind in ("source", "code", "metadata") for cause in differences):
         yield "  To look inside its kernels, from the project's root:"
         command = ["ncu", "--set", "full", "--nvtx", "--nvtx-include", "gpuperf@launch/", "-o", "gpuperf-profile"]
         yield printable(f"    {shlex.join([*command, 'pytest', '--gpuperf-profile', new.test])}")

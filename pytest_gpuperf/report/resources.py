@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from pytest_gpuperf.gate import tuning
+from pytest_gpuperf.gate import code, tuning
 from pytest_gpuperf.gate.resources import kernel_facts
+from pytest_gpuperf.kernels.code import tools
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.report.text import wrapped
 
 HEADERS = ("regs", "shared", "local", "spills", "occupancy")
 
@@ -33,7 +36,21 @@ def facts(benchmark: Benchmark) -> Mapping[str, str]:
         "one call": "" if footprint == Footprint() else _counts(footprint),
         "work": "; ".join(map(_work, footprint.work)),
         "autotuner": "; ".join(f"{choice.kernel}: {choice.config}" for choice in tuning.usual(benchmark.runs)),
+        "machine code": "; ".join(
+            f"{name} {each.digest} ({code.describe(each)})" for name, each in footprint.code.items()
+        ),
     }
+
+
+def extra_advice(results: Sequence[Result]) -> str:
+    """Once for a whole run in which there was machine code to read, and nothing to read it with."""
+    footprints = [result.benchmark.footprint for result in results if result.benchmark]
+    if not any((each.resources or each.work) and not each.code for each in footprints) or tools.find("nvdisasm"):
+        return ""
+    return wrapped(
+        "The code extra would also compare machine code, and name changes such as new fp64 arithmetic, narrower "
+        f"loads or lost tensor cores: {tools.INSTALL}"
+    )
 
 
 def _work(work: Work) -> str:

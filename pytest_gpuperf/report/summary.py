@@ -25,7 +25,7 @@ def summary(results: Sequence[Result], races: Sequence[Race] = ()) -> str:
         parts.append(f"{heading(target)}\n{_methods(rows)}{_verdicts(rows, names)}")
         parts.append(throughput([result.benchmark for result in rows if result.benchmark], names))
         parts.append("\n".join(_remarks(rows, names)))
-    parts.append(_timer_advice(results))
+    parts += [_timer_advice(results), resources.extra_advice(results)]
     parts.append("\n".join(wrapped(f"{race.test}: {race_line(race)}") for race in races))
     return "\n\n".join(part for part in parts if part)
 

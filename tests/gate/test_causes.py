@@ -99,8 +99,9 @@ def test_each_cause_is_named(project):
     def failing(name):
         return [judgement["metric"] for judgement in results[name]["judgements"] if judgement.get("fails")]
 
+    same = ("same code", "the machine code, launch shape and arguments are the same")
     assert compared.status == 1
-    assert [kind for kind, _ in causes("registers")] == ["resources", "source"]
+    assert [kind for kind, _ in causes("registers")] == ["resources", "code", "source"]
     assert "occupancy 100% -> " in causes("registers")[0][1]
     assert "(limited by registers)" in causes("registers")[0][1]
     assert "spill stores 0 B -> " in causes("spills")[0][1]
@@ -108,10 +109,11 @@ def test_each_cause_is_named(project):
     assert causes("clocks") == [
         ("clocks", "SM clock 1980 -> 1650 MHz"),
         ("throttling", "held back by software thermal, as the baseline was not"),
+        same,
     ]
     at_equal_clocks = results["clocks"]["causes"][0]["guess"].rpartition(" ")[2]
     assert 49 < float(at_equal_clocks.rstrip("%")) < 51
-    assert causes("neighbour") == [("neighbours", "other processes on the card 0 -> 2")]
+    assert causes("neighbour") == [("neighbours", "other processes on the card 0 -> 2"), same]
     assert causes("more_work") == [
         ("work", "kernels in a call 1 -> 2, copies in a call 0 -> 1"),
         ("work", "first grew, 20 us -> 40 us"),
@@ -119,7 +121,8 @@ def test_each_cause_is_named(project):
         ("memory", "allocations in a call 0 -> 1, peak memory 0 B -> 1 KiB"),
     ]
 
-    assert causes("mystery") == []
+    assert causes("mystery") == [same]
+    assert "are the same: look to the data or the machine" in compared.text
     assert "Nothing else that is recorded differs from the baseline" in compared.text
     assert compared.text.count("ncu --set full") == 1
     assert "pytest --gpuperf-profile test_a.py::test_mystery" in compared.text

@@ -21,7 +21,7 @@ from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import GpuperfError
 
 BATCH_BYTES = 4 << 20  # of fatbins, which can unpack to thirty times that
-MOST_WORKERS = 4  # each nvdisasm takes some 50 times its cubin's size in memory
+_TEMPORARY = re.compile(r"( in)? '[^']*input'")
 _EXTRACTED = re.compile(r"Extracting ELF file +\d+: (.*\.(sm_\w+)\.cubin)$")
 
 Report = Callable[[float], None]
@@ -77,7 +77,7 @@ class Binary:
             batches[kernel.module.batch][kernel.module.file].append(kernel)
         found: dict[Kernel, Code] = {}
         for batch, files in batches.items():
-            workers = min(MOST_WORKERS, len(os.sched_getaffinity(0)))
+            workers = min(reader.MOST_WORKERS, len(os.sched_getaffinity(0)))
             with self._extracted(batch) as (folder, _), ThreadPoolExecutor(workers) as pool:
                 for read in pool.map(_disassembled, map(folder.joinpath, files), files.values()):
                     found |= read
@@ -112,7 +112,7 @@ class Binary:
         except OSError as error:
             raise GpuperfError(f"cannot read {self.path}: {error.strerror}") from None
         except (elf.DamagedError, tools.ToolError, struct.error, IndexError) as error:
-            raise GpuperfError(f"{self.path} is cut short or damaged: {error}") from None
+            raise GpuperfError(f"{self.path} is cut short or damaged: {_TEMPORARY.sub('', str(error))}") from None
 
 
 def _batches(parts: list[slice]) -> list[list[slice]]:

@@ -9,6 +9,7 @@ from typing import Any
 _LONGEST = 72  # so that a baseline stays small
 # nvcc names what is private to a file after that file's path and its own process, so each build has other names.
 _PRIVATE = re.compile(r"(\d+)(_GLOBAL__N_|_INTERNAL_)")
+_SHORTEST_ID = 16
 _STATIC = re.compile(r"^__nv_static_(\d+)_")
 
 
@@ -36,8 +37,9 @@ def stable(name: str) -> str:
         name = name[static.end() + int(static[1]) + 1 :]
     position = 0
     while private := _PRIVATE.search(name, position):
-        # The number may run on from a name that ends in a digit. Its own length has two or three digits.
-        digits = private[1][-3:] if len(private[1]) >= 3 and private[1][-3] == "1" else private[1][-2:]
+        # The number may run on from a name that ends in a digit. Two digits are its own if the next name starts there.
+        end = private.start(2) + int(private[1][-2:])
+        digits = private[1][-2:] if end > private.end() + _SHORTEST_ID and name[end:][:1].isdigit() else private[1][-3:]
         start, replacement = private.start(2) - len(digits), "12_GLOBAL__N_1"
         name = name[:start] + replacement + name[private.start(2) + int(digits) :]
         position = start + len(replacement)

@@ -83,10 +83,10 @@ def compile_kernel(source: Any, launch: Launch, arch: str) -> Compiled:
     return Compiled(resources, build.cubin.parameter_sizes(symbol))
 
 
-def machine_code(source: Any, name: str, arch: str) -> Code | None:
-    """None without the `code` extra. Lines of the source itself, which has no file, go by the kernel's name."""
+def machine_code(source: Any, name: str, arch: str) -> dict[str, Code]:
+    """By name; empty without the `code` extra. The source itself has no file, and goes by the kernel's name."""
     if not reader.available():
-        return None
+        return {}
     arch, program = check_architecture(arch), _program(source, name)
     build, symbol = _built(program, name, arch)
     cubin = build.cubin
@@ -94,10 +94,10 @@ def machine_code(source: Any, name: str, arch: str) -> Code | None:
         located = _built(dataclasses.replace(program, options=(*program.options, "-lineinfo")), name, arch)[0].cubin
         if located.outline(symbol) == cubin.outline(symbol):  # line information may change the code
             cubin = located
-    code = reader.read(cubin.image, symbol)
+    code = reader.read_all(cubin.image, [symbol])[symbol]
     file = f"{re.sub(r'<.*', '', name).rpartition('::')[2]}.cu:"
     own = re.compile(rf"(?<!\S){re.escape(_FILE)}:")
-    return code and replace(code, lines={key: own.sub(file, places) for key, places in code.lines.items()})
+    return {name: replace(code, lines={key: own.sub(file, places) for key, places in code.lines.items()})}
 
 
 def _built(program: _Program, name: str, arch: str) -> tuple[_Build, str]:

@@ -17,6 +17,7 @@ from pytest_gpuperf.kernels.code.cubin import DIGEST_LENGTH, Cubin
 from pytest_gpuperf.kernels.code.disassembly import Instruction, Routine
 from pytest_gpuperf.records.code import Code
 
+MOST_WORKERS = 4  # each nvdisasm takes some 50 times its cubin's size in memory
 _OPTIONS = ("--print-code", "--no-dataflow", "--print-line-info-inline")
 _MOST_INDICES = 5000  # beyond this, a list of functions could outgrow the limit on one argument
 _INSTRUCTION_BYTES = 16
@@ -64,7 +65,7 @@ def _cached_listing(cubin: Cubin, names: Sequence[str]) -> list[str]:
     options, tool = _options(cubin, names), tools.require("nvdisasm")
     key = hashlib.sha256(repr((options, tool.stat().st_size)).encode() + cubin.image).hexdigest()
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (it never raises)
-    entry = Path(home, "pytest-gpuperf", "nvdisasm", f"{key}.gz")
+    entry = Path(home, "gpuperf", "nvdisasm", f"{key}.gz")
     with suppress(OSError, EOFError, zlib.error):  # gzip's checksum also tells an entry that is still being written
         if listing := gzip.decompress(entry.read_bytes()).decode():
             return listing.splitlines()

@@ -9,6 +9,8 @@ from cupti import cupti as bindings
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import cupti, inspection
+from pytest_gpuperf.kernels.code import nvrtc
+from pytest_gpuperf.records.benchmark import Launch
 from standin import gpu
 
 CODE = """extern "C" {
@@ -46,6 +48,27 @@ def _sound_afterwards():
 def test_a_kernel_has_its_shared_and_local_memory():
     [kernel] = recorded(launch)
     assert (kernel.shared_bytes, kernel.local_bytes) == (464, 256)
+
+
+def test_the_code_of_a_callables_kernels_is_what_the_compiler_gives():
+    code = inspection.of_callable(Call(launch)).code
+    assert code["work"].digest == nvrtc.machine_code(work, "work", inspection.architecture())["work"].digest
+    assert (list(code), code["work"].local_bytes) == (["work"], 256)
+
+
+def test_kernels_of_one_name_each_have_their_code():
+    other = cupy.RawKernel(CODE.replace("[64]", "[32]"), "work")
+    code = inspection.of_callable(Call(lambda: (launch(), other((1,), (1,), (np.int32(1),)), launch()))).code
+    assert {name: each.local_bytes for name, each in code.items()} == {"work": 256, "work #2": 128}
+
+
+def test_a_module_from_a_file_has_its_code_from_cupti(tmp_path):
+    (tmp_path / "work.cubin").write_bytes(cupy.cuda.compiler.compile_using_nvrtc(CODE, arch="90")[0] + b"\0")
+    module = cupy.RawModule(path=str(tmp_path / "work.cubin"))
+    call = Call(lambda n: module.get_function("work")((1,), (1,), (n,)), (np.int32(7),))
+    call.prepare()
+    found = inspection.of_kernel(call, module, Launch(kernel="work", grid=(1,), block=(1,), shared_mem=0))
+    assert (found.code["work"].local_bytes, found.scalars) == (256, ("7",))
 
 
 def test_a_call_that_launches_nothing_has_no_kernels():

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "elf_image.h"
 #include "standin.h"
 
 /* CUPTI's clock is its own, so that a client which mixes it with one of the host's goes visibly wrong. */
@@ -21,7 +22,7 @@ static struct {
     bool subscribed, enabled[CUPTI_ACTIVITY_KIND_COUNT];
     CUpti_CallbackFunc callback;
     void *callback_data;
-    bool calls_back;
+    bool calls_back, reports_modules;
     CUpti_BuffersCallbackRequestFunc request;
     CUpti_BuffersCallbackCompleteFunc complete;
     Record *records;
@@ -128,11 +129,25 @@ void call_back(uint32_t driver_call, bool at_exit) {
     in_exit_callback = false;
 }
 
+/* At every launch, with the whole cubin. The callback runs without the lock. */
+void call_back_module(const Function *launched) {
+    if (!client.reports_modules || !launched || !launched->cubin)
+        return;
+    CUpti_ModuleResourceData module = {launched->module_id, elf_size(launched->cubin), launched->cubin};
+    CUpti_ResourceData data = {.resourceDescriptor = &module};
+    client.callback(client.callback_data, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED, &data);
+}
+
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain,
                                 CUpti_CallbackId id) {
     LOCK_MODEL();
     if (!client.subscribed || subscriber != (CUpti_SubscriberHandle)&client)
         return CUPTI_ERROR_INVALID_PARAMETER;
+    if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+        if (id == CUPTI_CBID_RESOURCE_MODULE_PROFILED)
+            client.reports_modules = enable;
+        return CUPTI_SUCCESS;
+    }
     if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id != CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize)
         return CUPTI_ERROR_NOT_SUPPORTED;
     client.calls_back = enable;
@@ -159,7 +174,7 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) {
     LOCK_MODEL();
     if (!client.subscribed || subscriber != (CUpti_SubscriberHandle)&client)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    client.subscribed = client.calls_back = false;
+    client.subscribed = client.calls_back = client.reports_modules = false;
     return CUPTI_SUCCESS;
 }
 

@@ -13,7 +13,8 @@ size_t elf_size(const char *image) {
         if (section->sh_type == SHT_PROGBITS && section->sh_offset + section->sh_size > size)
             size = section->sh_offset + section->sh_size;
     }
-    return size;
+    size_t segments = header(image)->e_phoff + header(image)->e_phnum * sizeof(Elf64_Phdr);
+    return segments > size ? segments : size;
 }
 
 const Elf64_Shdr *elf_section(const char *image, const char *prefix, const char *suffix) {

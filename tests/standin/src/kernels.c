@@ -174,6 +174,7 @@ static Status check_shape(const Function *function, dim3 grid, dim3 block, size_
 Status launch_kernel(Function *function, dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t handle,
                      void **arguments) {
     spend_host_time(settings.launch_delay_ns);
+    call_back_module(function);
     LOCK_MODEL();
     Stream *stream;
     TRY(find_stream(handle, &stream));

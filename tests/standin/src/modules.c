@@ -8,6 +8,7 @@
 
 struct CUmod_st {
     Device *device;
+    uint32_t id;
     char *cubin;
     Function *functions;
 };
@@ -91,6 +92,8 @@ Function *new_function(Device *device, const char *name) {
 
 static Function *load_function(CUmodule module, const char *name, size_t symbol) {
     Function *function = new_function(module->device, name);
+    function->cubin = module->cubin;
+    function->module_id = module->id;
     read_info(function, symbol, module->cubin, elf_section(module->cubin, ".nv.info", ""));
     read_info(function, symbol, module->cubin, elf_section(module->cubin, ".nv.info.", name));
     function->max_threads = smaller(function->max_threads, 32 * warps_that_fit(function));
@@ -109,9 +112,10 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     TRY(current_device(&device));
     if (strncmp(image, ELFMAG, SELFMAG) != 0)
         return CUDA_ERROR_INVALID_IMAGE;
+    static uint32_t last_id;
     size_t size = elf_size(image);
     *module = malloc(sizeof **module);
-    **module = (struct CUmod_st){.device = device, .cubin = memcpy(malloc(size), image, size)};
+    **module = (struct CUmod_st){.device = device, .id = ++last_id, .cubin = memcpy(malloc(size), image, size)};
     return CUDA_SUCCESS;
 }
 

@@ -266,6 +266,8 @@ struct CUfunc_st {
     Function *next;
     Device *device;
     Profile *profile;
+    const char *cubin; /* of its module; NULL for a kernel that nvcc compiled into a library */
+    uint32_t module_id;
     int registers, static_shared_bytes, local_bytes, max_threads, max_dynamic_shared_bytes, carveout;
     int parameter_count;
     Parameter parameters[MAX_PARAMETERS];
@@ -291,6 +293,7 @@ extern __thread uint32_t current_correlation;
 Time enter_call(void);
 Status leave_call(Time entered, bool runtime, uint32_t id, Status status);
 void call_back(uint32_t driver_call, bool at_exit);
+void call_back_module(const Function *launched);
 void record_activity(const Work *finished);
 
 /* ---- entry_points.c ---- */

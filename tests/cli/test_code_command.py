@@ -1,0 +1,115 @@
+import json
+
+import pytest
+
+from cubins import archive, cubin, fatbin, library
+from pytest_gpuperf.kernels.code import binary, tools
+
+SCALE = "__global__ void scale(%s* x) { x[threadIdx.x] *= %s; }\n"
+FAST, SLOW = SCALE % ("float", "0.1f"), SCALE % ("float", "0.1")
+A, B = (f'extern "C" __global__ void {name}(int* x) {{ x[0] = 1; }}\n' for name in "ab")
+
+
+@pytest.fixture
+def code(gpuperf, tmp_path):
+    def run(*contents, options=()):
+        for index, content in enumerate(contents):
+            (tmp_path / f"file {index}").write_bytes(content)
+        return gpuperf("code", *(f"file {index}" for index in range(len(contents))), *options)
+
+    return run
+
+
+def rows(done, *keys):
+    return [tuple(row.get(key) for key in keys) for row in json.loads(done.output)]
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda a, b: fatbin(a, b),
+        lambda a, b: library(fatbin(a) + bytes(8) + fatbin(b)),
+        lambda a, b: library(fatbin(a) + fatbin(b), b"__nv_relfatbin"),
+        lambda a, b: archive(b"an index", library(fatbin(a)), library(b"", b".text"), b),
+    ],
+)
+@pytest.mark.parametrize("batch_bytes", [1, binary.BATCH_BYTES])
+def test_every_kernel_is_listed_though_cubins_share_a_name(code, pack, batch_bytes, monkeypatch):
+    monkeypatch.setattr(binary, "BATCH_BYTES", batch_bytes)
+    done = code(pack(cubin(FAST + A), cubin(FAST + B)), options=["--json"])
+    assert sorted(rows(done, "name", "architecture", "status")) == [
+        (name, "sm_90", None) for name in ("_Z5scalePf", "_Z5scalePf", "a", "b")
+    ]
+
+
+def test_a_listing_can_be_narrowed(code):
+    both = fatbin(cubin(FAST + A, "sm_80"), architecture=80) + fatbin(cubin(FAST + A))
+    done = code(both, options=["--arch", "8.0", "--kernel", "scale(float"])
+    assert done.output.splitlines()[1].endswith("  scale(float*)")
+    assert (done.status, done.output.splitlines()[2:]) == (0, ["1 kernel: 1 for sm_80"])
+
+
+def test_namesakes_that_swap_their_code_do_not_hide_the_slower_one(code):
+    old = library(fatbin(cubin(FAST + A)) + fatbin(cubin(SLOW + B)))
+    done = code(old, library(fatbin(cubin(FAST + B)) + fatbin(cubin(SLOW + A))))
+    assert done.status == 1
+    assert "Harmful: scale(float*) sm_90: 1 fp64 multiplication and 2 conversions are new; a literal" in done.text
+    assert done.text.endswith("2 same, 2 changed, 0 new, 0 gone; 1 harmful")
+
+
+def test_nothing_is_disassembled_where_nothing_differs(code, monkeypatch):
+    monkeypatch.setattr(binary, "_disassembled", None)
+    done = code(
+        fatbin(cubin(SLOW), cubin(FAST), cubin(A)), fatbin(cubin(FAST), cubin(SLOW), cubin(B)), options=["--json"]
+    )
+    assert done.status == 0
+    assert rows(done, "name", "status") == [*[("_Z5scalePf", "same")] * 2, ("b", "new"), ("a", "gone")]
+
+
+def test_other_parameters_do_not_hide_a_change(code):
+    done = code(cubin(FAST), cubin(SCALE % ("double", "0.1")), options=["--json"])
+    assert done.status == 1
+    assert rows(done, "status", "harmful", "previous_name") == [("new", True, "_Z5scalePf"), ("gone", None, None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        (lambda: b"", "is empty"),
+        (lambda: b"int main() {}", "is not a shared library"),
+        (lambda: b"PK\3\4", "Unpack it"),
+        (lambda: library(b"", b".text"), "has no device code"),
+        (lambda: b"//\n.version 8.0\n.target sm_90\n", "has only PTX"),
+        (lambda: library(fatbin(b".version 8.0\n.target sm_90\n", kind=1)), "has only PTX"),
+        (lambda: cubin("__device__ int x;"), "has no kernels"),
+        (lambda: cubin(FAST)[:1000], "is cut short"),
+        (lambda: cubin(FAST)[:-1], "is cut short"),
+        (lambda: fatbin(cubin(FAST))[:-8], "is cut short"),
+        (lambda: fatbin(cubin(FAST)[:1000]), "is cut short"),
+        (lambda: library(fatbin(cubin(FAST)))[:-8], "is cut short"),
+        (lambda: archive(library(fatbin(cubin(FAST))))[:-8], "is cut short"),
+    ],
+)
+def test_a_file_with_nothing_to_read_says_why(code, content, phrase):
+    cubin(FAST)
+    done = code(content())
+    assert (done.status, done.text.startswith("gpuperf code: file 0 "), phrase in done.text) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        (["--arch=sm_80"], "no machine code for that architecture; it has sm_90"),
+        (["--arch=hopper"], "'hopper' is not an architecture"),
+        (["--kernel=gemm"], "no kernel has 'gemm' in its name"),
+        (["absent"], "cannot read absent: No such file"),
+    ],
+)
+def test_bad_usage(code, options, phrase):
+    done = code(cubin(FAST), options=options)
+    assert (done.status, phrase in done.text) == (2, True)
+
+
+def test_without_the_extra_it_says_what_to_install(code, monkeypatch):
+    monkeypatch.setattr(tools, "find", lambda tool: None)
+    assert "pip install 'pytest-gpuperf[code]'" in code(b"").text
