@@ -5,15 +5,13 @@ BIN := $(VENV)/bin
 
 # A CUDA 12 driver cannot run CUDA 13. With no driver at all, either does.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA( UMD)? Version: *12\.'),cuda12,cuda13)
-DEMO := $(BIN)/pytest examples --gpuperf-backend=auto --gpuperf-allow=inconclusive
 
 .PHONY: demo test lint card release schema
 .NOTPARALLEL:
 
-# Save a baseline of the examples and gate on it: on the GPU if there is one.
-demo: $(VENV)/installed-$(CUDA)
-	$(DEMO) --gpuperf-save baseline
-	$(DEMO) --gpuperf
+# Save a baseline of a copy of an example, edit one line, and watch the gate fail: with timings if there is a GPU.
+demo: $(VENV)/installed-$(CUDA) $(VENV)/installed-code
+	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal $(ARGS)

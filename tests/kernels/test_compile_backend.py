@@ -161,3 +161,12 @@ def test_a_changed_nvrtc_is_named_as_a_possible_cause(project):
     result = project.pytest("--gpuperf", COMPILE)
     result.assert_outcomes(failed=1)
     assert "nvrtc 12.4 -> 13.0 (a guess: another NVRTC or CuPy may compile" in result.text
+
+
+def test_the_demo_names_the_instructions_and_leaves_nothing_behind(project):
+    before = sorted(EXAMPLES.rglob("*"))
+    done = project.python(EXAMPLES / "demo.py")
+    assert done.status == 0
+    assert "conversions are new, at springs.cu:8; a literal without `f`?" in done.text
+    assert 'accept="code:' in done.text
+    assert (sorted(EXAMPLES.rglob("*")), (project.path / ".gpuperf").exists()) == (before, False)
