@@ -11,6 +11,7 @@ import pytest
 
 from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE
+from pytest_gpuperf.measure.ab.libraries import loaded_libraries
 from pytest_gpuperf.measure.protocol import ENDING, OUTCOMES, REQUEST_VARIABLE, STARTED, ExitInfo, Request
 from pytest_gpuperf.store.project import Project
 
@@ -104,6 +105,7 @@ class ChildHooks:
             base_prefix=sys.base_prefix,
             import_path=tuple(map(str, sys.path)),
             collected=collected,
+            libraries=loaded_libraries() if self.request.list_libraries else None,
         )
         (self.folder / ENDING).write_bytes(msgspec.json.encode(ending))
         return result

@@ -42,6 +42,7 @@ class Request(Struct, frozen=True, kw_only=True):
     """A folder to import from when the child's environment has no such module."""
     choices: dict[str, Choices] = {}
     """By benchmark: what its autotuners are to pick."""
+    list_libraries: bool = False
 
 
 class ExitInfo(Struct, frozen=True, kw_only=True):
@@ -54,6 +55,8 @@ class ExitInfo(Struct, frozen=True, kw_only=True):
     import_path: tuple[str, ...]
     collected: bool
     """False if a file could not be collected, and --continue-on-collection-errors let the others run."""
+    libraries: tuple[str, ...] | None = None
+    """The shared libraries that it had loaded. None if it was not asked, or could not tell."""
 
 
 def for_version_1(benchmark: Benchmark) -> Benchmark:
