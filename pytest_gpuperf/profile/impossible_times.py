@@ -30,6 +30,7 @@ NAME_WIDTH = 120  # Enough of a name to search the file for.
 NAMED = 3  # The note names so many events, and counts the rest.
 
 _GPU = ("kernels", "copies", "memsets", "graphs")
+_WAITING_CALLS = ("cudaDeviceSynchronize", "hipDeviceSynchronize")
 _TABLES = (*_GPU, "calls", "ops", "ranges", "frames")
 
 
@@ -40,14 +41,16 @@ class _Events(Table):
     row: Ids = column(np.int32)
     start_ns: Ints = number()
     duration_ns: Ints = number()
+    waits: Flags = column(np.bool_, False)
+    """It is a call that returns only when the GPU has ended all its work."""
 
 
 def set_aside(tables: Tables, strings: Sequence[str]) -> list[str]:
     """Changes the tables, which are not linked yet, and returns a note if there was anything to change.
 
-    Such GPU work is removed, and such kernels are listed in `excluded`. Such an event on the host loses its times.
+    Such GPU work is removed, and kernels and graphs go to `excluded`. Such an event on the host loses its times.
     """
-    events, causes, suspects = _events(tables), [], []
+    events, causes, suspects = _events(tables, strings), [], []
     for cause, rule in _RULES.items():
         if len(events) and (found := rule(events, tables)).any():
             suspects.append(events.take(found))
@@ -63,12 +66,13 @@ def set_aside(tables: Tables, strings: Sequence[str]) -> list[str]:
     return [note] if causes else []
 
 
-def _events(tables: Tables) -> _Events:
-    parts = []
+def _events(tables: Tables, strings: Sequence[str]) -> _Events:
+    parts, waiting = [], [at for at, text in enumerate(strings) if text in _WAITING_CALLS]
     for index, spans in enumerate(tables[name] for name in _TABLES):
         rows = np.flatnonzero(spans.timed)
         times = {"start_ns": spans.start_ns[rows], "duration_ns": spans.duration_ns[rows]}
-        parts.append(_Events.of(len(rows), table=index, row=rows, **times))
+        waits = np.isin(spans.name[rows], waiting) & (_TABLES[index] == "calls")
+        parts.append(_Events.of(len(rows), table=index, row=rows, waits=waits, **times))
     return _Events.concatenate(parts)
 
 
@@ -113,12 +117,12 @@ def _on_another_clock(events: _Events, tables: Tables) -> Flags:
     return found
 
 
-def _launch_ns(events: _Events, tables: Tables) -> Ints:
-    """When the launch call of each event on the GPU began, if it has one."""
+def _launch_ns(events: _Events, tables: Tables, moment: str = "start_ns") -> Ints:
+    """That moment of the launch call of each event on the GPU, if it has one."""
     calls, rows = tables["calls"], events.row[events.table == _TABLES.index("calls")]
     process, correlation = (_work(events, tables, name) for name in ("process", "correlation"))
     call = first_match((calls.process[rows], calls.correlation[rows]), (process, correlation))
-    return np.where(correlation == UNKNOWN, UNKNOWN, look_up(calls.start_ns[rows], call))
+    return np.where(correlation == UNKNOWN, UNKNOWN, look_up(getattr(calls, moment)[rows], call))
 
 
 def _before_its_launch(events: _Events, tables: Tables) -> Flags:
@@ -167,6 +171,20 @@ def _outlasting_its_stream(events: _Events, tables: Tables) -> Flags:
     return suspect
 
 
+def _outlasting_a_synchronisation(events: _Events, tables: Tables) -> Flags:
+    """The call does not say which GPU it waits for, so it is evidence only where there is one GPU and one process."""
+    found, waits = np.zeros(len(events), np.bool_), events.take(events.waits)
+    long = np.flatnonzero((events.table < len(_GPU)) & (events.duration_ns > CLOCK_SKEW_NS))
+    if not len(long) or Groups(_work(events, tables, "process"), _work(events, tables, "device")).count > 1:
+        return found
+    waits = waits.take(np.argsort(waits.start_ns))
+    launched_ns, starts_ns = _launch_ns(events, tables, "end_ns")[long], events.start_ns[long]
+    following = np.searchsorted(waits.start_ns, np.where(launched_ns == UNKNOWN, starts_ns, launched_ns))
+    returned_ns = np.append(waits.start_ns + waits.duration_ns, MAX_NS)[following]
+    found[long] = (starts_ns < returned_ns) & (returned_ns < starts_ns + events.duration_ns[long] - CLOCK_SKEW_NS)
+    return found
+
+
 def _after_the_recording(events: _Events, tables: Tables) -> Flags:
     """The last work on a stream has no successor to contradict it, but it ends alone, long after everything else."""
     found, ends_ns = np.zeros(len(events), np.bool_), events.start_ns + events.duration_ns
@@ -174,10 +192,9 @@ def _after_the_recording(events: _Events, tables: Tables) -> Flags:
     if len(events) <= WITNESSES or events.table[last] >= len(_GPU):
         return found
     others_end_ns = np.delete(ends_ns, last).max()
-    margin_ns = max(TRAILING_NS, UNUSUAL * (others_end_ns - events.start_ns.min()))
-    if events.start_ns[last] > others_end_ns + margin_ns:
+    if events.start_ns[last] - others_end_ns > max(TRAILING_NS, UNUSUAL * (others_end_ns - events.start_ns.min())):
         found[last] = _launch_ns(events, tables)[last] != UNKNOWN
-    elif ends_ns[last] > others_end_ns + margin_ns:
+    elif ends_ns[last] - others_end_ns > TRAILING_NS:
         found[last] = _unusual(events, tables, np.array([last]))[0]
     return found
 
@@ -189,6 +206,7 @@ _RULES: dict[str, Callable[[_Events, Tables], Flags]] = {
     "lies hours from all other events": _on_another_clock,
     "starts before its launch call": _before_its_launch,
     "claims to take {}, though later work on its stream ended sooner": _outlasting_its_stream,
+    "claims to take {}, though a synchronisation returned sooner": _outlasting_a_synchronisation,
     "claims to take {}, and ends long after the recording": _after_the_recording,
 }
 
@@ -214,9 +232,10 @@ def _remove(tables: Tables, name: str, rows: Ids) -> None:
         tables[name] = spans
     elif name in _GPU:
         tables[name] = spans.take(~gone)
-        if name == "kernels":
+        if name in ("kernels", "graphs"):
             kept = {spec.name: getattr(spans, spec.name)[gone] for spec in GpuWork.schema()}
-            tables["excluded"] = GpuWork.of(len(rows), **kept | {"start_ns": UNKNOWN, "duration_ns": 0})
+            lost = GpuWork.of(len(rows), **kept | {"start_ns": UNKNOWN, "duration_ns": 0})
+            tables["excluded"] = GpuWork.concatenate([tables["excluded"], lost])
     else:
         if name == "ranges" and (spans.kind[gone] == RangeKind.STEP).any():  # the steps can no longer be counted
             spans = spans.having(kind=np.where(spans.kind == RangeKind.STEP, RangeKind.ANNOTATION, spans.kind))

@@ -1,6 +1,7 @@
 """Puts two profiles on the same amount of work, so that a longer recording is not a slower one."""
 
-from dataclasses import dataclass
+import operator
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from pytest_gpuperf.profile.activity import Activity, Kind
 from pytest_gpuperf.profile.grouping import Groups, sums
 from pytest_gpuperf.profile.intervals import extent_ns
+from pytest_gpuperf.profile.model import GpuWork
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, distinct
 from pytest_gpuperf.profile.view import Selection
 
@@ -25,10 +27,11 @@ class KernelWork:
     launches: int = 0
     time_ns: int = 0
     in_steps_ns: int = 0
+    excluded: int = 0
+    """Of its launches, those whose times were set aside."""
 
     def __add__(self, other: "KernelWork") -> "KernelWork":
-        sums = self.launches + other.launches, self.time_ns + other.time_ns, self.in_steps_ns + other.in_steps_ns
-        return KernelWork(self.name, *sums)
+        return KernelWork(self.name, *map(operator.add, astuple(self)[1:], astuple(other)[1:]))
 
 
 Pair = tuple[KernelWork, KernelWork]
@@ -45,8 +48,9 @@ def work_by_kernel(data: Selection) -> list[KernelWork]:
     time_ns += sums(excluded.name, mean_ns, count)
     in_steps_ns += sums(excluded.name, mean_ns * (excluded.step != UNKNOWN), count)
     names = [name for name in tally.name[np.sort(Groups(tally.name).first)].tolist() if launches[name]]
-    launches += sums(excluded.name, np.ones(len(excluded), np.int64), count)
-    return [KernelWork(data.name(i), int(launches[i]), int(time_ns[i]), int(in_steps_ns[i])) for i in names]
+    lost = sums(excluded.name, np.ones(len(excluded), np.int64), count)
+    figures = np.column_stack((launches + lost, time_ns, in_steps_ns, lost))
+    return [KernelWork(data.name(name), *figures[name].tolist()) for name in names]
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,22 @@ def equal_work_timelines_ns(old: Selection, new: Selection, pairs: list[Pair]) -
         first_ns, last_ns = int(kernels.start_ns[0]), int(kernels.end_ns[:count].max())
         found.append((last_ns - first_ns, _idle_ns(work.take((work.start_ns >= first_ns) & (work.start_ns < last_ns)))))
     return found
+
+
+def uncertainty_ns(old: Selection, new: Selection, pair: Pair) -> int:
+    """How far the kernel's time may be off: a launch that was set aside could have been as short or as long as any."""
+    if not (lost := pair[0].excluded + pair[1].excluded) or not (pair[0].launches and pair[1].launches):
+        return 0
+    sides = ((data.tally, data.profile.strings.index(work.name)) for data, work in zip((old, new), pair, strict=True))
+    return lost * int(np.ptp(np.concatenate([tally.duration_ns[tally.name == name] for tally, name in sides])))
+
+
+def graphs_with_excluded(data: Selection) -> GpuWork:
+    """The graphs, and at their mean those launches of them whose times were set aside."""
+    graphs = data.graphs
+    lost = data.excluded.take(np.isin(data.excluded.name, graphs.name))
+    means_ns = [graphs.duration_ns[graphs.name == name].mean() for name in lost.name]
+    return GpuWork.concatenate([graphs, lost.having(duration_ns=np.array(means_ns))])
 
 
 def span_is_whole(data: Selection) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 from profile_builder import Builder
 from pytest_gpuperf import profile
+from pytest_gpuperf.profile.view import view_of
 
 EPOCH_US = 1_700_000_000_000_000
 US = 1000
@@ -97,6 +98,26 @@ def test_odd_times_that_can_be_true_are_kept(kernels):
     found = build.finish()
     assert (len(found.kernels), found.layers[0].notes) == (len(kernels), ())
     assert found.kernels.duration_ns.min() >= 0
+
+
+def launches(*durations_us, sync_us=None):
+    build = Builder()
+    for n, duration_us in enumerate(durations_us):
+        build.call("cudaLaunchKernel", n * 1000 * US, US, correlation=n)
+        build.kernel("k", (n * 1000 + 5) * US, duration_us * US, correlation=n)
+    if sync_us:
+        build.call("cudaDeviceSynchronize", len(durations_us) * 1000 * US, sync_us * US)
+    return view_of(build.finish())
+
+
+@pytest.mark.parametrize(("sync_us", "kept"), [(10, 0), (500_000, 1)])
+def test_a_synchronisation_tells_a_wrong_duration_from_a_slow_kernel(sync_us, kept):
+    assert profile.stats(launches(500_000, sync_us=sync_us)).kernel_launches == kept
+
+
+def test_the_launch_that_is_set_aside_may_have_been_the_largest():
+    sound, spoiled = launches(5, 900, 5, 5), launches(5, -900, 5, 5)
+    assert not any(profile.regressions(*pair).regressed for pair in ((sound, spoiled), (spoiled, sound)))
 
 
 def test_a_gpu_clock_that_is_behind_for_all_kernels_keeps_them():

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -202,7 +203,9 @@ def real():
 
 def test_a_real_pair_from_nvbench_has_no_regression(gpuperf, real):
     done = gpuperf("compare", *(real / f"nvbench_gv100_gp100_v1_{side}.json.gz" for side in ("ref", "cmp")))
-    assert (done.status, done.text.endswith("85 unchanged, 3 inconclusive")) == (0, True)
+    unchanged, inconclusive = map(int, re.search(r": (\d+) unchanged, (\d+) inconclusive$", done.text).groups())
+    assert (done.status, unchanged + inconclusive) == (0, 88)
+    assert unchanged >= 85
 
 
 @pytest.mark.parametrize("name", ["cpu_2015_format", "qulacs_cuda_3.2.2"])

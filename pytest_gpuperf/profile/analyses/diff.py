@@ -76,7 +76,8 @@ def diff(view: View, baseline: View, n: int | None = ROWS) -> Difference:
             f"Most kernels launch {1 / scale.factor:.3g} times as often as in the baseline. That is taken as another "
             "number of steps, and scaled away. The span and the idle time are those of the same number of launches."
         )
-    changes = sorted((_change(*pair, scale) for pair in pairs), key=lambda row: (-abs(row.delta_ns), row.kernel))
+    changes = [_change(*pair, scale, scaling.uncertainty_ns(old, new, pair)) for pair in pairs]
+    changes.sort(key=lambda row: (-abs(row.delta_ns), row.kernel))
     old_ns, new_ns = sum(row.baseline_ns or 0 for row in changes), sum(row.current_ns or 0 for row in changes)
     old_gpus, new_gpus = (
         ", ".join(sorted({d.name for d in data.profile.devices.values() if d.name})) for data in (old, new)
@@ -95,7 +96,7 @@ def diff(view: View, baseline: View, n: int | None = ROWS) -> Difference:
     for side, data in (("The baseline", old), ("This profile", new)):
         if len(data.excluded):
             lost, example = counted(len(data.excluded), "launch"), data.name(data.excluded.name[0])[:NAME_WIDTH]
-            notes += (f"{side} has impossible times for {lost}, such as {example}. Each counts at its kernel's mean.",)
+            notes += (f"{side} has impossible times for {lost}, such as {example}. Each counts at its usual time.",)
     totals = (_measure("GPU time", old_ns, new_ns), *_timeline_measures(old, new, scale, steps, pairs))
     return Difference(scale.basis, scale.factor, *steps, totals, tuple(changes[:n]), notes)
 
@@ -115,8 +116,10 @@ def _relative(old: float | None, new: float | None) -> float | None:
     return None if old is None or new is None else ratio(new - old, old)
 
 
-def _change(old: KernelWork, new: KernelWork, scale: Scale) -> KernelChange:
+def _change(old: KernelWork, new: KernelWork, scale: Scale, uncertainty_ns: int) -> KernelChange:
     before_ns, after_ns = old.time_ns if old.launches else None, scale.time_ns(old, new) if new.launches else None
+    if before_ns is not None and after_ns is not None:
+        after_ns = min(max(before_ns, after_ns - uncertainty_ns), after_ns + uncertainty_ns)
     each = _relative(ratio(old.time_ns, old.launches), ratio(new.time_ns, new.launches))
     delta_ns, change = (after_ns or 0) - (before_ns or 0), _relative(before_ns, after_ns)
     renamed = old.name if old.name != new.name else None
@@ -147,7 +150,7 @@ def _timeline_measures(
         found += map(_measure, _UNSCALED, *whole)
     found.append(_summed("copy time", old.copies, new.copies, scale))
     if len(old.graphs) or len(new.graphs):
-        found.append(_summed("graph time", old.graphs, new.graphs, scale))
+        found.append(_summed("graph time", scaling.graphs_with_excluded(old), scaling.graphs_with_excluded(new), scale))
     return found
 
 

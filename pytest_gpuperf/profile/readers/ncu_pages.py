@@ -19,7 +19,7 @@ _HEADER = re.compile(
 _IDENTITY = ("process id", "context", "stream", "block size", "grid size", "device", "device name", "cc")
 _DETAILS = ("section name", "metric name", "metric unit", "metric value")
 _RULES = ("rule name", "rule description", "estimated speedup")
-_RANGE_KINDS = ("start/stop_range", "push/pop_range")
+_RANGE_KINDS = ("start/stop", "push/pop")
 _UNIT_IN_TITLE = re.compile(r"(.*?)(?: \[(.*)\])?", re.DOTALL)
 _INSTANCES = re.compile(r" [({].*", re.DOTALL)
 

@@ -52,7 +52,7 @@ class _File(Struct):
 
 def read(tree: Any, path: Path) -> Iterator[Benchmark | Result]:
     if (version := tree.get("version")) not in _VERSIONS:
-        raise GpuperfError(f"it is in version {version} of asv's format, and this reads versions 1 and 2")
+        raise GpuperfError(f"it is in version {version!r} of asv's format, and this reads versions 1 and 2")
     file, units = msgspec.convert(tree, _File), _units(path)
     if version == 2 and "result" not in file.result_columns:
         raise GpuperfError("it is in version 2 of asv's format, but its result_columns do not name the result")

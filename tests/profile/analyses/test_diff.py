@@ -106,13 +106,15 @@ def test_a_real_pair_with_less_work_in_the_same_time(recordings):
 
 
 def test_slower_graphs_fail():
-    def with_graph(duration_us):
+    def with_graph(duration_us, last_us=None):
         build = Builder("nsys")
         build.kernel("k", 0, US)
         build.span("graphs", "Graph 1", 2 * US, duration_us * US)
+        build.span("graphs", "Graph 1", 900 * US, (last_us or duration_us) * US)
         return view_of(build.finish())
 
     assert [profile.regressions(with_graph(each), with_graph(100)).regressed for each in (100, 200)] == [False, True]
+    assert not profile.regressions(with_graph(100), with_graph(100, last_us=-(10**9))).regressed
 
 
 @pytest.mark.parametrize(
