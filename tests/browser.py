@@ -17,6 +17,7 @@ _FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--hide-scrollbars",
     "--disable-dev-shm-usage",
     "--remote-debugging-pipe",
 )
@@ -62,11 +63,18 @@ class Browser:
         assert "error" not in reply, reply
         return reply["result"]
 
-    def open(self, path, scheme="light", width=1280, height=900):
+    def open(self, path, scheme="light", width=1280, height=900, fragment=""):
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self._load("Page.navigate", url=path.resolve().as_uri() + fragment)
+
+    def reload(self):
+        self._load("Page.reload")
+        self.settle()
+
+    def _load(self, method, **params):
         self._events.clear()
-        self.call("Page.navigate", url=path.resolve().as_uri())
+        self.call(method, **params)
         while not self._seen("Page.loadEventFired"):
             self._next()
 
@@ -82,6 +90,22 @@ class Browser:
         """Returns when every open row has its details."""
         self.evaluate(f"document.querySelectorAll({json.dumps(selector)})[{index}].click()")
         self.settle()
+
+    def type(self, selector, text):
+        self.evaluate(f"document.querySelector({json.dumps(selector)}).select()")
+        self.call("Input.insertText", text=text)
+
+    def press(self, selector, clicks=1):
+        """With the pointer, in the middle of the element."""
+        self.evaluate(f"document.querySelector({json.dumps(selector)}).scrollIntoView({{block: 'center'}})")
+        box = self.boxes(selector)[0]
+        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=clicks, **place)
+
+    def boxes(self, selector):
+        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.evaluate(f"{found}.map(each => each.getBoundingClientRect().toJSON()).filter(box => box.width)")
 
     def settle(self):
         waiting = "document.querySelector('.detail > td:empty')"

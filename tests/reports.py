@@ -1,9 +1,11 @@
 """Builders for the reports' tests. Every figure is made up."""
 
+from dataclasses import replace
+
 import factories
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
-from pytest_gpuperf.records.benchmark import Method
+from pytest_gpuperf.records.benchmark import Method, Workload
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
@@ -28,6 +30,24 @@ def changed(old_ns=100_000, **new_ns):
     """A report on tests that took `old_ns`."""
     old = [factories.benchmark(name, old_ns) for name in new_ns]
     return report(old, [factories.benchmark(name, ns) for name, ns in new_ns.items()])
+
+
+def case(test, ns=100_000, measurement=None, words=None, **parameters):
+    """One case of a parametrised test. `words` stand in its id for a parameter that is no plain value."""
+    test = f"test_k.py::{test}[{'-'.join(filter(None, [words, *map(str, parameters.values())]))}]"
+    workload = Workload(parameters={name: repr(value) for name, value in parameters.items()})
+    name = f"{test}::{measurement}" if measurement else test
+    return factories.benchmark(test, ns, processes=1, id=name, workload=workload)
+
+
+def with_memory(name, mebibytes, **fields):
+    return factories.benchmark(name, footprint=Footprint(peak_bytes=mebibytes << 20), **fields)
+
+
+def with_missing(report, **reasons):
+    gate = Gate((), frozenset())
+    absent = [gate.missing(factories.benchmark(name), why) for name, why in reasons.items()]
+    return replace(report, results=[*report.results, *absent])
 
 
 def compiled(name="test_k", registers=32, local_bytes=0, model="sm_90"):

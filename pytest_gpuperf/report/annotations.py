@@ -11,6 +11,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import ranked
+from pytest_gpuperf.report.rows import missing
 from pytest_gpuperf.report.text import printable
 
 WHEN = ("auto", "always", "never")
@@ -40,7 +41,14 @@ def annotations(report: Report, locate: Callable[[str], Place | None], tests: Co
     if len(errors) > MOST_ERRORS:
         rest = [title for _, title, _ in errors[MOST_ERRORS - 1 :]]
         errors[MOST_ERRORS - 1 :] = [(None, f"{len(rest)} more failures", rest)]
-    return [_command(locate(test) if test else None, title, lines) for test, title, lines in errors]
+    warnings = {
+        "warnings about this run": list(report.warnings),
+        "in the baseline, and missing from this run": [f"{name}: {why}" for name, why in missing(report)],
+    }
+    return [
+        *(_command("error", locate(test) if test else None, title, lines) for test, title, lines in errors),
+        *(_command("warning", None, title, lines) for title, lines in warnings.items() if lines),
+    ]
 
 
 def find_in_source(root: Path, test: str) -> Place | None:
@@ -79,7 +87,7 @@ def _lines(report: Report, result: Result) -> list[str]:
     return [*lines, f"To agree to it in review: {why.accept}"] if why.accept else lines
 
 
-def _command(place: Place | None, title: str, lines: list[str]) -> str:
+def _command(level: str, place: Place | None, title: str, lines: list[str]) -> str:
     properties: dict[str, object] = {"file": _in_repository(place.file), "line": place.line} if place else {}
     properties["title"] = _clipped(f"gpuperf: {printable(title)}", _LONGEST_TITLE)
     pairs = (
@@ -88,7 +96,7 @@ def _command(place: Place | None, title: str, lines: list[str]) -> str:
         if value is not None
     )
     message = _clipped("\n".join(map(printable, lines)), _LONGEST_MESSAGE)
-    return f"::error {','.join(pairs)}::{_escaped(message)}"
+    return f"::{level} {','.join(pairs)}::{_escaped(message)}"
 
 
 def _clipped(text: str, most: int) -> str:

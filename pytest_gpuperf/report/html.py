@@ -2,10 +2,10 @@
 
 import base64
 import hashlib
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from importlib.resources import files
 
 import msgspec
@@ -14,15 +14,16 @@ from jinja2 import Environment, StrictUndefined
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, Launch
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.records.trend import Trend
-from pytest_gpuperf.report import plots, resources
+from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.records.trend import Drift, Step, Trend
+from pytest_gpuperf.report import facts, plots
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import flags, headline, ranked, standing
-from pytest_gpuperf.report.scaling import curves
+from pytest_gpuperf.report.model import headline, standing
+from pytest_gpuperf.report.rows import Row, missing, rows
+from pytest_gpuperf.report.scaling import charts
 from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
 from pytest_gpuperf.report.text import printable
 
@@ -38,34 +39,50 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
         for trend in trends([entry for entry in history() if entry.key in shown]):
             past[trend.target, trend.id].append(trend)
     except (GpuperfError, OSError, ValueError, ArithmeticError) as error:  # the rest of the page is still worth having
-        report = replace(report, warnings=[*report.warnings, f"the history is not plotted: {error}"])
+        report = report.adding(warnings=[f"the history is not plotted: {error}"])
+    # With nothing to compare with, every verdict is "new", and what the history shows takes its place.
+    of_history = (
+        not report.baseline
+        and all(result.verdict is Verdict.NEW for result in report.results)
+        and any(len(series[-1].points) > 1 for series in past.values())
+    )
+    found = [(row, past.get((row.result.target, row.result.id), [])) for row in rows(report)]
+    if of_history:
+        found.sort(key=lambda pair: (not pair[0].result.fails, -max(_changes(pair[1]), default=-math.inf)))
     targets = sorted({result.target for result in report.results})
-    scaling, curves_of = curves(report)
-    points = plots.points_each(len(report.results))
-    rows = [_row(report, result, targets.index(result.target)) for result in ranked(report)]
+    curves, curves_of = charts([row for row, _ in found])
+    points, side = plots.points_each(len(found)), "saved" if of_history else "now"
+    table = [_row(row, series, of_history) | {"target": targets.index(row.result.target)} for row, series in found]
     chunks = [
         _packed(
             [
-                _detail(report, result, points, past[result.target, result.id])
-                | {"curves": curves_of.get((result.target, result.id), ())}
-                for result in ranked(report)[start : start + CHUNK]
+                _detail(row, series, side, points) | {"curves": curves_of.get(row.key, ())}
+                for row, series in found[start : start + CHUNK]
             ]
         )
-        for start in range(0, len(rows), CHUNK)
+        for start in range(0, len(found), CHUNK)
     ]
     names = [" ".join(heading(target).split()) for target in targets]
-    data = {"rows": rows, "targets": names, "curves": scaling, "chunk": CHUNK, "firstRows": FIRST_ROWS}
+    sides = ("first", "latest") if of_history else ("baseline", "now")
+    data = {"rows": table, "targets": names, "sides": sides, "curves": curves, "chunk": CHUNK, "firstRows": FIRST_ROWS}
+    title, subtitle = headline(report), standing(report)
+    if of_history:
+        moved = sum(bool(_changes(series)) for _, series in found)
+        subtitle = f"{moved} with a step or drift" + (f". Saved as {report.saved}" if report.saved else "")
+        title = title if report.fails else f"History of {units.counted(len(found), 'benchmark')}"
     style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"printable": printable, "race_line": race_line}
     return environment.from_string(_source("page.html")).render(
         report=report,
-        headline=headline(report),
-        standing=standing(report),
-        tone="bad" if report.fails else "good" if headline(report).startswith("No regression") else "plain",
+        headline=title,
+        standing=subtitle,
+        missing=missing(report),
+        sides=sides,
+        tone="bad" if report.fails else "good" if title.startswith("No regression") else "plain",
         targets=names,
         measured=_measured(report),
-        rows=rows,
+        rows=table,
         first_rows=FIRST_ROWS,
         data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),  # so no text can end its element
         chunks=chunks,
@@ -93,72 +110,72 @@ def _measured(report: Report) -> str | None:
     return plots.when(latest) if latest and latest.measured_at else None
 
 
-def _row(report: Report, result: Result, target: int) -> dict[str, object]:
+def _moves(series: Sequence[Trend]) -> list[tuple[str, Step | Drift]]:
+    """Since the benchmark last changed in a way that cannot be compared."""
+    steps: list[tuple[str, Step | Drift]] = [("step", step) for trend in series[-1:] for step in trend.steps]
+    return steps + [("drift", trend.drift) for trend in series[-1:] if trend.drift]
+
+
+def _changes(series: Sequence[Trend]) -> list[float]:
+    return [move.change for _, move in _moves(series)]
+
+
+def _row(row: Row, series: Sequence[Trend], of_history: bool) -> dict[str, object]:
     """Each figure is its text, and the number that it sorts by."""
-    new, old, comparison = result.benchmark, report.old(result), result.comparison
-    old_s, new_s = (side.median_s if side and side.runs else None for side in (old, new))
-    if comparison:
-        old_s, new_s = comparison.baseline_s, comparison.candidate_s
+    result, moves = row.result, _moves(series)
+    new, comparison = result.benchmark, result.comparison
+    label, tone, old_s, new_s = row.label, str(row.deciding.verdict), row.old_s, row.new_s
+    change = change_with_interval(comparison), comparison.change if comparison else None
+    if of_history and series and len(points := series[-1].points) > 1:
+        old_s, new_s = points[0].median_s, points[-1].median_s
+        moved = new_s / old_s - 1 if old_s else None
+        change = units.change(moved), moved
+        if not result.fails:
+            label = plots.direction(max(moves, key=lambda pair: abs(pair[1].change))[1]) if moves else "steady"
+            tone = label
     spread = new.spread if new and new.runs else None
-    row: dict[str, object] = {
+    memory = next((each.verdict for each in result.judgements if each.metric == "memory"), "")
+    found: dict[str, object] = {
         "id": printable(result.id),
-        "target": target,
-        "verdict": result.verdict,
+        "key": "" if row.key == printable(result.id) else row.key,
+        "group": printable((side.group or "") if (side := new or row.old) else ""),
+        "label": label,
+        "tone": tone,
         "fails": result.fails,
         "old": (units.duration(old_s), old_s),
         "now": (units.duration(new_s), new_s),
-        "change": (change_with_interval(comparison), comparison.change if comparison else None),
+        "change": change,
+        "changeTone": tone if of_history else result.verdict,
+        "otherChanges": row.other_changes,
         "spread": (units.percent(spread), spread),
-        "flags": printable(", ".join(flags(result))),
+        "memory": (units.size(row.peak_bytes), row.peak_bytes),
+        "memoryTone": memory,
+        "flags": row.warnings,
+        "moves": [(plots.direction(move), f"{kind} {units.change(move.change)}") for kind, move in moves],
     }
     if not result.target.timed:
-        for key, side in (("old", old), ("now", new)):
-            found = side.footprint.resources if side else None
-            row[key] = (f"{found.registers} regs" if found else units.UNKNOWN, None)
-    return row
+        for key, side in (("old", row.old), ("now", new)):
+            used = side.footprint.resources if side else None
+            found[key] = (f"{used.registers} regs" if used else units.UNKNOWN, None)
+    return found
 
 
-def _detail(report: Report, result: Result, points: int, past: Sequence[Trend]) -> dict[str, object]:
-    new, old = result.benchmark, report.old(result)
-    why = explanation(result, old)
-    sides = {name: side for name, side in (("baseline", old), ("now", new)) if side}
-    facts = {name: _facts(side) for name, side in sides.items()}
-    labels = dict.fromkeys(label for found in facts.values() for label, fact in found.items() if fact)
+def _detail(row: Row, series: Sequence[Trend], side: str, points: int) -> dict[str, object]:
+    result, new = row.result, row.result.benchmark
+    why = explanation(result, row.old)
+    sides = {name: each for name, each in (("baseline", row.old), (side, new)) if each}
+    unjudged = side == "saved" and not result.fails
     return {
-        "findings": list(map(printable, why.findings)),
+        "findings": [] if unjudged else list(map(printable, why.findings)),
+        "statistic": row.statistic_note,
         "causes": list(map(printable, why.causes)),
-        "warnings": list(map(printable, why.warnings)),
+        "warnings": [printable(note.text) for note in result.notes],
         "accept": why.accept,
         "sides": list(sides),
-        "facts": [
-            [label, *(printable(each.get(label) or units.UNKNOWN) for each in facts.values())] for label in labels
-        ],
-        "summarized": any(run.summarized for side in sides.values() for run in side.runs),
+        "facts": facts.side_by_side(list(sides.values())),
+        "summarized": any(run.summarized for each in sides.values() for run in each.runs),
         "distributions": plots.distributions(sides),
         "launches": plots.launches(new, points) if new else None,
         "runs": plots.runs(sides, result.set_aside),
-        "history": plots.history(past, new, points),
-    }
-
-
-def _launch(launch: Launch) -> str:
-    return f"{launch.kernel}, grid {units.shape(launch.grid)}, block {units.shape(launch.block)}"
-
-
-def _facts(benchmark: Benchmark) -> dict[str, str | None]:
-    environment = benchmark.environment
-    peak = f" ({units.percent(benchmark.peak_share)} of peak)" if benchmark.peak_share else ""
-    return {
-        "measured": plots.when(environment),
-        "group": benchmark.group,
-        "method": f"{benchmark.method.timer} timer, {benchmark.method.cache} cache" if benchmark.runs else None,
-        "parameters": ", ".join(map("=".join, benchmark.workload.parameters.items())),
-        "arguments": ", ".join(benchmark.workload.arguments),
-        "launch": _launch(benchmark.launch) if benchmark.launch else None,
-        **resources.facts(benchmark),
-        "host time": units.duration(benchmark.host_s) if benchmark.host_s else None,
-        "bandwidth": units.rate(benchmark.bytes_per_s, "B") + peak if benchmark.bytes_per_s else None,
-        "compute": units.rate(benchmark.flops_per_s, "FLOP") if benchmark.flops_per_s else None,
-        "versions": ", ".join(map(" ".join, environment.versions.items())),
-        "metadata": ", ".join(map("=".join, environment.metadata.items())),
+        "history": plots.history(series, new, side, points),
     }

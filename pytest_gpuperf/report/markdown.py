@@ -1,23 +1,26 @@
 """GitHub's Markdown, for a pull request or a step summary: what matters most comes first, and is the last to be cut."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote, urlencode
 
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import flags, headline, ranked, regressed, standing
+from pytest_gpuperf.report.model import flags, headline, regressed, standing
+from pytest_gpuperf.report.rows import Row, missing, rows
 from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
 from pytest_gpuperf.report.text import printable
 
 COMMENT_BYTES = 65_000  # GitHub takes 65,536 characters; the rest is for what the posting step adds
 STEP_SUMMARY_BYTES = 1 << 20
+PAGE_URL = "GPUPERF_PAGE_URL"
 _CUT_NOTE_BYTES = 500
 _LONGEST_NAME, _LONGEST_SENTENCE = 300, 600
 _NAMES_SHOWN = 3
@@ -38,7 +41,8 @@ class _Section:
 
 
 def markdown(report: Report, limit_bytes: int = COMMENT_BYTES) -> str:
-    parts = [f"## gpuperf: {headline(report)}\n\n{_prose(standing(report))}.\n\n"]
+    link = f" [Open the full report]({page})." if (page := _page()) else ""
+    parts = [f"## gpuperf: {headline(report)}\n\n{_prose(standing(report))}.{link}\n\n"]
     room = limit_bytes - _size(parts[0]) - _CUT_NOTE_BYTES
     cut: Counter[str] = Counter()
     for section in _sections(report):
@@ -68,24 +72,40 @@ def _fitting(items: Sequence[str], room: int) -> Sequence[str]:
 def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("error", "> [!CAUTION]\n", [f"> - {_prose(text)}\n" for text in report.problems], share=0.3)
     yield _Section("warning", "> [!WARNING]\n", [f"> - {_prose(text)}\n" for text in report.warnings], share=0.2)
-    explained = [_explained(report, result) for result in ranked(report) if result.fails or regressed(result)]
+    every = rows(report)
+    explained = [_explained(row) for row in every if row.result.fails or regressed(row.result)]
     yield _Section("explanation", "", explained, foot="", share=0.6)
     failed = [f"- {_code(test)}: {_prose(why)}\n" for test, why in report.failed_tests.items()]
     yield _Section("failed test", "### Tests that failed for another reason\n\n", failed, share=0.2)
-    changed: dict[Target, list[Result]] = defaultdict(list)
-    unchanged: dict[Target, list[Result]] = defaultdict(list)
-    for result in ranked(report):
-        quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements)
-        (unchanged if quiet else changed)[result.target].append(result)
-    for target, results in changed.items():
-        head = f"### {_device(target)}\n\n{_header(target)}"
-        yield _Section("table row", head, [_row(report, result) for result in results], share=0.9)
+    absent = [f"- {_code(name)}: {_prose(why)}\n" for name, why in missing(report)]
+    yield _Section("missing benchmark", "### In the baseline, and missing from this run\n\n", absent, share=0.3)
+    changed: dict[Target, list[Row]] = defaultdict(list)
+    unchanged: dict[Target, list[Row]] = defaultdict(list)
+    for row in every:
+        result = row.result
+        if result.verdict is not Verdict.MISSING:
+            quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements)
+            (unchanged if quiet else changed)[result.target].append(row)
+    for target, members in changed.items():
+        header, lines = _table(members)
+        yield _Section("table row", f"### {_device(target)}\n\n{header}", lines, share=0.9)
     races = [f"- {_code(race.test)}: {_prose(race_line(race))}\n" for race in report.races]
     yield _Section("race", "### Races\n\n", races, share=0.3)
-    yield _Section("remark", _folded("Reasons and warnings"), list(_remarks(report)), "\n</details>\n\n", share=0.4)
-    for target, results in unchanged.items():
-        head = f"{_folded(f'{len(results)} unchanged')}{_device(target)}\n\n{_header(target)}"
-        yield _Section("unchanged benchmark", head, [_row(report, result) for result in results], "\n</details>\n\n")
+    yield _Section("remark", _folded("Reasons and warnings"), list(_remarks(every)), "\n</details>\n\n", share=0.4)
+    for target, members in unchanged.items():
+        header, lines = _table(members)
+        head = f"{_folded(f'{len(members)} unchanged')}{_device(target)}\n\n{header}"
+        yield _Section("unchanged benchmark", head, lines, "\n</details>\n\n")
+
+
+def _page() -> str:
+    """Where the HTML page will be published, if the user has said."""
+    return quote(os.environ.get(PAGE_URL, "").partition("#")[0], safe="/:?&=%+@")
+
+
+def _name(row: Row) -> str:
+    page, name = _page(), _code(row.result.id)
+    return f"[{name}]({page}#{urlencode({'open': row.key}, safe='/:')})" if page else name
 
 
 def _folded(title: str) -> str:
@@ -96,10 +116,12 @@ def _device(target: Target) -> str:
     return _prose(" ".join(heading(target).split()))
 
 
-def _explained(report: Report, result: Result) -> str:
-    why = explanation(result, report.old(result))
-    lines = [f"### {'Fails' if result.fails else 'Regressed, not failing'}: {_code(result.id)}", ""]
-    lines += [f"- {_prose(text)}" for text in (*why.findings, f"on {' '.join(heading(result.target).split())}")]
+def _explained(row: Row) -> str:
+    result = row.result
+    why = explanation(result, row.old)
+    lines = [f"### {'Fails' if result.fails else 'Regressed, not failing'}: {_name(row)}", ""]
+    place = f"on {' '.join(heading(result.target).split())}"
+    lines += [f"- {_prose(text)}" for text in (*why.findings, row.statistic_note, place) if text]
     if why.causes:
         lines.append("- what differs from the baseline, most likely cause first:")
         lines += [f"  - {_prose(cause)}" for cause in why.causes]
@@ -109,31 +131,44 @@ def _explained(report: Report, result: Result) -> str:
     return "\n".join(lines) + "\n\n"
 
 
-def _header(target: Target) -> str:
-    figures = resources.HEADERS if not target.timed else ("baseline", "now", "change [interval]")
-    return f"| benchmark | verdict | {' | '.join(figures)} | warnings |\n|---|---|{'--:|' * len(figures)}---|\n"
+def _table(members: Sequence[Row]) -> tuple[str, list[str]]:
+    """The header and the lines, for the rows of one target."""
+    timed, memory = members[0].result.target.timed, any(row.peak_bytes is not None for row in members)
+    names = ("change [interval]", "baseline", "now", *["peak memory"] * memory) if timed else resources.HEADERS
+    lines = []
+    for row in members:
+        verdict = f"**{row.label}, fails**" if row.result.fails else row.label
+        figures = _times(row)[: len(names)] if timed else _resources(row)
+        lines.append(_line([_name(row), verdict, *figures, _prose(row.warnings)]))
+    return _line(["benchmark", "verdict", *names, "warnings"]) + f"|---|---|{'--:|' * len(names)}---|\n", lines
 
 
-def _row(report: Report, result: Result) -> str:
-    new, old, comparison = result.benchmark, report.old(result), result.comparison
-    if not result.target.timed:
-        figures = [_prose(cell.replace("\n", " ")) for cell in resources.cells(new)]
-    else:
-        medians = [side.median_s if side and side.runs else None for side in (old, new)]
-        times = (comparison.baseline_s, comparison.candidate_s) if comparison else medians
-        figures = [*map(units.duration, times), change_with_interval(comparison)]
-    verdict = f"**{result.verdict}, fails**" if result.fails else result.verdict
-    cells = (_code(result.id), verdict, *figures, _prose(", ".join(flags(result))))
+def _line(cells: Sequence[str]) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
 
-def _remarks(report: Report) -> Iterator[str]:
+def _times(row: Row) -> list[str]:
+    memory = units.size(row.peak_bytes)
+    moved = any(each.metric == "memory" and each.verdict is not Verdict.UNCHANGED for each in row.result.judgements)
+    if moved and row.old:
+        memory = f"{units.size(row.old.footprint.peak_bytes)} -> {memory}"
+    return [change_with_interval(row.result.comparison), units.duration(row.old_s), units.duration(row.new_s), memory]
+
+
+def _resources(row: Row) -> list[str]:
+    pairs = zip(resources.cells(row.old), resources.cells(row.result.benchmark), strict=True)
+    cells = (now if old in (now, units.UNKNOWN) else f"{old} -> {now}" for old, now in pairs)
+    return [_prose(cell.replace("\n", " ")) for cell in cells]
+
+
+def _remarks(every: Sequence[Row]) -> Iterator[str]:
     """Each distinct reason and warning once, for the results that have no explanation of their own."""
     about: dict[str, list[str]] = defaultdict(list)
-    for result in ranked(report):
-        if not (result.fails or regressed(result)):
+    for result in (row.result for row in every):
+        if not (result.fails or regressed(result) or result.verdict is Verdict.MISSING):
             reasons = (f"{each.verdict}: {each.reason}" for each in result.judgements if each.reason)
-            for text in (*reasons, *(f"{note.code}: {note.text}" for note in result.notes)):
+            notes = (f"{note.code}: {note.text}" for note in result.notes if note.code in flags(result))
+            for text in (*reasons, *notes):
                 about[text].append(result.id)
     for text, names in about.items():
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""

@@ -9,7 +9,7 @@ from pytest_gpuperf import stats
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Run
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.trend import Point, Trend
+from pytest_gpuperf.records.trend import Drift, Point, Step, Trend
 from pytest_gpuperf.report.text import printable
 
 PAGE_POINTS = 750_000  # launches drawn in a whole page, which bounds its size
@@ -87,8 +87,8 @@ def runs(sides: Mapping[str, Benchmark], set_aside: Mapping[int, str]) -> list[d
     return found
 
 
-def history(past: Sequence[Trend], new: Benchmark | None, points: int) -> dict[str, object] | None:
-    """The latest points of a benchmark's series, one series after another, with what was found in them."""
+def history(past: Sequence[Trend], new: Benchmark | None, name: str, points: int) -> dict[str, object] | None:
+    """The latest points of a benchmark's series, with what was found in them. `new` is drawn where it belongs."""
     every = [point for trend in past for point in trend.points]
     if len(every) < 2:
         return None
@@ -100,21 +100,40 @@ def history(past: Sequence[Trend], new: Benchmark | None, points: int) -> dict[s
             text = f"not comparable from {when(trend.points[0])}: {trend.break_reason}"
             events.append({"kind": "break", "at": start, "text": printable(text)})
         for step in trend.steps:
-            causes = f"; also changed: {', '.join(step.causes)}" if step.causes else ""
-            text = f"step of {units.change(step.change)} at {when(trend.points[step.index])}{causes}"
-            events.append({"kind": "step", "at": start + step.index, "text": printable(text)})
+            causes = f". Also changed: {', '.join(step.causes)}" if step.causes else ""
+            ends = f"at {when(trend.points[step.index])}, after {when(trend.points[step.index - 1])}"
+            text = f"step of {units.change(step.change)} {ends}{causes}"
+            events.append({"kind": direction(step), "at": start + step.index, "text": printable(text)})
         if drift := trend.drift:
-            text = f"drift of {units.change(drift.change)} since {when(trend.points[drift.first])}"
+            ends = f"from {when(trend.points[drift.first])} to {when(trend.points[drift.last])}"
             line = [(start + drift.first, _ns(drift.before_s)), (start + drift.last, _ns(drift.after_s))]
-            events.append({"kind": "drift", "line": line, "text": text})
+            text = f"drift of {units.change(drift.change)} {ends}"
+            events.append({"kind": direction(drift), "line": line, "text": text})
         start += len(trend.points)
+    own = None
+    if new and new.runs and (place := _place(every, new.environment) - hidden) >= -0.5:
+        own = {"name": name, "at": place, "value": _ns(new.median_s), "label": when(new.environment)}
     return {
         "values": [_ns(point.median_s) for point in every[hidden:]],
         "labels": list(map(when, every[hidden:])),
         "hidden": hidden,
         "events": events,
-        "now": _ns(new.median_s) if new and new.runs else None,
+        "own": own,
     }
+
+
+def direction(move: Step | Drift) -> str:
+    return "slower" if move.change > 0 else "faster"
+
+
+def _place(points: Sequence[Point], environment: Environment) -> float:
+    """On the point of its commit, or else between the points that were measured before and after it."""
+    for index, point in reversed(list(enumerate(points))):
+        same_code = point.commit == environment.commit and point.dirty == environment.dirty
+        if same_code and ((point.commit and not point.dirty) or point.measured_at == environment.measured_at):
+            return index
+    earlier = sum(point.measured_at <= environment.measured_at for point in points)
+    return earlier if earlier == len(points) else earlier - 0.5
 
 
 def _run_launches(run: Run, share: int) -> dict[str, object]:

@@ -1,98 +1,236 @@
-"""Scaling curves: the time of a parametrised test against its size, with a line for each of its other parameters."""
+"""Charts of a parametrised test: its time against its size, with its rivals together, and the ratio of their times."""
 
 import math
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
-from pytest_gpuperf.gate.evaluate import Report
+from msgspec import Struct
+
+from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.report.model import ranked
+from pytest_gpuperf.report import axes
+from pytest_gpuperf.report.rows import Row
 from pytest_gpuperf.report.text import printable
 
-MOST_LINES = 6  # as many as the page has colours for; more go to another chart
-
-_Member = tuple[Result, Benchmark]
-
-
-def curves(report: Report) -> tuple[list[dict[str, object]], dict[tuple[Target, str], list[int]]]:
-    """The charts, those with a failure first, and for each benchmark the indices of the charts that show it."""
-    families: dict[tuple[Target, str], list[_Member]] = defaultdict(list)
-    for result in ranked(report):
-        if (benchmark := result.benchmark) and benchmark.runs and benchmark.workload.parameters:
-            families[result.target, benchmark.test.partition("[")[0]].append((result, benchmark))
-    targets = sorted({result.target for result in report.results})
-    charts: list[dict[str, object]] = []
-    shown_in: dict[tuple[Target, str], list[int]] = defaultdict(list)
-    for (target, test), members in families.items():
-        if (axis := _axis([benchmark for _, benchmark in members])) is None:
-            continue
-        lines = _lines(members, axis)
-        is_shape = members[0][1].workload.parameters.get(axis, "").startswith("(")
-        for start in range(0, len(lines), MOST_LINES):
-            some = lines[start : start + MOST_LINES]
-            for _, line in some:
-                for _, benchmark in line:
-                    shown_in[benchmark.key].append(len(charts))
-            charts.append(
-                {
-                    "title": printable(test),
-                    "target": targets.index(target),
-                    "axis": "product of " * is_shape + printable(axis),
-                    "lines": [{"name": name, "points": list(_points(report, line, axis))} for name, line in some],
-                }
-            )
-    return charts, shown_in
+MOST_LINES = 6  # as many as there are colours for; more go to another chart
+# Two things tell cases apart besides their parameters. Neither name can be a parameter's.
+_MEASUREMENT, _OWN_ID = "(measurement)", "(id)"
+_RIVAL_NAMES = (_MEASUREMENT, "provider", "implementation", "impl", "backend", _OWN_ID)
 
 
-def _size(text: str | None) -> float | None:
-    """A number, or the product of a shape."""
+class Mark(Struct, frozen=True, rename="camel"):
+    """Places are shares of the axes, from 0 to 1."""
+
+    x: float
+    y: float
+    old_y: float | None
+    fails: bool
+    tip: str
+
+
+class Line(Struct, frozen=True):
+    name: str
+    colour: int
+    marks: Sequence[Mark]
+
+
+class Chart(Struct, frozen=True, kw_only=True, rename="camel"):
+    kind: str
+    title: str
+    target: str
+    x_title: str
+    x_ticks: Sequence[axes.Tick]
+    y_ticks: Sequence[axes.Tick]
+    joined: bool
+    """False where the cases lie on no one scale, so that a line between them would mean nothing."""
+    level: float | None = None
+    """The place of a ratio of 1."""
+    lines: Sequence[Line]
+
+
+@dataclass(frozen=True)
+class _Case:
+    row: Row
+    benchmark: Benchmark
+    values: dict[str, str]
+
+    def at(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self.values.get(name, units.UNKNOWN) for name in names)
+
+    def named(self, names: Sequence[str]) -> str:
+        pairs = zip(names, self.at(names), strict=True)
+        return printable(", ".join(text if name[0] == "(" else f"{name}={text}" for name, text in pairs))
+
+
+def charts(rows: Sequence[Row]) -> tuple[list[Chart], dict[str, list[int]]]:
+    """The charts, in the order of the rows, and for each row's key the indices of the charts that show it."""
+    tests: dict[tuple[Target, str], list[_Case]] = defaultdict(list)
+    for row in rows:
+        if (benchmark := row.result.benchmark) and row.new_s and "[" in benchmark.test:
+            tests[benchmark.target, benchmark.test.partition("[")[0]].append(_Case(row, benchmark, _values(benchmark)))
+    found: list[Chart] = []
+    shown_in: dict[str, list[int]] = defaultdict(list)
+    for (_, test), cases in tests.items():
+        for chart, shown in _charts_of(test, cases):
+            for case in shown:
+                shown_in[case.row.key].append(len(found))
+            found.append(chart)
+    return found, shown_in
+
+
+def _values(benchmark: Benchmark) -> dict[str, str]:
+    """A parameter that is no plain value, such as a function, is known only by its words in the test's id."""
+    values = {name: text.strip("'") for name, text in benchmark.workload.parameters.items()}
+    known = {word for text in values.values() for word in (*text.split("-"), text.rpartition(".")[2])}
+    words = benchmark.test.partition("[")[2].removesuffix("]").split("-")
+    own = [word for word in words if word not in known and re.sub(r"\d+$", "", word) not in values]
+    measurement = "" if benchmark.id.endswith("]") else benchmark.id.rpartition("]::")[2]
+    return values | {_MEASUREMENT: measurement, _OWN_ID: "-".join(own)}
+
+
+def _charts_of(test: str, cases: Sequence[_Case]) -> Iterator[tuple[Chart, Sequence[_Case]]]:
+    names = [name for name in dict.fromkeys(name for case in cases for name in case.values) if _count(cases, name) > 1]
+    plain = [name for name in names if name != _OWN_ID]
+    names = plain if _count(cases, *plain) == len(cases) else names
+    rival = next((name for name in _RIVAL_NAMES if name in names), None)
+    if not (axis := _axis(cases, [name for name in names if name != rival], has_rivals=bool(rival))):
+        return
+    # A parameter that only follows the axis tells no cases apart.
+    rest = [name for name in names if name not in (*axis, rival) and _count(cases, *axis, name) > _count(cases, *axis)]
+    by_line, by_chart = ([rival], rest) if rival else (rest, [])
+    colours = {name: index for index, name in enumerate(sorted({case.named(by_line) for case in cases}))}
+    for setting, members in _grouped(cases, by_chart).items():
+        title, lines = printable(test) + f", {setting}" * bool(setting), _grouped(members, by_line)
+        for start in range(0, len(colours), MOST_LINES):
+            some = {name: lines[name] for name in sorted(lines) if start <= colours[name] < start + MOST_LINES}
+            if shown := [case for line in some.values() for case in line]:
+                x = _Scale(members, axis)
+                yield _times(title, x, some, colours), shown
+                if rival and (ratios := _ratios(title, x, some, colours, _reference(lines))):
+                    yield ratios, shown
+
+
+def _count(cases: Sequence[_Case], *names: str) -> int:
+    return len({case.at(names) for case in cases})
+
+
+def _grouped(cases: Sequence[_Case], names: Sequence[str]) -> dict[str, list[_Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.named(names)].append(case)
+    return groups
+
+
+def _numbers(texts: Sequence[str]) -> tuple[float, ...]:
+    """Of numbers and shapes; empty if any is neither."""
     try:
-        size = math.prod(map(float, (text or "").strip("()'").split(",")))
+        found = tuple(float(part) for text in texts for part in text.strip("()").split(","))
     except ValueError:
-        return None
-    return size if math.isfinite(size) else None
+        return ()
+    return found if math.isfinite(math.prod(found)) else ()
 
 
-def _axis(benchmarks: Sequence[Benchmark]) -> str | None:
-    """The numeric parameter with the most values."""
-    sizes: dict[str, set[float]] = defaultdict(set)
-    for benchmark in benchmarks:
-        for name, text in benchmark.workload.parameters.items():
-            if (size := _size(text)) is not None:
-                sizes[name].add(size)
-    varied = [name for name in sorted(sizes) if len(sizes[name]) > 1]
-    return max(varied, key=lambda name: len(sizes[name]), default=None)
+def _axis(cases: Sequence[_Case], names: Sequence[str], has_rivals: bool) -> list[str]:
+    """The numeric parameter with the most values, and those that are swept along with it rather than across it."""
+    numeric = [name for name in names if all(_numbers(case.at([name])) for case in cases)]
+    main = max(numeric or names * has_rivals, key=lambda name: _count(cases, name), default=None)
+    if main not in numeric:
+        return [main] if main else []
+    along = (name for name in numeric if 2 * _count(cases, main, name) <= _count(cases, main) * _count(cases, name))
+    return list(dict.fromkeys([*along, main]))
 
 
-def _lines(members: Sequence[_Member], axis: str) -> list[tuple[str, list[_Member]]]:
-    """Cases that differ only in a parameter which is no plain value are told apart by a number."""
-    parameters_of = [benchmark.workload.parameters for _, benchmark in members]
-    values = {(each.get(axis), *pair) for each in parameters_of for pair in each.items()}
-    # A parameter that only grows along with the size does not start a line of its own.
-    varied = {name for (_, name), count in Counter(value[:2] for value in values).items() if count > 1}
-    lines: dict[str, list[_Member]] = defaultdict(list)
-    seen: Counter[tuple[str, float]] = Counter()
-    for result, benchmark in sorted(members, key=lambda member: member[0].id):
-        parameters = benchmark.workload.parameters
-        if (size := _size(parameters.get(axis))) is not None:
-            measurement = "" if benchmark.id.endswith("]") else benchmark.id.rpartition("]::")[2]
-            words = [measurement, *(f"{name}={text}" for name, text in parameters.items() if name in varied)]
-            name = printable(", ".join(filter(None, words)))
-            seen[name, size] += 1
-            lines[name if seen[name, size] == 1 else f"{name} #{seen[name, size]}".strip()].append((result, benchmark))
-    return sorted(lines.items(), key=lambda line: line[0])
+class _Scale:
+    """Sizes lie on a scale if each is at least the one before in every dimension. Other cases are set side by side."""
+
+    def __init__(self, cases: Sequence[_Case], names: Sequence[str]) -> None:
+        self.names = names
+        points = sorted({case.at(names) for case in cases}, key=lambda at: (math.prod(_numbers(at)), _numbers(at), at))
+        numbers = list(map(_numbers, points))
+        self.joined = all(numbers) and all(
+            len(a) == len(b) and math.prod(a) < math.prod(b) and all(map(float.__le__, a, b))
+            for a, b in pairwise(numbers)
+        )
+        self.title = printable(", ".join(name.strip("()") for name in names))
+        if self.joined:
+            axis = axes.Axis(list(map(math.prod, numbers)))
+            self._places = {at: axis.place(math.prod(each)) for at, each in zip(points, numbers, strict=True)}
+            self.title += " (log scale)" * axis.logarithmic
+        else:
+            self._places = {at: round((index + 0.5) / len(points), 4) for index, at in enumerate(points)}
+        self.ticks = axes.spaced([(place, printable(", ".join(at))) for at, place in self._places.items()])
+
+    def place(self, case: _Case, line: int, lines: int) -> float:
+        """Marks that no line joins stand a little apart, so that none hides another."""
+        apart = 0 if self.joined else (line - (lines - 1) / 2) * min(0.5 / len(self._places) / lines, 0.025)
+        return round(self._places[case.at(self.names)] + apart, 4)
 
 
-def _points(report: Report, line: Sequence[_Member], axis: str) -> Iterator[tuple[float, float, float | None, bool]]:
-    """The size, the time now and in the baseline in nanoseconds, and whether it fails."""
-    sized = [(_size(benchmark.workload.parameters[axis]) or 0.0, result, benchmark) for result, benchmark in line]
-    for size, result, benchmark in sorted(sized, key=lambda each: each[0]):
-        old, comparison = report.old(result), result.comparison
-        old_s = None
-        if comparison and old and old.runs:
-            old_s = old.median_s
-        elif comparison and comparison.statistic == "median":
-            old_s = comparison.baseline_s
-        yield size, round(benchmark.median_s * 1e9, 1), old_s and round(old_s * 1e9, 1), result.fails
+_Lines = dict[str, list[_Case]]
+_Figures = dict[str, list[tuple[_Case, float, float | None, str]]]
+
+
+def _times(title: str, x: _Scale, lines: _Lines, colours: dict[str, int]) -> Chart:
+    def figures(case: _Case) -> tuple[_Case, float, float | None, str]:
+        now_s, old_s = case.benchmark.median_s, case.row.old_s if case.row.result.comparison else None
+        return case, now_s, old_s, units.duration(now_s) + f", baseline {units.duration(old_s)}" * bool(old_s)
+
+    return _chart("scaling", f"Time of {title}", x, {name: [*map(figures, lines[name])] for name in lines}, colours)
+
+
+def _reference(lines: _Lines) -> tuple[str, list[_Case]]:
+    """The rival that is not gated, or else the slowest."""
+    return max(
+        lines.items(),
+        key=lambda line: (
+            not any(case.benchmark.policy.gate for case in line[1]),
+            sum(math.log(case.benchmark.median_s) for case in line[1]) / len(line[1]),
+        ),
+    )
+
+
+def _ratios(
+    title: str, x: _Scale, lines: _Lines, colours: dict[str, int], reference: tuple[str, list[_Case]]
+) -> Chart | None:
+    reference_s = {case.at(x.names): case.benchmark.median_s for case in reference[1]}
+    figures: _Figures = defaultdict(list)
+    for name, line in lines.items():
+        for case in line:
+            if name != reference[0] and case.at(x.names) in reference_s:
+                ratio = reference_s[case.at(x.names)] / case.benchmark.median_s
+                figures[name].append((case, ratio, None, f"{ratio:.2f}x"))
+    return _chart("ratio", f"Speed-up over {reference[0]} in {title}", x, figures, colours) if figures else None
+
+
+def _chart(kind: str, title: str, x: _Scale, figures: _Figures, colours: dict[str, int]) -> Chart:
+    is_ratio = kind == "ratio"
+    every = [each for line in figures.values() for each in line]
+    y = axes.Axis([*(value for _, now, old, _ in every for value in (now, old) if value), *[1.0] * is_ratio])
+    lines = []
+    for index, (name, line) in enumerate(figures.items()):
+        marks = [
+            Mark(
+                x.place(case, index, len(figures)),
+                y.place(now),
+                y.place(old) if old else None,
+                case.row.result.fails,
+                f"{', '.join(filter(None, (name, case.named(x.names))))}: {text}",
+            )
+            for case, now, old, text in line
+        ]
+        lines.append(Line(name or "time", colours[name] % MOST_LINES, sorted(marks, key=lambda mark: mark.x)))
+    return Chart(
+        kind=kind,
+        title=title,
+        target=printable(str(every[0][0].benchmark.target)),
+        x_title=x.title,
+        x_ticks=x.ticks,
+        y_ticks=y.ticks("{:.4g}x".format if is_ratio else units.duration),
+        joined=x.joined,
+        level=y.place(1) if is_ratio else None,
+        lines=lines,
+    )

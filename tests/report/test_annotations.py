@@ -44,6 +44,15 @@ def test_ids_and_paths_are_escaped(tmp_path):
     assert all("(+50.0%" in each["message"].splitlines()[0] for each in found)
 
 
+def test_warnings_and_missing_entries_are_annotated_too():
+    report = reports.with_missing(reports.changed(a=100_000), gone="it was skipped").adding(warnings=["it is old"])
+    found = [line.split("::", 2) for line in annotations(report, lambda test: None)]
+    assert [(command.split()[0], text) for _, command, text in found] == [
+        ("warning", "it is old"),
+        ("warning", "test_k.py::gone: it was skipped"),
+    ]
+
+
 def test_beyond_githubs_ten_the_last_names_the_rest():
     report = reports.changed(**{f"t{n}": 150_000 + 10_000 * n for n in range(12)})
     found = parsed(annotations(report, lambda test: None))

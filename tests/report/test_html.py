@@ -1,5 +1,7 @@
 """The page, in headless Chromium with the network off."""
 
+import re
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -11,7 +13,8 @@ from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.benchmark import Workload
 from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.report import html
+from pytest_gpuperf.report import html, markdown
+from pytest_gpuperf.report.summary import summary
 from pytest_gpuperf.store.downsample import downsampled
 
 IDS = ".row .id"
@@ -29,8 +32,9 @@ def browser(tmp_path_factory):
 @pytest.fixture
 def show(browser, tmp_path):
     def show(report, history=tuple, **how):
-        (tmp_path / "page.html").write_text(html.page(report, history), encoding="utf-8")
-        browser.open(tmp_path / "page.html", **how)
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
+        path.write_text(html.page(report, history), encoding="utf-8")
+        browser.open(path, **how)
         browser.settle()
         return browser
 
@@ -51,9 +55,9 @@ def test_the_table_starts_with_failures_and_sorts_by_value(show):
         return [name.partition("::")[2] for name in page.texts(IDS)]
 
     assert order() == ["b", "new", "a10", "a9"]
-    page.click("#table thead button", 2)
+    page.click("#table thead button", 3)
     assert order() == ["a10", "a9", "b", "new"]
-    page.click("#table thead button", 2)
+    page.click("#table thead button", 3)
     assert order() == ["b", "a9", "a10", "new"]
     page.click("#table thead button", 0)
     assert order() == ["a9", "a10", "b", "new"]
@@ -97,8 +101,11 @@ def test_users_text_stays_text(show):
     )
     page = show(reports.report(old, new, baseline=odd, problems=[odd], warnings=[odd], failed_tests={odd: odd}))
     assert set(page.texts(IDS)) == set(reports.HOSTILE)
-    assert all(odd in text for text in page.texts(".notice"))
+    assert all(odd in text for text in page.texts(".notice:not(:empty)"))
     assert odd in page.texts(".facts td")
+    page.click(IDS, 2)
+    page.reload()
+    assert len(page.texts(".detail")) == 2
     assert odd in page.texts("[data-plot=scaling] text")
     assert page.evaluate("[window.broken, document.querySelector('img')]") == [None, None]
 
@@ -118,29 +125,115 @@ def test_entries_without_launches_have_no_made_up_plots(show):
     assert plots(page) == ["distribution", "launches"]
 
 
-def test_a_parametrised_test_has_a_line_for_each_other_parameter(show):
+def test_the_address_holds_the_state_and_an_id_can_be_selected(show):
+    page = show(reports.changed(slow=150_000, a1=100_000, a2=101_000, b=100_000))
+    page.click(IDS)
+    page.reload()
+    assert page.texts(".detail") == []
+    page.type("#filter", "::a")
+    page.click("#verdicts .unchanged")
+    page.click("#table thead button", 4)
+    page.click(IDS, 1)
+    page.reload()
+    assert page.texts(IDS) == ["test_k.py::a2", "test_k.py::a1"]
+    assert page.texts("[aria-pressed=true], .row:has(+ .detail) .id") == ["3 unchanged", "test_k.py::a1"]
+    page.press(IDS, clicks=3)
+    assert page.evaluate("getSelection().toString().trim()") == "test_k.py::a2"
+    assert len(page.texts(".detail")) == 1
+
+
+def test_a_link_in_the_markdown_opens_its_benchmark_on_its_gpu(show, monkeypatch):
+    monkeypatch.setenv(markdown.PAGE_URL, "page.html")
+    name = "t.py::z[a b&c=(d)#%+]"
+    (result,) = reports.report([], [factories.benchmark(processes=1)]).results
+    both = reports.report([], [factories.benchmark(name, target=gpu) for gpu in (factories.A100, factories.H100)])
+    report = Report(results=[*(replace(result, id=f"a{n}") for n in range(150)), *both.results])
+    fragment = re.findall(r"\(page.html(#\S+)\)", markdown.markdown(report))[-1]
+    page = show(report, fragment=fragment)
+    assert page.texts(".row:has(+ .detail) .benchmark-cell") == [f"{name}{factories.H100}"]
+    assert 0 <= round(page.boxes(".row:has(+ .detail)")[0]["top"]) < 900
+    page.evaluate("new Promise((go) => { addEventListener('hashchange', () => go()); location.hash = 'open=gone' })")
+    assert page.texts("#absent") == ["This page has no benchmark gone."]
+
+
+def test_on_a_phone_nothing_is_too_wide_or_too_small_and_a_tap_shows_a_value(show):
+    name = "test_with_a_name_that_is_much_longer_than_a_phone_is_wide"
+    old, new = ([reports.case(name, ns * n, n=n) for n in (1, 2, 4)] for ns in (100_000, 150_000))
+    page = show(reports.report(old, new), width=390, height=800)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    together = [page.boxes(part)[0] for part in (IDS, ".row .verdict", ".change-cell")]
+    assert max(box["bottom"] for box in together) - together[0]["top"] < 100
+    labels = page.boxes("svg text")
+    assert min(box["height"] for box in labels) >= 11
+    assert all(box["left"] >= 0 and box["right"] <= 390 for box in (*together, *labels))
+    page.press("#scaling circle")
+    assert page.texts("#scaling output") == ["n=1: 150 us, baseline 100 us"]
+
+
+def test_failures_on_any_metric_can_be_found_and_say_what_changed(show):
+    old = [reports.with_memory(name, 8, group="norms") for name in ("grew", "same")]
+    new = [reports.with_memory("grew", 16, group="norms"), old[1], reports.compiled(local_bytes=16)]
+    page = show(reports.with_missing(reports.report([*old, reports.compiled()], new), gone="its test was skipped"))
+    assert page.texts("#missing li") == ["test_k.py::gone: its test was skipped"]
+    page.click("[value=failing]")
+    assert page.texts(".row .verdict") == ["regressed, fails", "memory regressed, fails"]
+    compiled, memory = page.texts(".row .changes")
+    assert "local memory 0 B -> 16 B" in compiled
+    assert "peak memory 8 MiB -> 16 MiB" in memory
+    assert page.texts(".memory-cell") == ["n/a", "16 MiB"]
+    page.click("[value=unchanged]")
+    assert page.texts(IDS) == ["test_k.py::same"]
+    page.click("[value=unchanged]")
+    for words, found in (("norms", ["grew", "same"]), ("SM_90", ["test_k"])):
+        page.type("#filter", words)
+        assert page.texts(IDS) == [f"test_k.py::{name}" for name in found]
+
+
+def test_the_row_has_the_terminals_figure_and_only_real_changes_stand_out(show):
+    def entry(times, **versions):
+        runs = tuple(factories.run(ns, origin="extra") for ns in times)
+        return factories.benchmark(runs=runs, bytes=1e6, environment=factories.environment(versions=versions))
+
+    old, new = entry([50_000] * 5, a="1", b="1", c="1"), entry([78_000] * 3 + [86_000] * 2, d="1", c="2", b="1", a="1")
+    report = reports.report([old], [new])
+    page = show(report)
+    (now,) = page.texts(".now-cell")
+    assert f" {now} " in summary(report.results)
+    assert f"median of all runs, now {now}. The verdict rests on 8" in page.texts(".detail")[0]
+    assert page.texts(".differs > *") == ["c", "1", "2"]
+
+
+def test_rivals_share_a_chart_and_have_one_of_their_ratio(show):
     found = [
-        factories.benchmark(
-            f"t[{kind}{n}]", 10 * n, workload=Workload(parameters={"n": f"{n}", "m": f"{n}", "k": kind})
-        )
-        for kind in "ab"
-        for n in (256, 4096, 1024)
+        reports.case("t", n * ns, name, n=n) for name, ns in (("fused", 100), ("eager", 300)) for n in (256, 4096, 1024)
     ]
     page = show(reports.report(found, found))
-    assert page.texts("#scaling .legend span") == ["k=a", "k=b", "baseline"]
-    assert [tip.partition(":")[0] for tip in page.texts("#scaling circle")] == ["m 256", "m 1024", "m 4096"] * 2
+    assert page.texts("#scaling [data-plot=scaling] .legend span") == ["eager", "fused", "baseline"]
+    assert page.texts("#scaling [data-plot=ratio] circle") == [f"fused, n={n}: 3.00x" for n in (256, 1024, 4096)]
 
 
-def test_history_is_plotted_with_its_step(show):
-    def entry(day, ns):
+def test_a_baselines_history_is_in_time_order_with_its_steps_in_the_rows(show):
+    def entry(name, day, ns):
         when = factories.environment(commit=f"c{day:02}", measured_at=f"2025-01-{day:02}T00:00:00Z")
-        return factories.benchmark(ns=ns + 20 * (day % 3), environment=when)
+        return factories.benchmark(name, ns + 20 * (day % 3), environment=when, processes=1)
 
-    history = [entry(day, 100_000 if day < 11 else 120_000) for day in range(1, 21)]
-    page = show(reports.report(history[-1:], history[-1:]), lambda: history)
-    assert len(page.texts("[data-plot=history] circle")) == 21
-    (step,) = page.texts("[data-plot=history] .step")
-    assert "commit c11" in step
+    after = {"flat": 100_000, "down": 70_000, "up": 120_000}
+    history = [entry(name, day, 100_000 if day < 15 else after[name]) for day in range(1, 31, 2) for name in after]
+    page = show(reports.report([], history[:3], baseline=None), lambda: history)
+    assert page.texts("h1, .row .verdict") == ["History of 3 benchmarks", "slower", "faster", "steady"]
+    assert page.texts(".move") == ["step +20.0%", "step -30.0%"]
+    assert page.texts(".now-cell")[0] == "120.1 us"
+    page.click(IDS, 0)
+    assert page.boxes(".own")[0]["x"] < page.boxes("[data-plot=history] circle")[0]["x"]
+    assert re.search("commit c15, after .*commit c13", page.texts(".step")[0])
+    page.click(IDS, 1)
+    slower, faster = page.evaluate("[...document.querySelectorAll('.step')].map(each => getComputedStyle(each).fill)")
+    assert slower != faster
+
+    page = show(reports.report(history[-1:], [entry("up", 31, 150_000)]), lambda: history)
+    assert page.texts(".row .verdict, .move") == ["step +20.0%", "regressed, fails"]
+    *_, last, own = page.boxes("[data-plot=history] circle")
+    assert own["x"] > last["right"]
 
 
 def test_an_unreadable_history_is_a_warning():
@@ -159,7 +252,7 @@ def test_a_large_page_draws_only_what_is_asked_for(show):
     assert (len(page.texts(IDS)), page.texts("svg")) == (html.FIRST_ROWS, [])
     page.click("#more")
     assert page.texts("#count") == ["600 of 701 shown"]
-    page.evaluate("{ const box = byId('filter'); box.value = 'Z_la'; box.dispatchEvent(new Event('input')) }")
+    page.type("#filter", "Z_la")
     page.click(IDS)
     assert page.texts("[data-plot=distribution] .legend") == ["now, median 7 us"]
 

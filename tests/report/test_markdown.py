@@ -1,4 +1,5 @@
 import re
+from urllib.parse import parse_qs, unquote, urlsplit
 from xml.etree import ElementTree
 
 import pytest
@@ -12,7 +13,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Cause
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report import outputs
-from pytest_gpuperf.report.markdown import STEP_SUMMARY_BYTES, markdown
+from pytest_gpuperf.report.markdown import PAGE_URL, STEP_SUMMARY_BYTES, markdown
 
 
 def rendered(text):
@@ -81,7 +82,26 @@ def test_ids_and_other_text_stay_text():
 def test_a_compiled_kernel_shows_its_resources():
     text = markdown(reports.report([reports.compiled()], [reports.compiled(registers=64, local_bytes=16)]))
     assert "registers 32 -> 64" in text
-    assert rows(rendered(text))[0][1:5] == ["regressed, fails", "64", "0 B", "16 B"]
+    assert rows(rendered(text))[0][1:5] == ["regressed, fails", "32 -> 64", "0 B", "0 B -> 16 B"]
+
+
+def test_a_failure_on_memory_reads_as_one():
+    (row,) = rows(rendered(markdown(reports.report([reports.with_memory("a", 8)], [reports.with_memory("a", 16)]))))
+    assert (row[1], row[5]) == ("memory regressed, fails", "8 MiB -> 16 MiB")
+
+
+def test_every_missing_entry_is_named_with_its_reason():
+    reasons = {f"gone{n}": "its test was skipped" for n in range(5)}
+    page = rendered(markdown(reports.with_missing(reports.changed(a=100_000), **reasons)))
+    assert ["".join(item.itertext()) for item in page.iter("li")] == [f"test_k.py::{n}: {reasons[n]}" for n in reasons]
+
+
+def test_each_benchmark_links_to_its_place_on_the_page(monkeypatch):
+    monkeypatch.setenv(PAGE_URL, "https://pages.invalid/a (1).html")
+    page = rendered(markdown(reports.changed(**dict.fromkeys(reports.HOSTILE, 150_000))))
+    whole, *links = (urlsplit(link.get("href")) for link in page.iter("a"))
+    assert {unquote(link.path) for link in (whole, *links)} == {"/a (1).html"}
+    assert sorted(parse_qs(link.fragment)["open"][0] for link in links) == sorted(reports.HOSTILE * 2)
 
 
 def test_a_comment_is_cut_to_fit_and_says_what_it_lacks(large):

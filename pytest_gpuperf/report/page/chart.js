@@ -1,6 +1,7 @@
-// Axes and marks in SVG.
+// Axes and marks in SVG. Places across are percentages, so a plot fits any width and its text keeps its size.
 
-const FRAME = { width: 560, left: 66, right: 20, top: 10, bottom: 36 };
+const FRAME = { top: 10, bottom: 36 };
+const WIDEST_PHONE_LABELS = 36; // the characters that fit side by side under a plot on a phone
 
 function extent(values) {
   return values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
@@ -35,31 +36,49 @@ function fitting(values, options) {
   return { ticks: ticks.filter((tick) => share(tick) >= 0 && share(tick) <= 1), share, logarithmic: true };
 }
 
+// An axis whose places were worked out when the page was written.
+function placed(ticks) {
+  return { ticks: ticks.map(([place]) => place), share: (place) => place };
+}
+
 class Chart {
-  constructor(x, y, { xText = amount, yText = duration, xTitle = "", height = 220 }) {
-    const { width, left, right, top } = FRAME;
+  constructor(x, y, { xText = amount, yText = duration, xTitle = "", height = 220, slanted = false }) {
+    const labels = x.ticks.map((tick) => `${xText(tick, 7)}`);
+    const longest = Math.max(0, ...labels.map((label) => label.length));
+    const slant = slanted ? Math.round(3.9 * longest) : 0;
     this.floor = height - FRAME.bottom;
-    this.x = (value) => +(left + x.share(value) * (width - left - right)).toFixed(1);
-    this.y = (value) => +(this.floor - y.share(value) * (this.floor - top)).toFixed(1);
-    const text = (x, y, anchor, content) => svg("text", { x, y, "text-anchor": anchor }, content);
+    this.across = (value) => +(100 * x.share(value)).toFixed(2);
+    this.x = (value) => `${this.across(value)}%`;
+    this.y = (value) => +(this.floor - y.share(value) * (this.floor - FRAME.top)).toFixed(1);
+    this.tips = [];
+    const text = (x, y, anchor, content, more) => svg("text", { x, y, "text-anchor": anchor, ...more }, content);
+    const level = (y) => svg("line", { class: "grid", x1: 0, x2: "100%", y1: y, y2: y });
+    const crowded = (longest + 1) * labels.length > WIDEST_PHONE_LABELS;
     this.root = svg(
       "svg",
-      { viewBox: `0 0 ${width} ${height}`, role: "img" },
-      y.ticks.map((tick) => [
-        svg("path", { class: "grid", d: `M${left},${this.y(tick)}H${width - right}` }),
-        text(left - 7, this.y(tick) + 4, "end", yText(tick, 7)),
-      ]),
-      svg("path", { class: "grid", d: `M${left},${this.floor}H${width - right}` }),
-      x.ticks.map((tick) => [
-        svg("path", { class: "grid", d: `M${this.x(tick)},${this.floor}v4` }),
-        text(this.x(tick), this.floor + 16, "middle", xText(tick, 7)),
-      ]),
-      text((left + width - right) / 2, height - 3, "middle", xTitle + (x.logarithmic ? " (log scale)" : "")),
+      { class: "chart", height: height + slant, role: "img" },
+      y.ticks.map((tick) => [level(this.y(tick)), text(-7, this.y(tick) + 4, "end", yText(tick, 7))]),
+      level(this.floor),
+      x.ticks.map((tick, index) =>
+        svg(
+          "svg",
+          { x: this.x(tick), y: this.floor, class: crowded && !slanted && index % 2 ? "spare" : "" },
+          svg("line", { class: "grid", y2: 4 }),
+          slanted
+            ? text(-4, 14, "end", labels[index], { transform: "rotate(-38)" })
+            : text(0, 16, "middle", labels[index]),
+        ),
+      ),
+      text("50%", height + slant - 3, "middle", xTitle + (x.logarithmic ? " (log scale)" : "")),
     );
+    // Paths take no percentages, so they lie in a layer that is stretched.
+    const layer = { viewBox: `0 0 100 ${height}`, width: "100%", height, preserveAspectRatio: "none" };
+    this.paths = this.root.appendChild(svg("svg", layer));
   }
 
   add(tag, attributes, tip) {
-    this.root.append(svg(tag, attributes, tip && svg("title", {}, tip)));
+    const element = this.root.appendChild(svg(tag, attributes, tip && svg("title", {}, tip)));
+    if (tip) this.tips.push(element);
   }
 
   dot(x, y, style, radius, tip) {
@@ -67,24 +86,41 @@ class Chart {
   }
 
   line(points, style) {
-    const path = points.map(([x, y]) => `${this.x(x)},${this.y(y)}`).join("L");
-    if (points.length > 1) this.add("path", { class: `stroke ${style}`, d: `M${path}` });
+    const path = points.map(([x, y]) => `${this.across(x)},${this.y(y)}`).join("L");
+    if (points.length > 1) this.paths.append(svg("path", { class: `stroke ${style}`, d: `M${path}` }));
   }
 
   rule(x, style, tip) {
-    this.add("path", { class: style, d: `M${this.x(x)},${FRAME.top}V${this.floor}` }, tip);
+    this.add("line", { class: style, x1: this.x(x), x2: this.x(x), y1: FRAME.top, y2: this.floor }, tip);
   }
 
   box(from, to, top, style, tip) {
-    const [x, y] = [this.x(from), top === null ? FRAME.top : this.y(top)];
-    this.add("rect", { class: style, x, y, width: Math.max(this.x(to) - x, 1), height: this.floor - y }, tip);
+    const y = top === null ? FRAME.top : this.y(top);
+    const width = `${Math.max(this.across(to) - this.across(from), 0.2).toFixed(2)}%`;
+    this.add("rect", { class: style, x: this.x(from), y, width, height: this.floor - y }, tip);
+  }
+
+  // A phone has no hover, so a tap writes out the nearest mark.
+  pick({ clientX, clientY }, readout) {
+    const distances = this.tips.map((element) => {
+      const { left, right, top, bottom } = element.getBoundingClientRect();
+      const outside = Math.hypot(Math.max(left - clientX, 0, clientX - right), Math.max(top - clientY, 0, clientY - bottom));
+      return element.tagName === "circle" ? outside : outside + 8; // a dot wins over the band that it lies in
+    });
+    const nearest = this.tips[distances.indexOf(extent(distances)[0])];
+    this.root.querySelector(".picked")?.classList.remove("picked");
+    nearest?.classList.add("picked");
+    readout.textContent = nearest?.textContent ?? "";
   }
 
   // `legend` holds pairs of a mark's style and its meaning.
   figure(kind, title, legend, ...notes) {
     this.root.setAttribute("aria-label", title);
     const keys = legend.filter(Boolean).map(([style, name]) => html("span", {}, html("i", { class: style }), name));
-    const caption = html("figcaption", {}, title);
-    return html("figure", { "data-plot": kind }, caption, html("div", { class: "legend" }, keys), this.root, notes);
+    const readout = html("output", {});
+    const frame = html("div", { class: "frame" }, this.root);
+    frame.addEventListener("click", (event) => this.pick(event, readout));
+    const parts = [html("figcaption", {}, title), html("div", { class: "legend" }, keys), frame, readout, notes];
+    return html("figure", { "data-plot": kind }, parts);
   }
 }

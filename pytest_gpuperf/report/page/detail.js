@@ -20,17 +20,18 @@ async function detailOf(index) {
 function drawDetail(detail) {
   const summarized = "Another tool gave only summary figures, so its launches cannot be drawn.";
   const plots = [
+    historyPlot(detail.history),
     distributionPlot(detail.distributions),
     launchPlot(detail.launches),
     readingPlot(detail.runs, "clock", "SM clock", "MHz", 60),
     readingPlot(detail.runs, "temperature", "Temperature", "\u00b0C", 6),
-    historyPlot(detail.history),
-    detail.curves.map((index) => scalingPlot(data.curves[index])),
+    detail.curves.map((index) => sweepPlot(data.curves[index])),
   ];
   return html(
     "div",
     {},
     detail.findings.map((text) => html("p", { class: "finding" }, text)),
+    detail.statistic && html("p", { class: "finding muted" }, `${detail.statistic}.`),
     titledList("What differs from the baseline, most likely cause first", detail.causes),
     titledList("Warnings", detail.warnings, "doubt"),
     detail.accept && html("p", { class: "finding" }, "To agree to it in review: ", html("code", {}, detail.accept)),
@@ -52,8 +53,7 @@ function smallTable(style, head, rows) {
 function factsTable({ sides, facts }) {
   if (!facts.length) return null;
   const head = ["", ...sides].map((side) => html("th", {}, side));
-  const rows = facts.map(([label, ...values]) => {
-    const differs = label !== "measured" && new Set(values).size > 1;
+  const rows = facts.map(([label, differs, values]) => {
     const cells = values.map((value) => html("td", {}, value));
     return html("tr", { class: differs ? "differs" : "" }, html("th", {}, label), cells);
   });

@@ -82,51 +82,52 @@ function readingPlot(runs, key, title, unit, least) {
 
 function historyPlot(found) {
   if (!found) return null;
-  const { values, labels, events, now } = found;
-  const last = values.length - (now === null ? 1 : 0);
-  const x = linear([0, last], { margin: 0.04, whole: true });
+  const { values, labels, events, own } = found;
+  const x = linear([0, values.length - 1, own?.at ?? 0], { margin: 0.04, whole: true });
   x.ticks = x.ticks.filter((tick) => tick in labels);
   const xText = (index) => labels[index].match(/commit (.{1,7})/)?.[1] ?? labels[index].slice(0, 10);
-  const y = fitting(now === null ? values : [...values, now], { least: values[0] / 20 });
+  const y = fitting(own ? [...values, own.value] : values, { least: values[0] / 20 });
   const chart = new Chart(x, y, { xText, xTitle: "commit, oldest first" });
   const points = values.map((value, index) => [index, value]);
   const breaks = [0, ...events.filter((event) => event.kind === "break" && event.at > 0).map((event) => event.at)];
   breaks.forEach((from, index) => chart.line(points.slice(from, breaks[index + 1]), "ink-baseline"));
-  const styles = { step: "dashed ink-bad", drift: "dashed ink-doubt", break: "dashed ink-baseline" };
+  const legend = new Map([["ink-baseline", "recorded"], own && ["ink-now", own.name]].filter(Boolean));
   for (const { kind, at, line, text } of events) {
-    if (line && line[0][0] >= 0) chart.line(line, `drift ${styles.drift}`);
-    if (at > 0) chart.rule(at - 0.5, `${kind} stroke ${styles[kind]}`, text);
+    const style = `${line || kind === "break" ? "dashed" : "band"} ink-${kind}`;
+    legend.set(style, kind === "break" ? "not comparable" : `${line ? "drift" : "step"}, ${kind}`);
+    if (line && line[0][0] >= 0) chart.line(line, `drift ${style}`);
+    if (at > 0 && kind === "break") chart.rule(at - 0.5, `stroke ${style}`, text);
+    // Any commit between the two that were recorded may have made the step.
+    else if (at > 0) chart.box(at - 1, at, null, `step ${style}`, text);
   }
   for (const [at, value] of points) chart.dot(at, value, "dot ink-baseline", 2.6, `${labels[at]}: ${duration(value)}`);
-  if (now !== null) chart.dot(last, now, "dot ink-now", 4, `now: ${duration(now)}`);
-  const kinds = [...new Set(events.map((event) => event.kind))].map((kind) => [styles[kind], kind]);
-  const legend = [["ink-baseline", "recorded"], now !== null && ["ink-now", "now"], ...kinds];
+  if (own) chart.dot(own.at, own.value, "own dot ink-now", 4, `${own.name}, ${own.label}: ${duration(own.value)}`);
   const hidden = found.hidden > 0 && `${found.hidden} earlier points are not drawn.`;
-  return chart.figure("history", "History", legend, list(events.map((event) => event.text)), note(hidden));
+  return chart.figure("history", "History", [...legend], list(events.map((event) => event.text)), note(hidden));
 }
 
-function scalingPlot({ title, target, axis, lines }) {
-  const points = lines.flatMap((line) => line.points);
-  const sizes = [...new Set(points.map(([size]) => size))].sort((a, b) => a - b);
-  const x = fitting(sizes);
-  let previous = -1;
-  x.ticks = sizes.filter((size) => x.share(size) - previous > 0.11 && (previous = x.share(size)) >= 0);
-  const y = fitting(points.flatMap(([, now, old]) => (old === null ? [now] : [now, old])));
-  const chart = new Chart(x, y, { xText: (size) => amount(size), xTitle: axis });
-  lines.forEach((line, index) => {
-    const before = line.points.filter(([, , old]) => old !== null).map(([size, , old]) => [size, old]);
-    chart.line(before, `dashed ink-${index}`);
-    chart.line(line.points, `ink-${index}`);
-    for (const [size, now, old, fails] of line.points) {
-      const tip = `${axis} ${size}: ${duration(now)}` + (old === null ? "" : `, baseline ${duration(old)}`);
-      chart.dot(size, now, `dot ink-${index}`, 3, tip);
-      if (fails) chart.dot(size, now, "ring ink-bad", 6.5);
+function sweepPlot({ kind, title, target, xTitle, xTicks, yTicks, joined, level, lines }) {
+  const [xText, yText] = [xTicks, yTicks].map((ticks) => (place) => new Map(ticks).get(place));
+  const chart = new Chart(placed(xTicks), placed(yTicks), { xText, yText, xTitle, slanted: true });
+  if (level !== null) chart.line([[0, level], [1, level]], "ink-baseline");
+  for (const { colour, marks } of lines) {
+    const before = marks.filter((mark) => mark.oldY !== null).map((mark) => [mark.x, mark.oldY]);
+    if (joined) {
+      chart.line(before, `dashed ink-${colour}`);
+      chart.line(marks.map((mark) => [mark.x, mark.y]), `ink-${colour}`);
+    } else {
+      for (const [x, y] of before) chart.line([[x - 0.02, y], [x + 0.02, y]], `dashed ink-${colour}`);
     }
-  });
+    for (const { x, y, fails, tip } of marks) {
+      chart.dot(x, y, `dot ink-${colour}`, joined ? 3 : 4, tip);
+      if (fails) chart.dot(x, y, "ring ink-bad", 7);
+    }
+  }
+  const marks = lines.flatMap((line) => line.marks);
   const legend = [
-    ...lines.map((line, index) => [`ink-${index}`, line.name || "now"]),
-    points.some(([, , old]) => old !== null) && ["dashed ink-baseline", "baseline"],
-    points.some(([, , , fails]) => fails) && ["ring ink-bad", "fails"],
+    ...lines.map((line) => [`ink-${line.colour}`, line.name]),
+    marks.some((mark) => mark.oldY !== null) && ["dashed ink-baseline", "baseline"],
+    marks.some((mark) => mark.fails) && ["ring ink-bad", "fails"],
   ];
-  return chart.figure("scaling", `Scaling of ${title}`, legend, note(data.targets.length > 1 && data.targets[target]));
+  return chart.figure(kind, title, legend, note(data.targets.length > 1 && target));
 }

@@ -1,0 +1,50 @@
+import pytest
+
+import reports
+from pytest_gpuperf.report.rows import rows
+from pytest_gpuperf.report.scaling import charts
+
+SIZES = (256, 4096, 1024)
+RIVALS = (("fused", 100), ("eager", 200))
+DTYPES = ("fp8", "fp16", "bf16", "fp32")
+
+
+def drawn(cases):
+    return charts(rows(reports.report([], cases)))[0]
+
+
+def names(chart):
+    return [line.name for line in chart.lines]
+
+
+def test_rivals_stay_together_over_many_dtypes():
+    found = drawn([reports.case("t", ns * n, name, n=n, dtype=d) for name, ns in RIVALS for n in SIZES for d in DTYPES])
+    assert [names(chart) for chart in found] == [["eager", "fused"], ["fused"]] * 4
+    assert found[1].title == "Speed-up over eager in test_k.py::t, dtype=bf16"
+    assert [mark.tip for mark in found[1].lines[0].marks] == [f"fused, n={n}: 2.00x" for n in sorted(SIZES)]
+
+
+def test_rivals_without_a_size_are_set_side_by_side():
+    times, _ = drawn([reports.case("t", ns, name, dtype=dtype) for name, ns in RIVALS for dtype in DTYPES])
+    assert (times.joined, [label for _, label in times.x_ticks]) == (False, sorted(DTYPES))
+
+
+def test_a_parameter_that_is_no_plain_value_names_its_line_as_in_the_id():
+    times, _ = drawn([reports.case("t", ns * n, words=name, n=n) for name, ns in RIVALS for n in SIZES])
+    assert names(times) == ["eager", "fused"]
+
+
+def test_without_rivals_each_other_parameter_has_a_line():
+    (times,) = drawn([reports.case("t", 10 * n, n=n, m=n, k=kind) for kind in "ab" for n in SIZES])
+    assert (names(times), times.joined) == (["k=a", "k=b"], True)
+
+
+@pytest.mark.parametrize("as_shape", [False, True])
+def test_pairs_that_lie_on_no_one_scale_are_not_joined(as_shape):
+    pairs = [(64, 1024), (1024, 64), (256, 4096), (4096, 8)]
+    (times,) = drawn(
+        [reports.case("t", m * n, **{"shape": (m, n)} if as_shape else {"m": m, "n": n}) for m, n in pairs]
+    )
+    assert not times.joined
+    assert [label.strip("()") for _, label in times.x_ticks] == ["4096, 8", "64, 1024", "1024, 64", "256, 4096"]
+    assert [len(line.marks) for line in times.lines] == [4]
