@@ -15,7 +15,7 @@ from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
 from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Outcome
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report import outputs
@@ -45,8 +45,9 @@ def check_outputs(options: Options) -> None:
             raise GpuperfError(f"--gpuperf-append records a commit, and {options.repository} {state}")
     paths = [*filter(None, (options.json, options.trace)), *options.reports.values()]
     for path in paths:
-        if options.save and path.resolve() == options.storage.path(options.save).resolve():
-            raise GpuperfError(f"{path} is the baseline that is being saved. Choose another path for the results")
+        for name, use in ((options.save, "being saved"), (options.baseline.partition("@")[0], "compared with")):
+            if name and path.resolve() == options.storage.path(name).resolve():
+                raise GpuperfError(f"{path} is the baseline that is {use}. Choose another path for the results")
     outputs.check_paths(paths)
 
 
@@ -88,7 +89,8 @@ class RunFinisher:
         elif (self._scratch / COLLECTED).exists():
             self._collected = msgspec.json.decode((self._scratch / COLLECTED).read_bytes(), type=CollectedTests)
             try:
-                self._finish(interrupted=not passing and session.exitstatus != pytest.ExitCode.TESTS_FAILED)
+                with system_errors():
+                    self._finish(interrupted=not passing and session.exitstatus != pytest.ExitCode.TESTS_FAILED)
             except GpuperfError as problem:
                 self._add_problem(str(problem))
             if passing and self._report.problems:

@@ -17,6 +17,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import parse_duration
 from pytest_gpuperf.report import annotations, outputs
+from pytest_gpuperf.store import files
 from pytest_gpuperf.store.project import Project, find_project
 from pytest_gpuperf.store.storage import Storage, check_name, check_reference, open_storage
 
@@ -137,7 +138,7 @@ class _Source:
 
     def path(self, name: str) -> Path | None:
         given = self.value(name, text)
-        return None if given is None else self.base(name) / Path(given).expanduser()
+        return None if given is None else self.base(name) / files.expanded(given)
 
     def base(self, name: str) -> Path:
         """A relative path starts where it was written: in the starting folder, or beside the ini file."""

@@ -36,7 +36,7 @@ from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.protocol import for_version_1
 from pytest_gpuperf.measure.repeats import MeasureHere, RepeatRuns
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
-from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
+from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError, system_errors
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.tuning import Choices
@@ -127,8 +127,9 @@ class MeasuringProcess(PlainRun):
         if any(self.config.getoption(name, False) for name in ("collectonly", "setuponly", "showfixtures")):
             return
         try:
-            self.locate(self._collection.folder())
-            self._prepare(session)
+            with system_errors():
+                self.locate(self._collection.folder())
+                self._prepare(session)
         except GpuperfError as error:
             self._refuse(
                 session, f"{error}. {NO_GPU_HINT}" if isinstance(error, BackendUnavailableError) else str(error)

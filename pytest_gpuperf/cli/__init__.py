@@ -5,10 +5,11 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from pytest_gpuperf import __version__
-from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.errors import GpuperfError, system_errors
 
 OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -20,11 +21,12 @@ _COMMANDS = {
     "save": "store a result file as a baseline",
     "prune": "remove entries from a baseline",
     "rename": "rename a benchmark, a test or a file in the stored baselines and their history",
+    "refresh": "measure a baseline's own commit again, as after a driver upgrade",
     "history": "show how each benchmark has moved over the commits, with its steps and slow drift",
     "merge": "join the result files of a run's shards",
     "report": "write a result file as an HTML page, Markdown, CSV or github-action-benchmark's JSON",
     "code": "list the kernels of a binary, or compare two builds; exits 1 on a change that is known to hurt",
-    "ab": "compare the working tree with a revision, in alternating processes on one card",
+    "ab": "compare the working tree with a revision, in alternating processes on one GPU",
     "doctor": "say whether this machine is fit to gate on",
     "noise": "run the suite against itself, and say what threshold this machine can hold",
     "explore": "ask questions of a profile: PyTorch, Nsight Systems, Nsight Compute, Proton or our own",
@@ -34,6 +36,36 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = [*(sys.argv[1:] if argv is None else argv)]
+    try:
+        with system_errors():
+            try:
+                return _run(args)
+            finally:
+                _flush()
+    except GpuperfError as error:
+        from pytest_gpuperf.report.text import printable
+
+        name = f"gpuperf {args[0]}" if args[0] in _COMMANDS else "gpuperf"
+        with suppress(OSError):
+            print(f"{name}:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        return FAILED
+
+
+def _flush() -> None:
+    """What cannot be written is dropped, or Python would try again as it exits and change the status."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _run(args: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -54,21 +86,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args[split:] and not hasattr(options, "pytest_args"):
         parser.error(f"{options.command} takes nothing after --")
     options.pytest_args = tuple(args[split + 1 :])
-    return _run(options)
-
-
-def _run(options: argparse.Namespace) -> int:
-    try:
-        status: int = import_module(f"{__name__}.{options.command}").run(options)
-        sys.stdout.flush()
-    except GpuperfError as error:
-        from pytest_gpuperf.report.text import printable
-
-        print(f"gpuperf {options.command}:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:  # the reader has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
+    status: int = import_module(f"{__name__}.{options.command}").run(options)
     return status

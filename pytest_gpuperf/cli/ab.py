@@ -13,7 +13,11 @@ from pytest_gpuperf.store.format import Document
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OTHER [options] [-- pytest arguments]"
-    parser.add_argument("other", metavar="OTHER", help="a git revision, a folder, or another Python interpreter")
+    parser.add_argument(
+        "other",
+        metavar="OTHER",
+        help="a git revision (main... is the merge base), a folder, or another Python interpreter",
+    )
     parser.add_argument("--pairs", type=int, default=6, metavar="N", help="processes for each side (default: 6)")
     parser.add_argument("--build", metavar="COMMAND", help="a shell command to run first at the top of each side")
     declare_gate(parser)
@@ -31,8 +35,9 @@ def run(options: argparse.Namespace) -> int:
             for series in (sides.new, sides.old) if pair % 2 else (sides.old, sides.new):
                 series.measure(options.pairs)
             if pair == 0:
-                print(wrapped(sides.verify_imports()), end="\n\n", flush=True)
+                checked, warnings = sides.verify_imports()
+                print(wrapped(checked), end="\n\n", flush=True)
     old, new = sides.old, sides.new
     measured = Document(kind="results", benchmarks=tuple(new.benchmarks()))
     report = command.gate.report(old.name, old.benchmarks(), measured, paired=True)
-    return command.finish(report.adding(new.problems(), old.problems()), None)
+    return command.finish(report.adding(new.problems(), [*warnings, *old.problems()]), None)

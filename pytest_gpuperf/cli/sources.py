@@ -41,6 +41,7 @@ def resolve(source: str, options: argparse.Namespace) -> Baseline:
     """A stored baseline by its name or as NAME@REVISION, or a file by its path."""
     stored = storage(options)
     is_file = Path(source).is_file()
+    _check_not_output(stored.path(source) if is_name(source) and not is_file else Path(source), options)
     if is_name(source) and (document := stored.load(source)):
         if is_file:
             raise GpuperfError(
@@ -50,3 +51,10 @@ def resolve(source: str, options: argparse.Namespace) -> Baseline:
     if is_file or not is_name(source.partition("@")[0]):
         return Baseline(importers.read(Path(source)), source)
     return stored.resolve(source)
+
+
+def _check_not_output(source: Path, options: argparse.Namespace) -> None:
+    """The options that are parsed as paths are a command's outputs."""
+    for output in vars(options).values():
+        if isinstance(output, Path) and source.is_file() and output.is_file() and output.samefile(source):
+            raise GpuperfError(f"{output} is both an input and an output. Choose another path for the output")

@@ -1,5 +1,6 @@
 """Repeated whole-suite passes for the command line, joined into benchmarks of several runs."""
 
+import math
 import os
 import re
 import signal
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.gate.confirm import merge_runs
 from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.protocol import VERSION, Reply, Request
@@ -18,6 +20,7 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 
+_PROGRESS_INTERVAL_S = 5.0
 _NOT_INSTALLED = re.compile(r"No module named '?pytest(_gpuperf)?\b")
 
 
@@ -30,6 +33,20 @@ def scratch_folder() -> Iterator[Path]:
             yield Path(folder).resolve()
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@dataclass
+class _TestProgress:
+    """Names the test that a child is in: the first that it is seen in, and then another every few seconds."""
+
+    shown: str | None = None
+    shown_at: float = -math.inf
+
+    def __call__(self, done: int, test: str | None) -> None:
+        if test and test != self.shown and clock.now_s() - self.shown_at >= _PROGRESS_INTERVAL_S:
+            self.shown, self.shown_at = test, clock.now_s()
+            name = test if test.isprintable() else ascii(test)
+            print(f"  {counted(done, 'test')} done, now {name}", file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -57,9 +74,10 @@ class SuiteRuns:
         request = Request(
             version=VERSION,
             parent_holds_lock=False,
+            list_libraries=not self.replies,
             fallback_import_path=str(self.cwd) if self.installed_first else None,
         )
-        reply = launcher.run(request, Path(tempfile.mkdtemp(dir=self.scratch)))
+        reply = launcher.run(request, Path(tempfile.mkdtemp(dir=self.scratch)), _TestProgress())
         if reply.ending is None and _NOT_INSTALLED.search(reply.log):
             raise GpuperfError(f"{self.python} does not have pytest-gpuperf; install it there")
         if reply.ending is None or not reply.benchmarks():

@@ -22,6 +22,13 @@ def writing(path: Path) -> Iterator[None]:
         raise GpuperfError(f"cannot write {path}: {cause}") from None
 
 
+def expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise GpuperfError(f"cannot find the home folder that {path} starts with") from None
+
+
 def check_writable(path: Path) -> None:
     """Find out before measuring, when nothing can be lost yet."""
     if path.is_dir():

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal
@@ -13,11 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Race, Result
 from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
 from pytest_gpuperf.store.gpu_entries import oldest_first, slot
+from pytest_gpuperf.store.overwriting import check_replaceable
 
 FORMAT = "pytest-gpuperf"
 VERSION = 2  # each version has only added fields and values, so one set of records reads them all
@@ -38,7 +38,6 @@ class Document(Struct, frozen=True, kw_only=True):
 class _Header(Struct):
     format: object = None
     version: object = None
-    kind: object = None
 
 
 def results_document(results: Iterable[Result], races: Iterable[Race] = (), partial: bool = False) -> Document:
@@ -77,13 +76,10 @@ def _line(entry: Struct) -> bytes:
 
 
 def check_result_path(path: Path) -> None:
-    """Before measuring: results can be written here, and would not replace a baseline."""
-    files.check_writable(path)
-    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
-        if path.is_file() and path.stat().st_size <= MAX_BYTES:
-            header = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Header)
-            if header.format == FORMAT and header.kind != "results":
-                raise GpuperfError(f"{path} is a baseline, which results would replace whole. Choose another path")
+    """Before measuring: results can be written here, and would replace nothing that the user needs."""
+    with system_errors():
+        files.check_writable(path)
+        check_replaceable(path)
 
 
 def read(path: Path) -> Document:

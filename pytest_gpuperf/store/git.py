@@ -40,12 +40,16 @@ def distance(folder: Path, ancestor: str, commit: str) -> int:
     return int(git(folder, "rev-list", "--count", f"{ancestor}..{commit}", "--"))
 
 
+def plain_revision(folder: Path, revision: str) -> str:
+    """As in `git diff`, `REV...` and `REV...HEAD` stand for the merge base of the two."""
+    one, dots, other = revision.partition("...")
+    return git(folder, "merge-base", "--end-of-options", one, other or "HEAD") if dots else revision
+
+
 def ancestry(folder: Path, revision: str) -> list[str]:
-    """The revision and the commits before it, nearest first. As in git, `REV...` is its merge base with HEAD."""
+    """The revision and the commits before it, nearest first."""
     try:
-        start = revision
-        if revision.endswith("..."):
-            start = git(folder, "merge-base", "--end-of-options", revision.removesuffix("..."), "HEAD")
+        start = plain_revision(folder, revision)
         return git(
             folder, "rev-list", "--date-order", f"--max-count={_MOST_COMMITS}", "--end-of-options", start, "--"
         ).split()

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.store import format, git
+from pytest_gpuperf.store import files, format, git
 from pytest_gpuperf.store.downsample import downsampled
 from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer
 from pytest_gpuperf.store.gpu_entries import (
@@ -59,7 +59,7 @@ def open_storage(given: str | None, base: Path, default: Path, change_test: Chan
     """From a setting that is absent, a URL, or a path that starts in `base`."""
     scheme, rest = found.groups() if (found := re.fullmatch(r"([a-z][\w+:]+?):(/.*)", given or "")) else ("", "")
     if not scheme:
-        return Storage(base / Path(given).expanduser() if given else default, None, change_test)
+        return Storage(base / files.expanded(given) if given else default, None, change_test)
     if not rest.startswith("//"):
         raise GpuperfError(f"the storage {scheme}:{rest} lacks a slash: a URL starts with {scheme}://")
     if scheme == "memory":

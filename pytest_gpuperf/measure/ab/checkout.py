@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store.git import git
+from pytest_gpuperf.store.git import git, plain_revision
 
 _SUBMODULE = "160000 "
 
@@ -19,8 +19,16 @@ def leave_git_hook() -> None:
 
 def commit_named(text: str, cwd: Path) -> str | None:
     with suppress(GpuperfError):
-        return git(cwd, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{text}^{{commit}}")
+        return git(
+            cwd, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{plain_revision(cwd, text)}^{{commit}}"
+        )
     return None
+
+
+def is_tracked(file: Path) -> bool:
+    with suppress(GpuperfError):
+        return bool(git(file.parent, "--literal-pathspecs", "ls-files", "--", file.name))
+    return False
 
 
 def export(repository: Path, commit: str, destination: Path) -> None:

@@ -19,7 +19,7 @@ _MACHINERY = ("pytest_gpuperf", "sitecustomize", "__main__")
 
 @dataclass(frozen=True)
 class Imports:
-    """The modules of one side's process."""
+    """The modules and shared libraries of one side's process."""
 
     ending: ExitInfo
     tree: Path
@@ -28,10 +28,16 @@ class Imports:
     def own(self) -> list[str]:
         return [name for name, file in self._modules() if self._home(file) == self.tree]
 
+    def libraries(self) -> list[Path]:
+        return [Path(file) for file in self.ending.libraries or ()]
+
+    def own_libraries(self) -> list[Path]:
+        return [file for file in self.libraries() if self._home(file) == self.tree]
+
     def strays(self) -> Iterator[tuple[str, Path]]:
-        """The project's modules that came from the other tree, or from an installed copy that both sides share."""
+        """The project's code that came from the other tree, or from an installed copy that both sides share."""
         installed = {*_installed_from(self.tree), *_installed_from(self.other_tree)}
-        for name, file in self._modules():
+        for name, file in (*self._modules(), *((file.name, file) for file in self.libraries())):
             home = self._home(file)
             if home != self.tree and (home or file in installed or _has(source_folders(self.tree), name)):
                 yield name, file
@@ -62,6 +68,13 @@ def import_path(tree: Path, root: Path, cwd: Path) -> Iterator[str]:
     for entry in dict.fromkeys([*given, *editable]):
         yield moved(entry, tree, root)
     yield from map(str, source_folders(root))
+
+
+def library_path(tree: Path, root: Path) -> dict[str, str]:
+    """Puts the folders of the side at `root` ahead of those in the working `tree` that the loader is told to search."""
+    given = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    folders = dict.fromkeys(folder for entry in given for folder in (moved(entry, tree, root), entry))
+    return {"LD_LIBRARY_PATH": os.pathsep.join(folders)} if any(given) else {}
 
 
 def moved(path: str, tree: Path, root: Path) -> str:

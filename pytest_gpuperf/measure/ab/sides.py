@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuperf.measure.ab.checkout import commit_named, export, leave_git_hook
-from pytest_gpuperf.measure.ab.imports import Imports, import_path, moved
+from pytest_gpuperf.measure.ab.checkout import commit_named, export, is_tracked, leave_git_hook
+from pytest_gpuperf.measure.ab.imports import Imports, import_path, library_path, moved
 from pytest_gpuperf.measure.suite_runs import SuiteRuns
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
@@ -24,22 +25,45 @@ class Sides:
     new: SuiteRuns
     old_tree: Path
     new_tree: Path
+    built: tuple[int, int]
+    """When the builds began and ended, in the file system's nanoseconds."""
 
-    def verify_imports(self) -> str:
-        """After a pass on each side: says how their code differed, and refuses if it did not."""
+    def verify_imports(self) -> tuple[str, list[str]]:
+        """After a pass on each side: how their code differed, and any warnings. Refuses if it did not differ."""
         old, new = _imports(self.old, self.old_tree, self.new_tree), _imports(self.new, self.new_tree, self.old_tree)
-        return self._two_environments(old, new) if self.old_tree == self.new_tree else self._two_trees(old, new)
-
-    def _two_trees(self, old: Imports, new: Imports) -> str:
-        for series, imports in ((self.old, old), (self.new, new)):
-            if stray := next(imports.strays(), None):
+        if self.old_tree == self.new_tree:
+            return self._two_environments(old, new), []
+        _refuse_strays(self.old.name, old)
+        _refuse_strays(self.new.name, new)
+        for file in sorted({*old.libraries()} & {*new.libraries()}):
+            if self.built[0] < _changed_ns(file) <= self.built[1]:
                 raise GpuperfError(
-                    f"{series.name} imported {stray[0]} from {stray[1]}, not from its own tree, so the sides would "
-                    "not differ there. Uninstall that copy, build in place with --build, or install each side in an "
-                    "environment of its own and give that interpreter"
+                    f"the build wrote {file} and both sides loaded it, so they would not differ there. "
+                    "Have the build leave its libraries in each side's own tree"
                 )
-        counts = [counted(len(imports.own()), "module") for imports in (old, new)]
-        return f"Each side imported its own code: {counts[0]} from {self.old.name}, {counts[1]} from {self.new.name}."
+        warnings = [*self._one_sided(self.new, new, self.old, old), *self._one_sided(self.old, old, self.new, new)]
+        counts = [
+            counted(len(each.own()), "module")
+            + (f" and {counted(len(found), 'binary file')}" if (found := each.own_libraries()) else "")
+            for each in (old, new)
+        ]
+        said = f"Each side imported its own code: {counts[0]} from {self.old.name}, {counts[1]} from {self.new.name}."
+        return said, warnings
+
+    def _one_sided(self, series: SuiteRuns, own: Imports, other_series: SuiteRuns, other: Imports) -> Iterator[str]:
+        """A side that lacks a compiled extension may quietly fall back to Python, or to an installed copy."""
+        if other.ending.libraries is None:
+            return
+        for file in own.own_libraries():
+            if any(_stem(each) == _stem(file) for each in other.own_libraries()):
+                continue
+            fact = f"{series.name} loaded {file.relative_to(own.tree)}, and {other_series.name} did not load its own"
+            if _changed_ns(file) <= self.built[0] and not is_tracked(file):
+                raise GpuperfError(
+                    f"{fact}. Git does not track that file and no build made it just now, so the sides would differ "
+                    "in more than their source. Build both sides with --build, from scratch if that changes nothing"
+                )
+            yield f"{fact}. Unless the change adds or drops that library, the sides were not built alike"
 
     def _two_environments(self, old: Imports, new: Imports) -> str:
         if old.ending.prefix == new.ending.prefix:
@@ -49,7 +73,8 @@ class Sides:
                 f"{self.old.name} imported {name} from the working tree, which hides the copy that it has installed, "
                 "so the sides would not differ there. Take the tree off PYTHONPATH, or pass -- --import-mode=append"
             )
-        shared = sorted({name.partition(".")[0] for name in {*old.own()} & {*new.own()}})
+        shared = sorted(file.name for file in {*old.own_libraries()} & {*new.own_libraries()})
+        shared += sorted({name.partition(".")[0] for name in {*old.own()} & {*new.own()}})
         more = f" and {len(shared) - _NAMES_SHOWN} more" if len(shared) > _NAMES_SHOWN else ""
         return (
             f"The same tests ran in two environments: {old.ending.prefix} and {new.ending.prefix}. "
@@ -62,28 +87,74 @@ def prepare_sides(other: str, cwd: Path, args: tuple[str, ...], build: str | Non
     leave_git_hook()
     cwd = cwd.resolve()
     tree = find_project(cwd).root or cwd
-    commit = commit_named(other, cwd)
+    commit, began = commit_named(other, cwd), _now_ns(scratch)
     if commit is None and not Path(other).is_dir():
         if (python := shutil.which(other)) is None:
             raise GpuperfError(f"{other} is not a git revision here, a folder or a Python interpreter")
         _build(build, tree)
         old = SuiteRuns(other, cwd, args, scratch, python=str(Path(python).absolute()), installed_first=True)
-        return Sides(old, SuiteRuns("this interpreter", cwd, args, scratch), tree, tree)
+        return Sides(old, SuiteRuns("this interpreter", cwd, args, scratch), tree, tree, (0, 0))
     if commit:
         tree, old_tree = Path(git(cwd, "rev-parse", "--show-toplevel")).resolve(), scratch / "revision"
         export(tree, commit, old_tree)
     elif (old_tree := Path(other).resolve()) == tree:
         raise GpuperfError(f"{other} is the working tree itself; `gpuperf noise` runs it against itself")
-    if not (old_tree / cwd.relative_to(tree)).is_dir():
-        raise GpuperfError(f"{other} has no folder {cwd.relative_to(tree)}; start from one that both sides have")
+    old = _side(other, old_tree, tree, cwd, args, build, scratch)
+    new = _side("the working tree", tree, tree, cwd, args, build, scratch)
+    return Sides(old, new, old_tree, tree, (began, _now_ns(scratch) if build else began))
 
-    def side(name: str, root: Path) -> SuiteRuns:
-        _build(build, root)
-        own_args = tuple(moved(arg, tree, root) for arg in args)
-        variables = {"PYTHONPATH": os.pathsep.join(import_path(tree, root, cwd))}
-        return SuiteRuns(name, root / cwd.relative_to(tree), own_args, scratch, variables=variables)
 
-    return Sides(side(other, old_tree), side("the working tree", tree), old_tree, tree)
+def measure_commit(
+    commit: str, cwd: Path, args: tuple[str, ...], build: str | None, scratch: Path, runs: int
+) -> SuiteRuns:
+    """One side alone, with the same care that it runs none of the working tree's code."""
+    leave_git_hook()
+    cwd, name = cwd.resolve(), f"commit {commit[:10]}"
+    if (found := commit_named(commit, cwd)) is None:
+        raise GpuperfError(f"this repository does not have {name}. Fetch it first; is the clone shallow?")
+    tree, root = Path(git(cwd, "rev-parse", "--show-toplevel")).resolve(), scratch / "revision"
+    export(tree, found, root)
+    series = _side(name, root, tree, cwd, args, build, scratch)
+    for run in range(runs):
+        series.measure(runs)
+        if run == 0:
+            _refuse_strays(name, _imports(series, root, tree))
+    return series
+
+
+def _side(
+    name: str, root: Path, tree: Path, cwd: Path, args: tuple[str, ...], build: str | None, scratch: Path
+) -> SuiteRuns:
+    """The tests under `root`, started as they would be from `cwd` in the working `tree`."""
+    if not (start := root / cwd.relative_to(tree)).is_dir():
+        raise GpuperfError(f"{name} has no folder {cwd.relative_to(tree)}; start from one that both sides have")
+    _build(build, root)
+    variables = {"PYTHONPATH": os.pathsep.join(import_path(tree, root, cwd)), **library_path(tree, root)}
+    return SuiteRuns(name, start, tuple(moved(arg, tree, root) for arg in args), scratch, variables=variables)
+
+
+def _refuse_strays(name: str, imports: Imports) -> None:
+    if stray := next(imports.strays(), None):
+        raise GpuperfError(
+            f"{name} imported {stray[0]} from {stray[1]}, not from its own tree, so that code would not be its own. "
+            "Uninstall that copy, build in place with --build, or install each side in an environment of its own "
+            "and give that interpreter"
+        )
+
+
+def _stem(library: Path) -> str:
+    return library.name.partition(".")[0]
+
+
+def _changed_ns(file: Path) -> int:
+    """Not the time of modification, which an install preserves. A library that is gone was made for that process."""
+    return file.stat().st_ctime_ns if file.exists() else sys.maxsize
+
+
+def _now_ns(scratch: Path) -> int:
+    """By the clock that stamps files, which lags the system's."""
+    (scratch / "stamp").touch()
+    return _changed_ns(scratch / "stamp")
 
 
 def _imports(series: SuiteRuns, tree: Path, other_tree: Path) -> Imports:

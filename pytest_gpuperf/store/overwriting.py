@@ -1,0 +1,46 @@
+"""Keeps an output from replacing a file that was plainly never an output, as a slip on the command line would."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_gpuperf.records.errors import GpuperfError
+
+_SOURCE_SUFFIXES = {
+    *(".py", ".pyi", ".pyx", ".ipynb", ".cu", ".cuh", ".ptx", ".c", ".cc", ".cpp", ".h", ".hpp", ".rs", ".sh"),
+    *(".toml", ".ini", ".cfg", ".yml", ".yaml", ".lock", ".cmake"),
+}
+_SOURCE_NAMES = {"Makefile", "CMakeLists.txt", "Dockerfile", "README.md", "requirements.txt", "package.json"}
+_END_BYTES = 1 << 18  # from each end of the file, where its header lies whichever way its keys were sorted
+_OURS = re.compile(rb'"format"\s*:\s*"pytest-gpuperf"')
+_RESULTS = re.compile(rb'"kind"\s*:\s*"results"')
+_OWN_OUTPUT = re.compile(rb'\{"producer":"pytest-gpuperf"|<!doctype html', re.IGNORECASE)
+_SIGNS = {
+    rb"\A\x1f\x8b": "a baseline, a profile or some other compressed file",
+    rb"\Aversion https://git-lfs": "a file in Git LFS",
+    rb'"traceEvents"\s*:|"ph"\s*:\s*"|"frame"\s*:\s*\{|^==PROF==|"Kernel Name"': "a profile",
+    rb'"(?:benchmarks|machine_info|result_columns)"\s*:': "a baseline or another tool's file",
+    rb"\0": "a binary file, such as a profile",
+}
+
+
+def check_replaceable(path: Path) -> None:
+    if kind := _kind(path):
+        raise GpuperfError(f"{path} is {kind}, which results would replace whole. Choose another path")
+
+
+def _kind(path: Path) -> str | None:
+    if not path.is_file() or not (size := path.stat().st_size):
+        return None
+    if (real := path.resolve()).suffix in _SOURCE_SUFFIXES or real.name in _SOURCE_NAMES:
+        return "a source file"
+    ends = b""
+    with suppress(PermissionError), path.open("rb") as file:
+        ends = file.read(_END_BYTES)
+        file.seek(max(len(ends), size - _END_BYTES))
+        ends += file.read()
+    if _OWN_OUTPUT.match(ends):
+        return None
+    if _OURS.search(ends):
+        return None if _RESULTS.search(ends) else "a baseline"
+    return next((kind for sign, kind in _SIGNS.items() if re.search(sign, ends, re.MULTILINE)), None)
