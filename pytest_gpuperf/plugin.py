@@ -14,7 +14,7 @@ from pytest_gpuperf.bench import flags
 
 if TYPE_CHECKING:
     from pytest_gpuperf.bench.fixture import GpuBench
-    from pytest_gpuperf.bench.roles import PlainRun
+    from pytest_gpuperf.bench.measuring import PlainRun
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:

@@ -104,7 +104,7 @@ class Project:
     def check_inside(self, file, *args, env=None):
         """Run a file of tests that need the stand-in in their own process, and require every one to pass."""
         shutil.copytree(file.parent, self.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-        result = self.pytest(file.name, *args, env=env)
+        result = self.pytest(file.name, "-v", *args, env=env)
         assert result.ret == 0
         assert result.parseoutcomes().keys() - {"warnings", "deselected"} == {"passed"}
         return result

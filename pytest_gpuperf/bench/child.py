@@ -2,9 +2,11 @@
 
 import os
 import sys
+import weakref
 from argparse import Namespace
 from collections.abc import Generator
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 import pytest
@@ -59,7 +61,6 @@ class ChildHooks:
     def __init__(self, config: pytest.Config, request_file: str) -> None:
         self.folder = Path(request_file).parent
         self.request = msgspec.json.decode(Path(request_file).read_bytes(), type=Request)
-        self._parent = os.getppid()
         self._keys: dict[pytest.Item, str] = {}
         if self.request.fallback_import_path:
             sys.path.append(self.request.fallback_import_path)
@@ -69,8 +70,7 @@ class ChildHooks:
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         _switch_off(config.option)
         if self.request.tests:
-            config.args = list(dict.fromkeys(self.request.tests.values()))
-            config.option.pyargs = False
+            config.option.continue_on_collection_errors = True  # in a file that the parent's --lf left out
         return (yield)
 
     def select(self, session: pytest.Session, collected: list[pytest.Item], project: Project) -> None:
@@ -78,16 +78,19 @@ class ChildHooks:
         if wanted is None:
             session.items[:] = filter(flags.is_benchmark, session.items)
         else:  # the parent has done the selecting, so what a plugin deselected here comes back
-            items = dict.fromkeys([*session.items, *collected])
-            session.items[:] = [item for item in items if ids.test_key(project, item) in wanted]
+            items = {ids.test_key(project, item): item for item in (*collected, *session.items)}
+            session.items[:] = [items[test] for test in wanted if test in items]
         self._keys = {item: ids.test_key(project, item) for item in session.items}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if os.getppid() != self._parent:
-            pytest.exit("the process that asked for these measurements has ended")
         (self.folder / STARTED).write_text(self._keys[item], encoding="utf-8")
         return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if self.request.keep_fixtures and nextitem is None:
+            item.session._setupstate.stack.clear()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if outcome := getattr(report, REPORT_ATTRIBUTE, None):
@@ -108,7 +111,16 @@ class ChildHooks:
             libraries=loaded_libraries() if self.request.list_libraries else None,
         )
         (self.folder / ENDING).write_bytes(msgspec.json.encode(ending))
+        if self.request.tests:
+            _exit_now()
         return result
+
+
+def _exit_now() -> NoReturn:
+    """Without the session's last hooks or `atexit`, which may remove what the parent still uses."""
+    weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # removes this process's own temporary folders
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def _switch_off(options: Namespace) -> None:

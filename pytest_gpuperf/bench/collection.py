@@ -11,33 +11,52 @@ from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store.project import Project, find_project
 
+GONE = "it no longer exists; --gpuperf-prune removes it while saving"
+NOT_RUN = "its test did not run, since pytest stopped early or the test's process crashed"
+
 
 class CollectedTests(Struct, frozen=True, kw_only=True):
     folder: str
     """Holds every benchmark's file."""
-    tests: dict[str, None]
-    """Every test that was collected, selected or not, in order."""
-    whole_files: frozenset[str]
-    """Files of which every test was collected."""
-    skipped_files: frozenset[str]
+    tests: dict[str, bool]
+    """Every test that was collected, in order, and whether it was selected."""
+    benchmarks: frozenset[str]
+    """Those of them that use the fixture."""
+    files: dict[str, bool]
+    """Every file that was collected, and whether all of its tests were."""
+    unusable_files: dict[str, str]
+    """Files and folders that were skipped or had an error, each with which."""
     partial: bool
     """The command line chose among the tests."""
     searched: tuple[str, ...]
     """The folders in which pytest looked for tests."""
+    ignores_files: bool
+    """The command line left out files within those."""
+    models: dict[str, str | None]
+    """The backends of this run, each with its device's model. None if no selected test has opened it."""
 
     def why_not_run(self, project: Project, test: str) -> str | None:
-        """Whether a test that did not run is "gone" or "skipped"; None if this run cannot tell, or deselected it."""
+        """For a test with no outcome. None if this run did not select it."""
         file = test.partition("::")[0]
-        if any(file == skipped or file.startswith(f"{skipped}/") for skipped in self.skipped_files):
-            return "skipped"
+        for path, reason in self.unusable_files.items():
+            if test not in self.tests and (file == path or file.startswith(f"{path}/")):
+                return reason
         if test in self.tests:
-            return None
-        if file in self.whole_files:
-            return "gone"
+            return (NOT_RUN if test in self.benchmarks else GONE) if self.tests[test] else None
+        if file in self.files:
+            return GONE if self.files[file] else None
         if project.root is None:
-            return None if not self.searched or self._loose_file_exists(file) else "gone"
-        path = project.root / file
-        return "gone" if not path.exists() and any(map(path.is_relative_to, self.searched)) else None
+            return None if not self.searched or self._loose_file_exists(file) else GONE
+        if not any(map((project.root / file).is_relative_to, self.searched)):
+            return None
+        if not (project.root / file).exists():
+            return GONE
+        return None if self.ignores_files else "pytest did not collect its file; see collect_ignore and python_files"
+
+    def is_gone(self, project: Project, test: str) -> bool:
+        """Also where its file lay outside what this run searched."""
+        deleted = project.root is not None and not (project.root / test.partition("::")[0]).exists()
+        return deleted or self.why_not_run(project, test) == GONE
 
     def _loose_file_exists(self, file: str) -> bool:
         """A loose file's id has no folder, so it may be anywhere beside what was searched."""
@@ -78,23 +97,28 @@ class CollectionRecorder:
         folders = folders or {path.parent for path in self._files.values()} or {self._config.invocation_params.dir}
         return Path(os.path.commonpath(folders))
 
-    def collected(self, project: Project, selected: int) -> CollectedTests:
+    def collected(self, project: Project, selected: list[pytest.Item], models: dict[str, str | None]) -> CollectedTests:
         start = self._config.invocation_params.dir
         named = [((start / arg.partition("::")[0]).resolve(), "::" in arg) for arg in self._config.args]
         partial = {path for path, selects in named if selects} | {path.resolve() for path in self._broken}
         # --lf and --sw leave tests out during collection itself.
         filtered = any(self._config.getoption(name, False) for name in ("lf", "stepwise"))
-        whole = [] if filtered else [path for path in self._files.values() if path.resolve() not in partial]
-        keys = [ids.test_key(project, item) for item in self.items]
-        benchmarks = {item.nodeid: key for item, key in zip(self.items, keys, strict=True) if flags.is_benchmark(item)}
+        keys = {item: ids.test_key(project, item) for item in (*self.items, *selected)}
+        benchmarks = {item.nodeid: key for item, key in keys.items() if flags.is_benchmark(item)}
         for key, count in Counter(benchmarks.values()).most_common(1):
             if count > 1:
                 raise GpuperfError(f"{count} tests are {key} once absolute paths are left out; give parametrize ids=")
         return CollectedTests(
             folder=str(self.folder()),
-            tests=dict.fromkeys(keys),
-            whole_files=frozenset(map(project.relative, whole)),
-            skipped_files=frozenset(map(project.relative, self._skipped)),
-            partial=filtered or selected < len(self.items) or self._config.args_source.name == "ARGS",
+            tests=dict.fromkeys(keys.values(), False) | {keys[item]: True for item in selected},
+            benchmarks=frozenset(benchmarks.values()),
+            files={
+                project.relative(path): not filtered and path.resolve() not in partial for path in self._files.values()
+            },
+            unusable_files={project.relative(path): "its file was skipped" for path in self._skipped}
+            | {project.relative(path): "its file could not be collected" for path in self._broken},
+            partial=filtered or len(selected) < len(self.items) or self._config.args_source.name == "ARGS",
             searched=tuple(str(path) for path, _ in named if path.is_dir()),
+            ignores_files=filtered or any(map(self._config.getoption, ("ignore", "ignore_glob"))),
+            models=models,
         )

@@ -3,18 +3,20 @@
 import tempfile
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
 
-from pytest_gpuperf.bench.collection import CollectedTests
+from pytest_gpuperf.bench.collection import GONE, CollectedTests
 from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE, outcome_of
 from pytest_gpuperf.bench.options import Options
-from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
+from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate
 from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Outcome
 from pytest_gpuperf.records.units import counted
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
     from pytest_gpuperf.bench.roles import MainProcess
 
 COLLECTED, WORKER_ERROR = "collected.json", "error.txt"
-_GONE = "it no longer exists; --gpuperf-prune removes it while saving"
 _INTERRUPTED = "pytest stopped early, so these results are incomplete. Its output says why"
 
 
@@ -81,6 +82,10 @@ class RunFinisher:
             self._outcomes[outcome.test] = outcome
             delattr(report, REPORT_ATTRIBUTE)  # pytest keeps its reports to the end
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._failures[report.nodeid] = "it could not be collected"
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         passing = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if (error := self._scratch / WORKER_ERROR).exists():
@@ -89,11 +94,12 @@ class RunFinisher:
         elif (self._scratch / COLLECTED).exists():
             self._collected = msgspec.json.decode((self._scratch / COLLECTED).read_bytes(), type=CollectedTests)
             try:
+                unrun = any(self._collected.tests[test] for test in self._collected.benchmarks - self._outcomes.keys())
                 with system_errors():
-                    self._finish(interrupted=not passing and session.exitstatus != pytest.ExitCode.TESTS_FAILED)
+                    self._finish(unrun if passing else session.exitstatus != pytest.ExitCode.TESTS_FAILED)
             except GpuperfError as problem:
                 self._add_problem(str(problem))
-            if passing and self._report.problems:
+            if passing and self._report.fails:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -101,10 +107,10 @@ class RunFinisher:
         if report == Report(results=()):
             return
         terminalreporter.section("gpuperf")
-        if table := summary(report.results, report.races):
+        if table := summary(report.results, report.races, self._config.getoption("verbose", 0) > 0):
             terminalreporter.line(table + "\n")
         gating = not report.baseline or self._process.options.gating
-        aside = "" if gating else " (a save fails none of them, unless --gpuperf-compare is given)"
+        aside = "" if gating else " (a save fails none of them, unless --gpuperf or --gpuperf-compare is given)"
         for line in (*closing_lines(report, aside), *map(wrapped, self._lines)):
             terminalreporter.line(line)
         for problem in report.problems:
@@ -122,22 +128,22 @@ class RunFinisher:
     def _finish(self, interrupted: bool) -> None:
         self._process.locate(Path(self._collected.folder))
         options = self._process.options
-        self._report = self._gathered().adding([_INTERRUPTED] * interrupted)
+        self._report = self._gathered(interrupted)
         try:
             self._report = self._evaluated(options, self._report)
         except GpuperfError as error:  # the baseline was sound when the run began; the results are still worth writing
             self._add_problem(str(error))
-        document = format.results_document(self._report.results, self._report.races, self._collected.partial)
-        self._write_results(options, document)
         if options.save:
             try:
                 self._save(options, options.save)
             except GpuperfError as error:
-                self._add_problem(f"{error}. {_rescue(document, options.save + ' --append' * options.append)}")
+                results = document(self._report, self._collected.partial)
+                self._add_problem(f"{error}. {_rescue(results, options.save + ' --append' * options.append)}")
+        self._write_results(options, document(self._report, self._collected.partial))
         self._write_reports(options)
         self._config.hook.pytest_gpuperf_report(config=self._config, results=self._report.results)
 
-    def _gathered(self) -> Report:
+    def _gathered(self, interrupted: bool) -> Report:
         order = {test: index for index, test in enumerate(self._collected.tests)}
         outcomes = sorted(self._outcomes.values(), key=lambda outcome: order.get(outcome.test, 0))
         results = [result for outcome in outcomes for result in outcome.results]
@@ -153,11 +159,13 @@ class RunFinisher:
             for result in outcome.results
             if result.fails and outcome.status != "failed"
         ]
-        by_verdict = {result.benchmark.test for result in results if result.benchmark and result.fails}
+        problems += [_INTERRUPTED] * interrupted
+        by_verdict = {outcome.test for outcome in outcomes if outcome.failed_by_verdict}
         return Report(
             results=[result for result in results if uses[result.target, result.id] == 1],
             races=[race for outcome in outcomes for race in outcome.races],
             problems=problems,
+            errors=problems,
             failed_tests={test: why for test, why in self._failures.items() if test not in by_verdict},
         )
 
@@ -165,6 +173,7 @@ class RunFinisher:
         name, baseline = options.baseline, self._process.baseline
         allowances = Allowances(options.allow, "--gpuperf-allow") if options.gating else None
         if baseline is None:
+            allowances = None if options.save == name else allowances
             others = f" (it holds {', '.join(names)})" if allowances and (names := options.storage.names()) else ""
             absent = f"there is no baseline called {name} in {options.storage.where()}{others}"
             problem = RunProblem(
@@ -176,20 +185,42 @@ class RunFinisher:
             report = replace(report, baseline=source.description).adding(warnings=source.warnings)
         missing = [result for result in report.results if result.fails and not result.benchmark]
         warnings = []
-        checked = {test for test, outcome in self._outcomes.items() if outcome.status == "checked"}
-        reached = {result.id for result in report.results}
-        if later := sorted({entry.id for entry in baseline.benchmarks if entry.test in checked} - reached):
-            warnings.append(f"Not reached, since a test ends at a kernel that is not launched: {', '.join(later)}")
         stored, timed = (any(each.target.on_gpu for each in side) for side in (baseline.benchmarks, report.results))
         if options.settings.backend == "auto" and stored and not timed and report.results:
             warnings.append(f"auto timed nothing on a GPU, so the GPU timings in {name} were not compared")
         return report.adding([f"{result.id} is missing: {result.judgements[0].reason}" for result in missing], warnings)
 
     def _why_absent(self, entry: Benchmark) -> str | None:
-        if outcome := self._outcomes.get(entry.test):
-            return {"passed": _GONE, "skipped": f"its test was skipped: {outcome.message}"}.get(outcome.status)
-        reason = self._collected.why_not_run(self._process.options.project, entry.test)
-        return reason and {"gone": _GONE, "skipped": "its file was skipped"}[reason]
+        if not self._selects_device(entry):
+            return None
+        if (outcome := self._outcomes.get(entry.test)) is None:
+            return self._collected.why_not_run(self._process.options.project, entry.test)
+        message = outcome.message.partition("\n")[0]
+        return {
+            "passed": GONE,
+            "skipped": f"its test was skipped: {message}",
+            "failed": "its test failed" + ("" if outcome.failed_by_verdict else f": {message}"),
+            "checked": "it was not reached, since its test ends at a kernel that is compiled and not launched",
+        }[outcome.status]
+
+    def _selects_device(self, entry: Benchmark) -> bool:
+        """Whether the run would have measured on the entry's device, also if it measured nothing there."""
+        target = entry.target
+        if target in self._targets:
+            return True
+        if target.tag != self._process.options.tag or any(each.backend == target.backend for each in self._targets):
+            return False
+        if target.backend in self._collected.models:
+            return self._collected.models[target.backend] in (None, target.model)
+        # A marker may have chosen the host, in a file that is skipped or gone.
+        return target.on_host and entry.test not in self._collected.tests and not self._on_other_backend(entry)
+
+    def _on_other_backend(self, entry: Benchmark) -> bool:
+        return any((target, entry.id) in self._process.gate.entries for target in self._targets)
+
+    @cached_property
+    def _targets(self) -> set[Target]:
+        return {result.target for outcome in self._outcomes.values() for result in outcome.results}
 
     def _save(self, options: Options, name: str) -> None:
         measured = [result.benchmark for result in self._report.results if result.benchmark]
@@ -198,10 +229,9 @@ class RunFinisher:
             self._add_problem(f"nothing was saved: {'every test failed' if measured else 'no benchmark was measured'}")
             return
         keys = {(result.target, result.id) for outcome in self._outcomes.values() for result in outcome.results}
-        targets = {target for target, _ in keys}
-        stored = document.benchmarks if options.prune and (document := options.storage.load(name)) else ()
-        absent = (entry for entry in stored if entry.key not in keys and entry.target in targets)
-        gone = {entry.key for entry in absent if self._why_absent(entry) == _GONE}
+        stored = saved.benchmarks if options.prune and (saved := options.storage.load(name)) else ()
+        absent = (entry for entry in stored if entry.key not in keys and entry.target in self._targets)
+        gone = {entry.key for entry in absent if self._why_absent(entry) == GONE}
         incomplete = any(outcome.status not in ("passed", "checked") for outcome in self._outcomes.values())
         if not options.append:
             options.storage.update(name, sound, gone)
@@ -235,9 +265,8 @@ class RunFinisher:
         written, errors = outputs.write_reports(self._report, options.reports, lambda: options.storage.history(name))
         self._lines += [f"Wrote {_near(path)}" for path in written]
         report = self._report = self._report.adding(errors)
-        if options.annotate:  # a regression in a test that is expected to fail has no place, and is no error
-            results = [each for each in report.results if not each.benchmark or each.benchmark.test in self._places]
-            self._annotations = annotations(replace(report, results=results), self._places.get, self._places)
+        if options.annotate:
+            self._annotations = annotations(report, self._places.get, self._places)
 
     def _add_problem(self, problem: str) -> None:
         self._report = self._report.adding([problem])

@@ -37,12 +37,18 @@ VALUES = {
 SWITCHES = {
     "prune": "when saving, remove the entries of benchmarks that no longer exist",
 }
+ONLY_WHEN_MEASURING = ("runs", "threshold", "tail_threshold", "host_threshold", "memory_threshold", "fail_on", "prune")
 _OUTPUTS = ("json", "trace", "markdown", "html", "csv", "action_json")
 _START_MEASURING = ("gpuperf", *(f"gpuperf_{name}" for name in ("save", "append", "compare", *_OUTPUTS)))
 
 
 def flag(name: str) -> str:
     return f"--gpuperf-{name.replace('_', '-')}"
+
+
+def typed(config: pytest.Config, option: str) -> bool:
+    """On this command line, and not in `addopts`, which also holds for every other kind of run."""
+    return any(str(arg).partition("=")[0] == option for arg in config.invocation_params.args)
 
 
 def declare(parser: pytest.Parser) -> None:

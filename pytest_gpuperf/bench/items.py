@@ -21,13 +21,14 @@ from pytest_gpuperf.records.result import Outcome, Result
 from pytest_gpuperf.report.junit import properties
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.bench.roles import PlainRun
+    from pytest_gpuperf.bench.measuring import PlainRun
 
 REPORT_ATTRIBUTE = "gpuperf"
 """On a test's teardown report: its `Outcome` as JSON text, which xdist carries like any other attribute."""
 
 _CHECKED_ATTRIBUTE = "gpuperf_checked"
 _RECORDER = pytest.StashKey[BenchmarkRecorder]()
+_BY_VERDICT = pytest.StashKey[bool]()
 _ENDING = pytest.StashKey[tuple[Literal["failed", "skipped", "checked"], str]]()
 
 
@@ -69,10 +70,12 @@ class ItemHooks:
                 yield
         except CompiledOnly:
             item.stash[_ENDING] = ("checked", "")
+            self._conclude(item, whole_test=False)
         except pytest.skip.Exception:
-            self._conclude(item)
+            self._conclude(item, whole_test=False)
             raise
-        self._conclude(item)
+        else:
+            self._conclude(item, whole_test=True)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -84,14 +87,19 @@ class ItemHooks:
             setattr(report, _CHECKED_ATTRIBUTE, True)
         if self._role.measuring is None or not (flags.is_benchmark(item) or _RECORDER in item.stash):
             return report
-        if call.when == "setup" and _ENDING in item.stash:  # a test that is run again starts afresh
-            del item.stash[_ENDING]
+        if call.when == "setup":  # a test that is run again starts afresh
+            item.stash[_BY_VERDICT] = False
+            if _ENDING in item.stash:
+                del item.stash[_ENDING]
+        if report.skipped and hasattr(report, "wasxfail"):
+            _overrule_xfail(item, report)
         if report.failed or (report.skipped and hasattr(report, "wasxfail")):
             item.stash[_ENDING] = ("failed", call.excinfo.exconly() if call.excinfo else report.longreprtext)
         elif report.skipped and call.excinfo:
             item.stash.setdefault(_ENDING, ("skipped", str(call.excinfo.value)))
         if call.when == "teardown":
-            setattr(report, REPORT_ATTRIBUTE, msgspec.json.encode(self._outcome(item)).decode())
+            by_verdict = item.stash.get(_BY_VERDICT, False) and not report.failed
+            setattr(report, REPORT_ATTRIBUTE, msgspec.json.encode(self._outcome(item, by_verdict)).decode())
         return report
 
     @pytest.hookimpl(tryfirst=True)
@@ -115,13 +123,16 @@ class ItemHooks:
             hint = f". {NO_GPU_HINT}" if isinstance(error, BackendUnavailableError) else ""
             raise pytest.fail.Exception(f"gpuperf: {error}{hint}", pytrace=False) from None
 
-    def _conclude(self, item: pytest.Item) -> None:
+    def _conclude(self, item: pytest.Item, whole_test: bool) -> None:
         if recorder := item.stash.get(_RECORDER, None):
+            with self._errors_as_outcomes():
+                recorder.compare_renamed(whole_test)
             reruns.keep_failed_verdict(item, recorder)
             reruns.set_properties(
                 item, [pair for name, result in recorder.results for pair in properties(name, result)]
             )
             if failures := recorder.failures():
+                item.stash[_BY_VERDICT] = not recorder.errors
                 raise pytest.fail.Exception("\n\n".join(failures), pytrace=False) from None
 
     def _backends_in_use(self) -> list[Backend]:
@@ -132,10 +143,8 @@ class ItemHooks:
             self._first = None
         return self._backends.opened()
 
-    def _outcome(self, item: pytest.Item) -> Outcome:
+    def _outcome(self, item: pytest.Item, by_verdict: bool) -> Outcome:
         test = ids.test_key(self._role.options.project, item)
-        if self._role.measuring:
-            self._role.measuring.finished(test)
         ending = item.stash.get(_ENDING, None)
         outcome = Outcome(test=test, status=ending[0] if ending else "passed", message=ending[1] if ending else "")
         if (recorder := item.stash.get(_RECORDER, None)) is None:
@@ -144,12 +153,34 @@ class ItemHooks:
         results = tuple(result for _, result in recorder.results)
         if outcome.status == "failed":
             results = tuple(_of_failed_test(result) for result in results)
-        return replace(outcome, results=results, races=tuple(recorder.races), timelines=tuple(recorder.timelines))
+        return replace(
+            outcome,
+            failed_by_verdict=by_verdict,
+            results=results,
+            races=tuple(recorder.races),
+            timelines=tuple(recorder.timelines),
+        )
 
 
 def outcome_of(report: pytest.TestReport) -> Outcome | None:
     text = getattr(report, REPORT_ATTRIBUTE, None)
     return msgspec.json.decode(text, type=Outcome) if text else None
+
+
+def _overrule_xfail(item: pytest.Item, report: pytest.TestReport) -> None:
+    """An xfail excuses a budget or a limit, which is the test's own claim. It does not excuse a regression."""
+    if recorder := item.stash.get(_RECORDER, None):
+        recorder.results = [(name, _without_failing_limits(result)) for name, result in recorder.results]
+        if any(result.fails for _, result in recorder.results):
+            del report.wasxfail
+            report.outcome = "failed"
+            report.longrepr = "\n\n".join([*recorder.failures(), "xfail does not cover this; gate=False does."])
+            item.stash[_BY_VERDICT] = True
+
+
+def _without_failing_limits(result: Result) -> Result:
+    judgements = (replace(each, fails=False) if each.absolute else each for each in result.judgements)
+    return replace(result, judgements=tuple(judgements))
 
 
 def _of_failed_test(result: Result) -> Result:

@@ -35,6 +35,8 @@ class Options:
     """What is saved goes only to the history."""
     repository: Path
     compare: str | None
+    gating: bool
+    """Whether verdicts can fail tests."""
     prune: bool
     runs: int
     fail_on: frozenset[Verdict]
@@ -50,12 +52,8 @@ class Options:
 
     @property
     def baseline(self) -> str:
-        """The name to compare with. A save is compared with what it replaces."""
-        return self.compare or self.save or DEFAULT_BASELINE
-
-    @property
-    def gating(self) -> bool:
-        return self.save is None or self.compare is not None
+        """The name to compare with. A save that does not gate is compared with what it replaces."""
+        return self.compare or (DEFAULT_BASELINE if self.gating else str(self.save))
 
 
 def read_options(config: pytest.Config, tests: Path) -> Options:
@@ -66,7 +64,8 @@ def read_options(config: pytest.Config, tests: Path) -> Options:
     compare = source.value("compare", check_reference)
     typed = [name for name in ("save", "append") if config.getoption(f"gpuperf_{name}") is not None]
     asked = {name: source.value(name, check_name) for name in typed}
-    if asked and not config.getoption("gpuperf_compare"):
+    gates_too = config.getoption("gpuperf_compare") or flags.typed(config, "--gpuperf")
+    if asked and not gates_too:
         compare = None  # the ini file's default must not turn a save into a gate
     elif not asked and not (config.getoption("gpuperf") or config.getoption("gpuperf_compare")):  # nor the reverse
         asked = {name: value for name in ("save", "append") if (value := source.value(name, check_name))}
@@ -89,6 +88,7 @@ def read_options(config: pytest.Config, tests: Path) -> Options:
         settings=Settings(**{name: value for name, value in given.items() if value is not None}),
         save=save,
         compare=compare,
+        gating=save is None or compare is not None or bool(gates_too),
         prune=bool(source.value("prune", lambda value: str(value).lower() in ("true", "yes", "on", "1"))),
         runs=source.value("runs", whole(1)) or (SAVED_RUNS if save else 1),
         fail_on=parse_fail_on(DEFAULT_FAIL_ON) if fail_on is None else fail_on,

@@ -16,7 +16,7 @@ from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.device import status_files
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
-from pytest_gpuperf.measure.repeats import RepeatError
+from pytest_gpuperf.measure.repeats import MeasureHere, RepeatError
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.measure.speedup import measure_speedup
 from pytest_gpuperf.records import units
@@ -31,7 +31,7 @@ from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.summary import race_line
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.bench.roles import MeasuringProcess, PlainRun
+    from pytest_gpuperf.bench.measuring import MeasuringProcess, PlainRun
 
 DEFAULT_NAME = "default"
 PROFILED_LAUNCHES = 5  # enough to tell the first from the rest; ncu replays each dozens of times
@@ -55,6 +55,7 @@ class BenchmarkRecorder:
         self.errors: list[str] = []
         """What fails the test apart from its results."""
         self._names: set[str] = set()
+        self._measure_here: dict[str, MeasureHere] = {}
         self._item = item
         self._role = role
         self._process = role.measuring
@@ -70,6 +71,15 @@ class BenchmarkRecorder:
         """Raised once the test's own assertions have had their turn."""
         failing = [self._process.failure(result) for _, result in self.results if self._process and result.fails]
         return [*failing, *self.errors]
+
+    def compare_renamed(self, whole_test: bool) -> None:
+        """Only at the test's end is it known which of its entries it no longer measures."""
+        if process := self._process:
+            renamed = process.match_renamed([result for _, result in self.results], whole_test)
+            self.results = [
+                (name, self._judge(process, result.benchmark) if result.benchmark and result.id in renamed else result)
+                for name, result in self.results
+            ]
 
     def measure(self, call: Call, settings: Settings, kernel: tuple[Any, Launch] | None = None) -> Measurement:
         name, result = self._reserve_name(settings), None
@@ -193,14 +203,19 @@ class BenchmarkRecorder:
             footprint=footprint,
             runs=(first,),
         )
-        try:
-            result = process.judge(self._item, benchmark, lambda wanted: sample(wanted)[0])
-        except RepeatError as error:
-            self.errors.append(str(error))
-            result = process.judge(self._item, benchmark, None)
+        self._measure_here[benchmark.id] = lambda wanted: sample(wanted)[0]
+        result = self._judge(process, benchmark)
         if process.traces:
             notes += self._trace(call, backend, benchmark)
         return replace(result, notes=(*result.notes, *notes))
+
+    def _judge(self, process: "MeasuringProcess", benchmark: Benchmark) -> Result:
+        try:
+            return process.judge(self._item, benchmark, self._measure_here.get(benchmark.id))
+        except RepeatError as error:
+            self.errors.append(str(error))
+            del self._measure_here[benchmark.id]
+            return process.judge(self._item, benchmark, None)
 
     def _describe(
         self, process: "MeasuringProcess", settings: Settings, backend: Backend, model: str, **measured: Any

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from pytest_gpuperf.bench import shares
 from pytest_gpuperf.records.errors import GpuperfError
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -33,8 +34,12 @@ class WorkerDeviceAssigner:
     def pytest_configure_node(self, node: Any) -> None:
         order = node.gateway.spec.env.get(_VISIBLE)
         node.workerinput["gpuperf_scratch"] = self._scratch
-        node.workerinput["gpuperf_gpu"] = self._orders.index(order)
+        node.workerinput["gpuperf_dist"] = self._config.getoption("dist")
         node.workerinput["gpuperf_siblings"] = self._orders.count(order) - 1
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        return None if config.getoption("dist") == "each" else shares.scheduler(config, log)
 
     def _device_orders(self) -> list[str]:
         """One for each GPU of the model that a serial run would use, since the model chooses the baseline."""

@@ -31,4 +31,4 @@ def run(options: argparse.Namespace) -> int:
         )
     before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
     report = command.gate.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
-    return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old)
+    return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old, new.partial)

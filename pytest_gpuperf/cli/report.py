@@ -3,14 +3,10 @@
 import argparse
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.cli.verdicts import GateOptions, Outputs, declare_judging, declare_reports
-from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.gate.evaluate import recorded
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store.format import Document
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -38,21 +34,6 @@ def run(options: argparse.Namespace) -> int:
         old = sources.load(options.baseline, options).benchmarks
         report = gate.report(options.baseline, old, document)
     else:
-        report = _as_recorded(document)
+        report = recorded(document)
     outputs.write(report, options.baseline or options.results)
     return OK
-
-
-def _as_recorded(document: Document) -> Report:
-    """A file keeps verdicts apart from benchmarks, and a baseline has none."""
-    benchmarks = {benchmark.key: benchmark for benchmark in document.benchmarks}
-    results = [
-        replace(result, benchmark=benchmarks.pop((result.target, result.id), None))
-        for result in document.verdicts
-        if result.judgements
-    ]
-    results += map(Gate((), frozenset()).judge, benchmarks.values())
-    by_verdict = {result.benchmark.test for result in results if result.benchmark and result.fails}
-    tests = (benchmark.test for benchmark in document.benchmarks if benchmark.test_failed)
-    failed = {test: "the log of the run says why" for test in tests if test not in by_verdict}
-    return Report(results=results, races=document.races, failed_tests=failed)

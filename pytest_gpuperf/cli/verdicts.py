@@ -1,6 +1,7 @@
 """What `compare`, `ab` and `report` share: going from two sets of benchmarks to verdicts, files and an exit status."""
 
 import argparse
+import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
-from pytest_gpuperf.gate import run_checks
-from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
+from pytest_gpuperf.gate import renames, run_checks
+from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate, recorded
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
@@ -22,10 +23,13 @@ from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import is_name
 
+_GONE = ("only ", "it no longer exists")
+
 
 def declare_gate(parser: argparse.ArgumentParser) -> None:
     declare_judging(parser)
     parser.add_argument("--json", metavar="PATH", type=Path, help="write the results with their verdicts")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also show the warnings that bear on no verdict")
     declare_reports(parser)
     parser.add_argument(
         "--annotations", choices=annotations.WHEN, default="auto", help="GitHub's annotations (default: in its Actions)"
@@ -53,14 +57,28 @@ class GateOptions:
         self._allowances = Allowances(run_checks.parse_allowances(options.allow), "--allow")
 
     def report(self, name: str, old: Sequence[Benchmark], new: format.Document, paired: bool = False) -> Report:
-        gate = Gate(old, self._fail_on, paired)
-        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in gate.one_each(new.benchmarks)]
-        selected = {result.id for result in new.verdicts}
+        gate, run = Gate(old, self._fail_on, paired), recorded(new)
+        targets = {benchmark.target for benchmark in new.benchmarks}
+        reasons = {(each.target, each.id): each.judgements[0].reason for each in run.results if not each.benchmark}
 
         def why_absent(entry: Benchmark) -> str | None:
-            return None if new.partial and entry.id not in selected else f"only {name} has it"
+            if entry.test in run.failed_tests and (entry.target in targets or not targets):
+                return "its test failed"
+            return reasons.get(entry.key) or (
+                None if new.partial or entry.target not in targets else f"only {name} has it"
+            )
 
-        return evaluate(Report(results=results, races=new.races), name, gate, why_absent, self._allowances)
+        measured = {benchmark.key for benchmark in new.benchmarks}
+        absent = [entry for key, entry in gate.entries.items() if key not in measured]
+        former = {(result.target, result.renamed_from) for result in run.results}
+        gone = [entry for entry in absent if entry.key in former or (why_absent(entry) or "").startswith(_GONE)]
+        renames.apply(gate, [benchmark for benchmark in new.benchmarks if gate.entry_for(benchmark) is None], gone)
+        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in gate.one_each(new.benchmarks)]
+        ids, backends = {result.id for result in run.results}, {target.backend for target in targets}
+        unused = {str(entry.target) for entry in absent if entry.target.backend not in backends and entry.id not in ids}
+        warnings = [f"{name} also has benchmarks for {target}, which were not measured" for target in sorted(unused)]
+        run = dataclasses.replace(run, results=results, problems=run.errors, warnings=[] if new.partial else warnings)
+        return evaluate(run, name, gate, why_absent, self._allowances)
 
     def _with_threshold(self, benchmark: Benchmark) -> Benchmark:
         if self._threshold is None or benchmark.policy.own_threshold:
@@ -89,23 +107,26 @@ class CompareCommand:
     def __init__(self, options: argparse.Namespace) -> None:
         """Checks the options, before any time is spent."""
         self.gate = GateOptions(options)
+        self._verbose: bool = options.verbose
         self._json: Path | None = options.json
         self._outputs = Outputs(options, self._json)
         self._annotate = annotations.wanted(options.annotations)
 
-    def finish(self, report: Report, history: str | None) -> int:
+    def finish(self, report: Report, history: str | None, partial: bool = False) -> int:
         """Print and write the report, and return the exit status. `history` names a baseline whose past to plot."""
-        print(summary(report.results))
+        print(summary(report.results, verbose=self._verbose))
         for result in report.results:
             if result.fails:
                 print("\n" + failure_message(result, report.old(result), None))
         print("", *closing_lines(report), sep="\n")
+        for test, reason in report.failed_tests.items():
+            print(wrapped(f"FAILED {test}: {reason}"))
         for problem in report.problems:
             print(wrapped(f"ERROR: {problem}"), file=sys.stderr)
         if self._annotate and report.fails:
             root = find_project(Path.cwd()).root or Path.cwd()
             print(*annotations.annotations(report, lambda test: annotations.find_in_source(root, test)), sep="\n")
         if self._json:
-            files.write_atomically(self._json, format.encode(format.results_document(report.results, ())))
+            files.write_atomically(self._json, format.encode(document(report, partial)))
         self._outputs.write(report, history)
         return FAILED if report.fails else OK

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.run_checks import RunProblem, check_run
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Race, Result
+from pytest_gpuperf.store.format import Document, results_document
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,8 @@ class Report:
     """The name under which the results were stored."""
     problems: Sequence[str] = ()
     """Each makes the run fail."""
+    errors: Sequence[str] = ()
+    """Those of the problems that come from measuring, and so hold against any baseline."""
     warnings: Sequence[str] = ()
     failed_tests: Mapping[str, str] = field(default_factory=dict)
     """Tests that failed for a reason other than a verdict, each with that reason."""
@@ -57,17 +62,49 @@ class Allowances:
 def evaluate(
     run: Report, name: str, gate: Gate, why_absent: Callable[[Benchmark], str | None], allowances: Allowances | None
 ) -> Report:
-    """Complete a run's own results with what the baseline has and the run lacks, and check the run as a whole.
+    """Account for every entry of the baseline: it was compared, is listed as missing, or was not selected.
 
     `why_absent` gives None for an entry that the run did not select. A run that does not gate has no `allowances`.
     """
-    measured = {(result.target, result.id) for result in run.results}
-    targets = {target for target, _ in measured}
-    absent = (entry for entry in gate.entries.values() if entry.key not in measured and entry.target in targets)
-    missing = [gate.missing(entry, reason) for entry in absent if (reason := why_absent(entry))]
-    entries = {(result.target, result.id): gate.entries[result.target, result.id] for result in missing}
-    entries |= {new.key: old for result in run.results if (new := result.benchmark) and (old := gate.entry_for(new))}
+    entries = {new.key: old for result in run.results if (new := result.benchmark) and (old := gate.entry_for(new))}
+    compared = {old.key for old in entries.values()}
+    reasons = {key: why_absent(entry) for key, entry in gate.entries.items() if key not in compared}
+    missing = [gate.missing(gate.entries[key], reason) for key, reason in reasons.items() if reason]
+    entries |= {key: gate.entries[key] for key, reason in reasons.items() if reason}
     report = replace(run, results=[*run.results, *missing], baseline=name, entries=entries)
     if allowances is None:
         return report
-    return allowances.apply(report, list(check_run(name, gate.entries.values(), report.results)))
+    targets = {result.target for result in run.results}
+    shard = any(reason is None and target in targets for (target, _), reason in reasons.items())
+    return allowances.apply(report, list(check_run(name, gate.entries.values(), report.results, shard)))
+
+
+def document(report: Report, partial: bool) -> Document:
+    """The result file, from which `recorded` gives the report back."""
+    results = results_document(report.results, report.races, partial)
+    notices = {name: tuple(getattr(report, name)) for name in ("errors", "problems", "warnings")}
+    return structs.replace(results, failed_tests=dict(report.failed_tests), **notices)
+
+
+def recorded(document: Document) -> Report:
+    """A file keeps verdicts apart from benchmarks, and a baseline has none."""
+    benchmarks = {benchmark.key: benchmark for benchmark in document.benchmarks}
+    results = [
+        structs.replace(result, benchmark=benchmarks.pop((result.target, result.id), None))
+        for result in document.verdicts
+        if result.judgements
+    ]
+    results += map(Gate((), frozenset()).judge, benchmarks.values())
+    failed = document.failed_tests
+    if failed is None:  # the file only marks the benchmarks of such tests
+        by_verdict = {result.benchmark.test for result in results if result.benchmark and result.fails}
+        tests = (benchmark.test for benchmark in document.benchmarks if benchmark.test_failed)
+        failed = {test: "the log of the run says why" for test in tests if test not in by_verdict}
+    return Report(
+        results=results,
+        races=document.races,
+        errors=document.errors,
+        problems=document.problems,
+        warnings=document.warnings,
+        failed_tests=failed,
+    )

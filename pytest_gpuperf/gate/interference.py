@@ -12,7 +12,9 @@ from pytest_gpuperf.records.device import DeviceState, HostState
 HARDWARE_BRAKES = {"hardware slowdown", "hardware thermal", "power brake"}
 BRAKE_FACTOR = 2.0  # these halve the clock or more, and the reported clock may not show it
 CLOCK_FACTOR = 1.01  # clocks move in steps of 15 MHz, and one step between two readings means nothing
-IDLE_PCT = 5  # a neighbour that used less of the card than this, just before we began, only holds memory
+IDLE_PCT = 5  # a neighbour that used less of the GPU than this, while we left it alone, only holds memory
+TIME_SLICE_S = 1e-3  # a launch longer than a process's turn on the GPU is delayed every time
+UNEVEN_FACTOR = 1.1  # by which the slowest launches must have drawn away from the fastest
 HOST_FACTOR = 1.05  # the host's reference loop differs by less than this between undisturbed processes
 
 
@@ -27,7 +29,7 @@ def interference(baseline: Benchmark, run: Run) -> Interference | None:
     found = []
     before = [state for stored in baseline.runs if (state := state_of(stored))]
     if before and (now := state_of(run)):
-        found += [_throttling(before, now), _neighbours(before, now, run.conditions.before)]
+        found += [_throttling(before, now, run.conditions.before), _neighbours(baseline, before, now, run)]
     hosts = [stored.conditions.host for stored in baseline.runs if stored.conditions.host]
     if hosts and run.conditions.host:
         found.append(_busy_host(hosts, run.conditions.host))
@@ -41,11 +43,16 @@ def state_of(run: Run) -> DeviceState | None:
     return run.conditions.during or run.conditions.after
 
 
-def _throttling(before: list[DeviceState], now: DeviceState) -> Interference | None:
-    """Only the power cap is a kernel's own doing: if the baseline met it too, at no higher a limit, it is no excuse."""
+def _throttling(before: list[DeviceState], now: DeviceState, start: DeviceState | None) -> Interference | None:
+    """Unless its limit fell, the power cap is no excuse if the baseline met it too, or if NVML, which lags, already
+    reported it for the test before."""
     reasons = set(now.throttle_reasons or ())
     usual = {reason for state in before for reason in state.throttle_reasons or ()}
-    if "power cap" in usual and (_ratio((state.power_limit_w for state in before), now.power_limit_w) or 1) <= 1:
+    earlier = (start.throttle_reasons if start else None) or ()
+    if (
+        "power cap" in (*usual, *earlier)
+        and (_ratio((state.power_limit_w for state in before), now.power_limit_w) or 1) <= 1
+    ):
         reasons.discard("power cap")
     if not reasons:
         return None
@@ -60,16 +67,25 @@ def _throttling(before: list[DeviceState], now: DeviceState) -> Interference | N
     return Interference(f"throttling ({', '.join(sorted(reasons))}{clock})", factor) if factor > CLOCK_FACTOR else None
 
 
-def _neighbours(before: list[DeviceState], now: DeviceState, start: DeviceState | None) -> Interference | None:
-    """The card shares its time evenly among the processes that have work."""
+def _neighbours(baseline: Benchmark, before: list[DeviceState], now: DeviceState, run: Run) -> Interference | None:
+    """The GPU shares its time evenly among the processes that have work. That one had any must have been seen."""
     usual = [state.other_processes for state in before if state.other_processes is not None]
     if not usual or now.other_processes is None or now.other_processes <= median(usual):
         return None
-    was_idle = start is not None and start.utilization_pct is not None and start.utilization_pct < IDLE_PCT
-    if start is not None and was_idle and start.other_processes == now.other_processes:
+    idle = run.conditions.idle
+    if idle is None or (idle.utilization_pct or 0) < IDLE_PCT or not _looks_shared(baseline, run):
         return None
     more = now.other_processes - int(median(usual))
-    return Interference(f"{units.counted(more, 'more process')} on the card", 1 + more)
+    return Interference(f"{units.counted(more, 'more process')} at work on the GPU", 1 + more)
+
+
+def _looks_shared(baseline: Benchmark, run: Run) -> bool:
+    """Another process delays a short kernel in some launches and not in others. It cannot slow them all alike."""
+
+    def width(run: Run) -> float:
+        return run.summary.p99_s / max(run.summary.p10_s, 1e-9)
+
+    return run.summary.median_s > TIME_SLICE_S or width(run) > UNEVEN_FACTOR * median(map(width, baseline.runs))
 
 
 def _busy_host(before: list[HostState], now: HostState) -> Interference | None:

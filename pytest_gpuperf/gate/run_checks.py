@@ -30,12 +30,16 @@ def parse_allowances(value: object) -> frozenset[str]:
     return names
 
 
-def check_run(name: str, baseline: Collection[Benchmark], results: Sequence[Result]) -> Iterator[RunProblem]:
+def check_run(
+    name: str, baseline: Collection[Benchmark], results: Sequence[Result], shard: bool = False
+) -> Iterator[RunProblem]:
+    """A `shard` has left some of the baseline's entries for its device to other runs."""
     gated = [result for result in results if result.benchmark and result.benchmark.policy.gate] or results
     # Resources that were compared must not cover for timings that were not.
     timed = [result for result in gated if result.target.timed]
     verdicts = {result.verdict for result in timed or gated if result.compared}
-    if not verdicts:
+    only_new = shard and all(result.verdict is Verdict.NEW for result in timed or gated)
+    if not verdicts and not only_new:
         what = "no timing" if any(result.compared for result in gated) else "nothing"
         yield RunProblem(
             f"{what} was compared with {name}: {_why_nothing(baseline, timed or gated)}", "nothing-compared"

@@ -1,5 +1,6 @@
 """Warnings: what a reader should know before trusting a figure or a verdict."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from math import sqrt
 from statistics import median
@@ -11,7 +12,7 @@ from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.foreign import source_notes
-from pytest_gpuperf.records.result import Note
+from pytest_gpuperf.records.result import Note, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 
 MANY_OUTLIERS = 0.05  # any long run has a few; above this share they are part of the behaviour
@@ -29,6 +30,24 @@ _UNHELD = {
     "side streams": "a side stream does not wait for the hold, so a span includes the host's time between launches",
     "declared": "sync=True, so the host's launch time is in the figure",
 }
+
+# These describe how a figure was taken. They ask for nothing, so they are shown only beside a verdict in doubt.
+_BACKGROUND = frozenset(
+    {"throttled", "shared", "in place", "unsteady", "capped", "bimodal", "outliers"}
+    | {"restated", "versions", "other card", "autotuner"}
+)
+
+
+def shown(result: Result) -> list[Note]:
+    """The warnings that bear on the verdict or ask the reader to act. The rest are for -v and the result files."""
+    if result.fails or result.maybe_slower or any(each.verdict is Verdict.REGRESSED for each in result.judgements):
+        return list(result.notes)
+    hidden = set(_BACKGROUND)
+    if result.benchmark and result.benchmark.unheld == "declared":
+        hidden.add("unheld")
+    if result.target.on_host:  # any other process moves a host's slowest launches
+        hidden.add("tail")
+    return [note for note in result.notes if note.code not in hidden]
 
 
 def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None) -> Iterator[Note]:
@@ -93,6 +112,12 @@ def _slowed_down(run: Run) -> bool:
 
 
 def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
+    if old.id != new.id:
+        yield Note(
+            "renamed",
+            f"it is new, and is compared with {old.id}, which is gone. To keep that baseline and its history, run: "
+            f"{shlex.join(['gpuperf', 'rename', old.id, new.id])}. If they are not the same, save with --gpuperf-prune",
+        )
     if found := changes(old.environment.versions, new.environment.versions):
         yield Note("versions", f"since the baseline: {', '.join(found)}")
 
@@ -110,6 +135,15 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
         yield Note("other card", "the baseline is from another card of this model, which widens the margin")
     if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:
         yield Note("stale", "much faster than the baseline: save it again, or a slowdown back to it would pass")
+    was, now = old.environment, new.environment
+    fewer = now.tests_before is not None and now.tests_before < (was.tests_before or 0)
+    if fewer and comparison.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
+        yield Note(
+            "order",
+            f"the baseline was measured after {units.counted(was.tests_before or 0, 'other test')}, the last being "
+            f"{was.previous_test}, and this run after {now.tests_before}. If one of those leaves a setting changed, "
+            "the time depends on it: select the same tests to find out",
+        )
     tail = comparison.tail
     if tail and tail.verdict is Verdict.REGRESSED and comparison.verdict is not Verdict.REGRESSED:
         figures = f"{units.duration(tail.baseline_s)} -> {units.duration(tail.candidate_s)}"

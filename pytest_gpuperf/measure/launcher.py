@@ -70,15 +70,16 @@ class Launcher:
         return [*python, "-m", "pytest", "-p", _PLUGIN, *self.args[:split], *own, *self.args[split:]]
 
     def _wait(self, child: SupervisedProcess, folder: Path, tick: Tick) -> bool:
-        done, deadline = 0, clock.now_s() + self.timeout_s
+        done, test, deadline = 0, None, clock.now_s() + self.timeout_s
         with (folder / OUTCOMES).open("rb") as written:
             while clock.now_s() < deadline:
-                tick(done, latest_test(folder))
+                tick(done, test)
                 try:
                     child.wait(_POLL_S)
                 except subprocess.TimeoutExpired:
-                    if finished := written.read().count(b"\n"):
-                        done, deadline = done + finished, clock.now_s() + self.timeout_s
+                    before, done, test = (done, test), done + written.read().count(b"\n"), latest_test(folder)
+                    if (done, test) != before:
+                        deadline = clock.now_s() + self.timeout_s
                 else:
                     return True
         return False

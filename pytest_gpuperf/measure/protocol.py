@@ -34,7 +34,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
     version: int = 1
     tests: dict[str, str] | None = None
-    """The tests to run, each with its file. None asks for every benchmark that the arguments select."""
+    """The tests to run, in order, each with its file. None asks for every benchmark that the arguments select."""
     own_processes: int = field(default=0, name="relatives")
     """Processes of the same run that hold the GPU while they wait for this one."""
     parent_holds_lock: bool = field(default=True, name="borrows_card")
@@ -43,6 +43,8 @@ class Request(Struct, frozen=True, kw_only=True):
     choices: dict[str, Choices] = {}
     """By benchmark: what its autotuners are to pick."""
     list_libraries: bool = False
+    keep_fixtures: bool = False
+    """The parent is in a test. The child leaves its last test's fixtures set up, since they may share its files."""
 
 
 class ExitInfo(Struct, frozen=True, kw_only=True):
@@ -100,6 +102,9 @@ class Reply(Struct, frozen=True, kw_only=True):
     @property
     def log_tail(self) -> str:
         return "\n".join(self.log.strip().splitlines()[-_LOG_LINES:])
+
+    def reached(self, test: str) -> bool:
+        return test in self.outcomes or test == self.died_in
 
     def benchmarks(self) -> list[Benchmark]:
         results = (result for outcome in self.outcomes.values() for result in outcome.results)

@@ -57,6 +57,9 @@ class Environment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     peak_bytes_per_s: float | None = None
     versions: dict[str, str] = {}
     metadata: dict[str, str] = {}
+    tests_before: int | None = None
+    """How many tests its process had run, any of which may have left a setting changed."""
+    previous_test: str | None = None
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -64,4 +64,6 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     during: DeviceState | None = None
     """Median readings, with every throttle reason seen and the most other processes."""
     after: DeviceState | None = None
+    idle: DeviceState | None = None
+    """Read after a second in which this process left the GPU alone, if it had other processes."""
     host: HostState | None = None

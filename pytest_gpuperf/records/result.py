@@ -35,6 +35,11 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     comparison: Comparison | None = None
 
+    @property
+    def absolute(self) -> bool:
+        """It needs no baseline."""
+        return self.metric in ("budget", "limit")
+
 
 class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
@@ -64,6 +69,14 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.comparison is not None or self.judgements[0].metric == "resources"
 
     @property
+    def maybe_slower(self) -> bool:
+        """It reads slower than its threshold allows, and that could not be confirmed."""
+        found = self.comparison
+        past = found is not None and (found.change or 0) > found.threshold
+        doubtful = {each.metric for each in self.judgements if each.verdict is Verdict.INCONCLUSIVE}
+        return ("time" in doubtful and past) or "mean" in doubtful
+
+    @property
     def fails(self) -> bool:
         return any(judgement.fails for judgement in self.judgements)
 
@@ -85,6 +98,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     status: Literal["passed", "failed", "skipped", "checked"]
     """A checked test is a pass that ended at a kernel which was compiled and not launched."""
     message: str = ""
+    failed_by_verdict: bool = False
+    """Its results are the only reason for its failure."""
     results: tuple[Result, ...] = ()
     races: tuple[Race, ...] = ()
     timelines: tuple[tuple[Activity, ...], ...] = ()

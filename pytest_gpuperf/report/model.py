@@ -1,6 +1,7 @@
 """The order, the headline and the words that all reports share."""
 
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
@@ -31,11 +32,16 @@ def headline(report: Report) -> str:
         return "This run fails"
     if slower := sum(map(regressed, report.results)):
         return f"{counted(slower, 'benchmark')} regressed, without failing the run"
+    if doubtful := sum(result.maybe_slower for result in report.results):
+        return f"{counted(doubtful, 'benchmark')} may be slower, but that could not be confirmed"
     if not compared:
         return f"{counted(len(report.results), 'benchmark')} saved" if report.saved else "Nothing was compared"
     if all(result.verdict is Verdict.INCONCLUSIVE for result in compared):
         return "Every verdict is inconclusive"
-    return f"No regression in {counted(len(compared), 'compared benchmark')}"
+    absent = sum(result.verdict in (Verdict.MISSING, Verdict.INCOMPARABLE) for result in report.results)
+    return f"No regression in {counted(len(compared), 'compared benchmark')}" + f"; {absent} not compared" * bool(
+        absent
+    )
 
 
 def standing(report: Report) -> str:
@@ -57,7 +63,7 @@ def flags(result: Result) -> list[str]:
         words.append("not gated")
     if benchmark and benchmark.test_failed and not result.fails:
         words.append("test failed")
-    return list(dict.fromkeys([*words, *(note.code for note in result.notes)]))
+    return list(dict.fromkeys([*words, *(note.code for note in shown(result))]))
 
 
 def _rank(result: Result) -> tuple[bool, int, float, Target, str]:

@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
@@ -17,7 +20,8 @@ FLOOR_SHARE = 0.2  # past this share of a figure, the events' floor hides much o
 _NAMES_SHOWN = 3
 
 
-def summary(results: Sequence[Result], races: Sequence[Race] = ()) -> str:
+def summary(results: Sequence[Result], races: Sequence[Race] = (), verbose: bool = False) -> str:
+    results = results if verbose else [replace(result, notes=tuple(shown(result))) for result in results]
     parts = []
     for target, found in groupby(sorted(results, key=_place), key=lambda result: result.target):
         rows = list(found)
@@ -39,6 +43,8 @@ def closing_lines(report: Report, aside: str = "") -> list[str]:
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(result.verdict for result in results)
     text = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    if doubtful := sum(result.maybe_slower for result in results):
+        text += f"; {doubtful} of them may be slower"
     others = [result for result in results if result.fails and not result.judgements[0].fails]
     metrics = sorted({each.metric for result in others for each in result.judgements if each.fails})
     return text + (f"; {len(others)} of them failing on {' or '.join(metrics)}" if others else "")

@@ -33,6 +33,13 @@ class Document(Struct, frozen=True, kw_only=True):
     benchmarks: tuple[Benchmark, ...]
     verdicts: tuple[Result, ...] = ()
     races: tuple[Race, ...] = ()
+    failed_tests: dict[str, str] | None = None
+    """Tests that failed for a reason other than a verdict, each with that reason. None if that was not recorded."""
+    problems: tuple[str, ...] = ()
+    """What else failed the run."""
+    errors: tuple[str, ...] = ()
+    """Those of the problems that come from measuring, and so hold against any baseline."""
+    warnings: tuple[str, ...] = ()
 
 
 class _Header(Struct):
@@ -61,7 +68,7 @@ def encode(document: Document) -> bytes:
     fields["benchmarks"] = tuple(sorted(document.benchmarks, key=slot))
     lines = []
     for name, value in fields.items():
-        if value in ((), False) and name != "benchmarks":
+        if value in ((), False, None) and name != "benchmarks":
             continue
         if isinstance(value, tuple):
             text = b"[\n" + b"\n\n,".join(_line(entry) for entry in value) + b"\n]"

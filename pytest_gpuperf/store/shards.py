@@ -9,7 +9,7 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.store.format import Document
+from pytest_gpuperf.store.format import VERSION, Document
 
 Shard = tuple[str, Document]
 """With the name by which the user knows it."""
@@ -29,9 +29,18 @@ def merge(shards: Sequence[Shard], partial: bool) -> Document:
         verdicts |= {
             key: result for result in document.verdicts if (key := (result.target, result.id)) not in elsewhere
         }
+    for former in [(result.target, result.renamed_from) for result in verdicts.values() if result.renamed_from]:
+        if former not in measured:  # the other shards took it for missing
+            verdicts.pop(former, None)
+    failed = [document.failed_tests for document in documents]
     return replace(
         documents[0],
+        version=VERSION,
         partial=partial,
+        failed_tests=None if None in failed else {test: why for each in failed for test, why in (each or {}).items()},
+        problems=tuple(dict.fromkeys(text for document in documents for text in document.problems)),
+        errors=tuple(dict.fromkeys(text for document in documents for text in document.errors)),
+        warnings=tuple(dict.fromkeys(text for document in documents for text in document.warnings)),
         benchmarks=benchmarks,
         verdicts=tuple(verdicts[key] for key in sorted(verdicts)),
         races=tuple(sorted((race for document in documents for race in document.races), key=lambda race: race.test)),

@@ -98,10 +98,10 @@ def test_the_measurements_of_one_test_share_a_child(project):
 
 
 def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
-    monkeypatch.setattr(repeats, "SINGLE_TEST_CHILDREN", 2)
+    monkeypatch.setattr(repeats, "TESTS_WITH_OWN_CHILDREN", 2)
     suite = Suite(project, MANY_TESTS).save()
     suite.gate("200").assert_outcomes(failed=30)
-    assert suite.children == 3
+    assert suite.children == 4  # one for each of the first two, one for the second alone, and one for all the rest
     assert suite.runs("test_a[29]") == [("main", 200), ("confirmation", 200)]
 
 
@@ -111,7 +111,7 @@ def test_a_regression_under_xdist_is_confirmed_by_a_plain_child(project):
     result.assert_outcomes(failed=1, passed=1)
     assert "FAILED test_a.py::test_a" in result.text
     assert suite.runs() == [("main", 200), ("extra", 200), ("confirmation", 200)]
-    assert suite.children == 2
+    assert suite.children == 3  # each worker's second run, and the confirmation
 
 
 def test_a_growing_tail_is_told_and_fails_only_on_request(project):

@@ -108,7 +108,7 @@ def test_gone_and_skipped_benchmarks_are_missing(project):
     project.write("test_unimportable.py", "import pytest\npytest.importorskip('no_such_library')")
     result = project.gate()
     assert result.ret == 0
-    assert "1 unchanged, 1 new, 5 missing" in result.text
+    assert "2 unchanged, 4 missing" in result.text
     assert "needs sm_100" in result.text
     assert project.gate("--gpuperf-fail-on=missing").ret == 1
 
@@ -145,7 +145,7 @@ def test_no_baseline_is_said_and_fails_in_ci(project, env, args, status):
 @pytest.mark.parametrize(
     ("lines", "env", "args", "phrase"),
     [
-        (["def test_renamed(gpu_bench): gpu_bench(abs, 1000)"], {}, (), "every benchmark is new"),
+        (["def test_other(gpu_bench): gpu_bench(max, 1, 1000)"], {}, (), "every benchmark is new"),
         (["def test_a(gpu_bench): pytest.skip('no')"], {}, (), "no benchmark was measured"),
         (["def test_a(): pass"], {}, (), "no benchmark was measured"),
         (None, {"SCRIPTED_MODEL": "Other"}, (), "it has only other devices (scripted: Script)"),

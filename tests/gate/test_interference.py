@@ -9,12 +9,12 @@ HOT = {"throttle_reasons": ("software thermal",), "sm_clock_mhz": 1800}
 BRAKED = {"throttle_reasons": ("power brake",)}
 
 
-def cause(before, now):
-    return interference(benchmark(each_run={"conditions": before}), run(conditions=now))
+def cause(before, now, noise=0.2):
+    return interference(benchmark(each_run={"conditions": before}), run(conditions=now, noise=noise))
 
 
 def card(fields):
-    return Conditions(during=state(**fields))
+    return Conditions(during=state(**fields), idle=state())
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def card(fields):
         ({}, HOT | {"sm_clock_mhz": 1980, "memory_clock_mhz": 873}, 3, "software thermal"),
         ({}, BRAKED, 2, "power brake"),
         ({}, HOT | {"sm_clock_mhz": None}, 2, "software thermal"),
-        ({}, {"other_processes": 1}, 2, "1 more process on the card"),
+        ({}, {"other_processes": 1}, 2, "1 more process at work on the GPU"),
         ({"other_processes": 1}, {"other_processes": 3}, 3, "2 more processes"),
         ({}, HOT | {"other_processes": 1}, 2.2, "MHz) and 1 more process"),
     ],
@@ -56,17 +56,22 @@ def test_what_explains_no_slowdown_is_no_interference(before, now):
 
 
 @pytest.mark.parametrize(
-    ("start", "disturbed"),
+    ("idle", "noise", "excused"),
     [
-        pytest.param({"utilization_pct": 0, "other_processes": 1}, False, id="only holds memory"),
-        pytest.param({"utilization_pct": 60, "other_processes": 1}, True, id="was working"),
-        pytest.param({"utilization_pct": None, "other_processes": 1}, True, id="unknown"),
-        pytest.param({"utilization_pct": 0, "other_processes": 0}, True, id="came later"),
+        pytest.param(state(utilization_pct=60), 0.2, True, id="at work"),
+        pytest.param(state(utilization_pct=0), 0.2, False, id="only holds memory"),
+        pytest.param(state(utilization_pct=None), 0.2, False, id="utilisation unknown"),
+        pytest.param(None, 0.2, False, id="only our own work was seen"),
+        pytest.param(state(utilization_pct=60), 0.002, False, id="every launch is slower alike"),
     ],
 )
-def test_a_neighbour_counts_unless_it_was_seen_idle(start, disturbed):
-    now = Conditions(before=state(**start), during=state(other_processes=1))
-    assert (cause(card({}), now) is not None) == disturbed
+def test_a_neighbour_is_an_excuse_only_with_evidence(idle, noise, excused):
+    now = Conditions(before=state(other_processes=1), during=state(other_processes=1), idle=idle)
+    assert (cause(card({}), now, noise) is not None) == excused
+
+
+def test_a_power_cap_left_over_from_the_test_before_is_no_excuse():
+    assert cause(card({}), Conditions(before=state(**CAPPED), during=state(**CAPPED))) is None
 
 
 @pytest.mark.parametrize("unknown", [Conditions(), Conditions(during=DeviceState())])

@@ -10,10 +10,10 @@ from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.statistics import Verdict
 
+SHARED = Conditions(during=state(other_processes=1), idle=state())
 QUIET = Conditions(during=state())
 HOT = Conditions(during=state(throttle_reasons=("software thermal",), sm_clock_mhz=1650))  # 20% slower
 CAPPED = Conditions(during=state(throttle_reasons=("power cap",), sm_clock_mhz=1650))
-SHARED = Conditions(during=state(other_processes=1))
 
 
 def gate(conditions=QUIET):
@@ -58,7 +58,7 @@ def test_what_cards_alone_can_do_points_to_ab_and_costs_no_process():
     assert gate().judge(measured((104, QUIET))).fails
 
 
-@pytest.mark.parametrize(("conditions", "phrase"), [(HOT, "throttling"), (SHARED, "1 more process")])
+@pytest.mark.parametrize(("conditions", "phrase"), [(HOT, "throttling")])
 def test_a_lasting_disturbance_is_measured_again_and_ends_inconclusive(conditions, phrase):
     for done in range(INTERFERENCE_RETRIES + 1):
         result = gate().judge(measured(*[(118, conditions)] * (done + 1)))

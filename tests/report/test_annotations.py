@@ -19,7 +19,7 @@ SUITE = """\
         gpu_bench(abs, NS)
 
     @pytest.mark.xfail(isinstance(NS, float), reason="known")
-    def test_known(gpu_bench): gpu_bench(abs, NS)
+    def test_known(gpu_bench): gpu_bench(abs, 10_000); assert type(NS) is int
 """
 
 

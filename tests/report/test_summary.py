@@ -49,7 +49,9 @@ def test_everything_fits_100_columns(name):
 
 
 def test_outliers_are_told_with_their_share_and_place():
-    text = " ".join(summary(judged([], [benchmark(each_run=TROUBLED)])).split())
+    results = judged([], [benchmark(each_run=TROUBLED)])
+    assert "outliers" not in summary(results)  # they bear on no verdict
+    text = " ".join(summary(results, verbose=True).split())
     assert "25% of its launches" in text
     assert re.search(r"clustered \W?late", text)
 

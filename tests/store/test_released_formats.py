@@ -16,10 +16,17 @@ PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/baseline.schema.json")
 FILES = sorted(FORMAT_1.rglob("*.json"))
 
 
+def within(old, new):
+    """What `new` has of the fields that `old` has. Later versions add fields."""
+    if isinstance(old, dict):
+        return {key: within(old[key], new[key]) for key in old}
+    return [within(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_nothing_in_a_format_1_file_is_lost(path):
     written = json.loads(path.read_bytes())
-    assert json.loads(format.encode(format.read(path))) == written
+    assert within(written, json.loads(format.encode(format.read(path)))) == written
     jsonschema.validate(written, PUBLISHED)
 
 

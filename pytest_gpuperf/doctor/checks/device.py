@@ -12,13 +12,13 @@ import pynvml
 from pytest_gpuperf import clock
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import CLOCK_TOLERANCE, HARMLESS_THROTTLING, Gpu, try_call
+from pytest_gpuperf.device.poller import UTILIZATION_WINDOW_S
 from pytest_gpuperf.doctor.findings import Finding, Status
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.units import counted
 
 BUSY_PCT = 30  # a desktop's compositor stays under this; a neighbour above it lands in most benchmarks
 IDLE_PCT = 5  # under this, whatever else has the GPU open is not using it
-UTILIZATION_WINDOW_S = 1.1  # NVML averages over up to a second, so a process that has just ended still shows
 LOW_CLOCK_SHARE = 0.35  # of the peak: idle clocks lie under this, and the base clocks of GPUs that are sold over it
 LOCK_SHARE = 0.75  # of the peak: a starting point that most GPUs hold under heavy load without meeting a limit
 HARDWARE_LIMITS = {"hardware slowdown", "hardware thermal", "power brake"}  # these halve the clock or more
