@@ -19,6 +19,7 @@ _EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}", re.DOTALL)
 _WORD = re.compile(r"'[^']*'|&&|\|\||!=?|[A-Za-z][\w.-]*\(?")
 _OPERATORS = {"&&": " and ", "||": " or ", "!": " not ", "!=": "!="}
 _FUNCTIONS = {"toJSON": json.dumps, "fromJSON": json.loads, "format": str.format, "cancelled": lambda: False}
+_FUNCTIONS |= {"startsWith": str.startswith}
 
 
 def _evaluated(expression, contexts):
@@ -110,9 +111,14 @@ class Runner:
         environment = {
             **self.environment,
             **{f"GITHUB_{key.upper()}": str(value) for key, value in facts.items()},
-            "CI": "true", "GITHUB_ACTIONS": "true", "GITHUB_JOB": name, "RUNNER_TEMP": str(temp),
-            "GITHUB_OUTPUT": str(outputs), "GITHUB_PATH": str(home / "path"),
-            "GITHUB_STEP_SUMMARY": str(home / "summary"), "GH_CONFIG_DIR": str(home),
+            "CI": "true",
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_JOB": name,
+            "RUNNER_TEMP": str(temp),
+            "GITHUB_OUTPUT": str(outputs),
+            "GITHUB_PATH": str(home / "path"),
+            "GITHUB_STEP_SUMMARY": str(home / "summary"),
+            "GH_CONFIG_DIR": str(home),
             **_filled(workflow.get("env", {}) | job.get("env", {}), contexts),
         }
         # gh is told of the mock alone. For a host other than GitHub's, it reads its token from another variable.

@@ -64,7 +64,7 @@ jobs:
   # A fork's code reaches the GPU runner only as a commit that a maintainer has named.
   timing:
     if: >-
-      inputs.commit != '' || !github.event.pull_request ||
+      inputs.commit != '' || !startsWith(github.event_name, 'pull_request') ||
       github.event.pull_request.head.repo.full_name == github.repository
     runs-on: ${{ fromJSON(inputs.gpu-runner) }}
     timeout-minutes: 120
@@ -202,7 +202,7 @@ jobs:
   # GitHub counts a skipped job as a pass, so this one runs whenever `timing` does not.
   untimed:
     if: >-
-      inputs.commit == '' && github.event.pull_request &&
+      inputs.commit == '' && startsWith(github.event_name, 'pull_request') &&
       github.event.pull_request.head.repo.full_name != github.repository
     runs-on: ubuntu-latest
     timeout-minutes: 5

@@ -24,7 +24,7 @@ def test_it_writes_a_benchmark_that_runs_and_overwrites_nothing(project, init, t
     (tmp_path / "pytest.ini").unlink()
     assert init("--source=.").output.count("Wrote") == 5
     gate = Path(__file__).parents[2] / ".github/workflows/gate.yml"
-    assert (tmp_path / ".github/workflows/gpuperf-gate.yml").read_text() == gate.read_text()
+    assert (tmp_path / ".github/workflows/gpuperf-gate.yml").read_text() == gate.read_text(), "copy it to templates/"
     project.quick(tmp_path, "--gpuperf-backend=host", "--strict-config").assert_outcomes(passed=2)
     for path in (WORKFLOW, "pytest.ini", "benchmarks/test_gpuperf.py"):
         (tmp_path / path).write_text("# mine")
