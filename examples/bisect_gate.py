@@ -1,4 +1,4 @@
-"""The gate as a test for `git bisect run`. Copy it out of the work tree first; docs/history.md has the recipe.
+"""The gate as a test for `git bisect run`. Copy it out of the work tree; see docs/how-to/track-history.md.
 
 Usage: python bisect_gate.py PYTEST_ARGUMENT...
 """

@@ -29,7 +29,8 @@ def pytest_gpuperf_backend(name):
         name = "scripted"
 
         def device(self):
-            return Device(model=os.environ.get("SCRIPTED_MODEL", "Script"), card=os.environ.get("SCRIPTED_CARD"))
+            model, card, driver = (os.environ.get(f"SCRIPTED_{name}") for name in ("MODEL", "CARD", "DRIVER"))
+            return Device(model=model or "Script", card=card, versions={"driver": driver} if driver else {})
 
         def run(self, call):
             call.prepare()

@@ -49,9 +49,11 @@ def run(options: argparse.Namespace) -> int:
         own = {entry.key for entry in entries}
         # A model that the baseline lacks is added. An entry from another commit waits for that one's turn.
         found = [new for new in _as_stored(series.benchmarks(), entries) if new.key in own or new.key not in stored]
+        olds = [nearest(stored.get(new.key, ()), new) for new in found]
+        found = [_after(old, new) for old, new in zip(olds, found, strict=True)]
         if found:
             storage.append(name, found, partial=True) if at else storage.update(name, found)
-            print(_changes(found, [nearest(stored.get(new.key, ()), new) for new in found]))
+            print(_changes(found, olds))
             print(wrapped(f"Measured commit {commit[:10]} again, and saved {units.counted(len(found), 'benchmark')}"))
         fresh += found
     if not fresh:
@@ -71,6 +73,10 @@ def _as_stored(measured: Sequence[Benchmark], entries: Sequence[Benchmark]) -> I
         if old := by_first_id.get(new.id):
             environment = replace(new.environment, commit=old.environment.commit, dirty=False)
             yield replace(new, id=old.id, test=old.test, original_id=old.original_id, environment=environment)
+
+
+def _after(old: Benchmark | None, new: Benchmark) -> Benchmark:
+    return replace(new, refreshed_from_s=(*old.refreshed_from_s, old.median_s)) if old and old.runs else new
 
 
 def _changes(news: Sequence[Benchmark], olds: Sequence[Benchmark | None]) -> str:

@@ -158,11 +158,16 @@ def _growth(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Growth | N
 def _ceiling(old: Benchmark, new: Benchmark, metric: str, growth: _Growth) -> float | None:
     """The highest level that the tokens allow from this entry's, each carrying on where another ends."""
     level, reach = growth.before, 1 + growth.threshold + OTHER_GPU_MARGIN
-    for token in sorted(_unspent(old, new, metric), key=lambda token: token.low):
-        if token.low <= level * reach and level < token.high:
-            # On a slower GPU of the model, both of the token's figures are that much higher.
-            near_start = token.low < level <= token.low * (1 + OTHER_GPU_MARGIN) and level**2 < token.low * token.high
-            level = token.high * (level / token.low if near_start and level == growth.before else 1)
+    # A token from before the entry was measured again, as with a new driver, has moved as far as the entry did.
+    timed = metric in ("time", "tail", "mean")
+    scales = [1.0, *(old.median_s / earlier_s for earlier_s in old.refreshed_from_s if timed and earlier_s)]
+    spans = [(each.low * scale, each.high * scale, each) for each in _unspent(old, new, metric) for scale in scales]
+    while usable := {span: abs(span[0] - level) for span in spans if span[0] <= level * reach and level < span[1]}:
+        low, high, token = min(usable, key=usable.__getitem__)
+        spans = [span for span in spans if span[2] != token]
+        # On a slower GPU of the model, both of the token's figures are that much higher.
+        slower_gpu = level == growth.before and low < level <= low * (1 + OTHER_GPU_MARGIN) and level**2 < low * high
+        level = high * (level / low if slower_gpu else 1)
     ceilings = [level] if level > growth.before else []
     if metric == "time":
         shares = (token for token in map(parse, new.policy.accept) if isinstance(token, _Share))

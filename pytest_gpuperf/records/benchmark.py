@@ -135,6 +135,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     footprint: Footprint = Footprint()
     past_noise: PastNoise | None = None
     """The noise between runs in the saves before this one. The storage fills it in."""
+    refreshed_from_s: tuple[float, ...] = ()
+    """The medians that it had before each `gpuperf refresh`, which keep accepted slowdowns in force."""
     runs: tuple[Run, ...]
     """Empty for a kernel that was compiled and not launched, which then has no `median_s` or `spread`."""
 

@@ -216,7 +216,8 @@ class Storage:
             )
         used = recorded[0]
         behind = git.distance(repository, used, ancestry[0])
-        where = f"commit {used[:10]}" + (f", {counted(behind, 'commit')} behind {revision}" if behind else "")
+        asked = "the merge base" if "..." in revision else revision
+        where = f"commit {used[:10]}" + (f", {counted(behind, 'commit')} behind {asked}" if behind else "")
         if older := len({entry.key for entry in entries} - {entry.key for entry in _by_commit(entries)[used]}):
             where += f"; {counted(older, 'benchmark')} from earlier commits"
         return Baseline(format.Document(kind="baseline", benchmarks=entries), f"{name}@{revision} ({where})", skipped)

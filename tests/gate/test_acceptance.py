@@ -54,6 +54,14 @@ def test_a_second_slowdown_needs_a_second_token_and_both_hold_against_the_releas
     assert levels(offered(at(80), at(120, ACCEPTED))) == ["80us->120us"]
 
 
+def test_tokens_move_with_a_release_that_is_measured_again():
+    release, later = at(120, refreshed_from_s=(80e-6,)), offered(at(144, ACCEPTED), at(180, ACCEPTED))
+    assert not judge(release, at(144, ACCEPTED)).fails
+    assert judge(release, at(180, ACCEPTED)).fails
+    assert not judge(release, at(180, later)).fails
+    assert judge(release, at(200, later)).fails
+
+
 def test_the_same_slowdown_after_a_speed_up_fails_and_gets_another_token():
     assert judge(at(80, ACCEPTED), at(96, ACCEPTED)).fails
     assert offered(at(80, ACCEPTED), at(96, ACCEPTED)) != ACCEPTED
