@@ -92,6 +92,10 @@ class ChildHooks:
         if self.request.keep_fixtures and nextitem is None:
             item.session._setupstate.stack.clear()
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:  # for the parent, since this process exits before pytest's summary
+            print(report.longreprtext)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if outcome := getattr(report, REPORT_ATTRIBUTE, None):
             with (self.folder / OUTCOMES).open("a", encoding="utf-8", newline="\n") as file:

@@ -48,7 +48,7 @@ class Children:
     """Given a line of progress, and whether it is a child's first."""
     started: Tests = field(default_factory=dict)
     """The tests that this process has begun, of which the last is running."""
-    _replies: dict[object, list[Reply]] = field(default_factory=lambda: defaultdict(list))
+    _replies: dict[object, list[tuple[Tests, Reply]]] = field(default_factory=lambda: defaultdict(list))
     _served: set[str] = field(default_factory=set)
     _pauses: int = 0
 
@@ -60,11 +60,12 @@ class Children:
     def reply(self, label: str, to_come: Callable[[], Tests], choices: Mapping[str, Choices]) -> Reply:
         """A child's run of the running test. `to_come` gives the tests behind it that a child may go on to."""
         test, replies = next(reversed(self.started)), self._replies[label, *choices.items()]
-        if not any(reply.reached(test) for reply in replies):
+        if not any(test in tests for tests, _ in replies):
             self._served.add(test)
             shared = len(self._served) > TESTS_WITH_OWN_CHILDREN and not choices
             self._run_all(label, self.started | (to_come() if shared else {}), choices, keep_fixtures=True)
-        return next((reply for reply in replies if reply.reached(test)), replies[-1])
+        asked = [reply for tests, reply in replies if test in tests]
+        return next((reply for reply in asked if reply.reached(test)), asked[-1])
 
     def after(self, count: int) -> Reply:
         """A child's run of the running test, after only the first `count` of the tests before it."""
@@ -86,10 +87,11 @@ class Children:
         """One child, and one more after each that dies in a test: the tests behind that one are not to blame."""
         replies = self._replies[label, *choices.items()]
         while True:
-            fatal = {reply.died_in for reply in replies}
+            fatal = {reply.died_in for _, reply in replies}
             tests = {test: file for test, file in tests.items() if test not in fatal}
-            replies.append(self._run(label, tests, choices, keep_fixtures))
-            if replies[-1].died_in not in list(tests)[:-1]:
+            reply = self._run(label, tests, choices, keep_fixtures)
+            replies.append((tests, reply))
+            if reply.died_in not in list(tests)[:-1]:
                 return
 
     def _run(self, label: str, tests: Tests, choices: Mapping[str, Choices], keep_fixtures: bool) -> Reply:
