@@ -5,8 +5,9 @@ from pathlib import Path
 
 from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.cli.verdicts import GateOptions, Outputs, declare_judging, declare_reports
-from pytest_gpuperf.gate.evaluate import recorded
+from pytest_gpuperf.gate.evaluate import Report, recorded
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.store import files
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +16,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--baseline", metavar="NAME", help="judge against this name or file (default: the verdicts in RESULTS)"
     )
     declare_reports(parser)
+    parser.add_argument("--plots", metavar="DIR", type=Path, help="write the charts of parametrised tests as SVG files")
     declare_judging(parser.add_argument_group("with --baseline"))
     sources.declare_storage(parser)
 
@@ -22,8 +24,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Exits 0 whatever the verdicts: `gpuperf compare` is the gate."""
     gate, outputs = GateOptions(options), Outputs(options)
-    if not outputs.paths:
-        raise GpuperfError("say what to write: --html, --markdown, --csv or --action-json, each with a path")
+    if not outputs.paths and not options.plots:
+        raise GpuperfError("say what to write: --html, --markdown, --csv, --action-json or --plots, each with a path")
     if not options.baseline and (options.threshold or options.fail_on or options.allow):
         raise GpuperfError("--threshold, --fail-on and --allow change verdicts, for which --baseline is needed")
     for path in outputs.paths.values():
@@ -36,4 +38,16 @@ def run(options: argparse.Namespace) -> int:
     else:
         report = recorded(document)
     outputs.write(report, options.baseline or options.results)
+    if options.plots:
+        _write_plots(report, options.plots)
     return OK
+
+
+def _write_plots(report: Report, folder: Path) -> None:
+    from pytest_gpuperf.report.chart_files import chart_files  # Jinja2 is slow to import
+
+    if not (found := chart_files(report)):
+        raise GpuperfError("there is nothing to plot: no timed test is parametrised by a size, or over rivals")
+    for name, text in found.items():
+        files.write_atomically(folder / name, text.encode())
+        print(f"Wrote {folder / name}")

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import flags, headline, regressed, standing
+from pytest_gpuperf.report.model import headline, regressed, standing
 from pytest_gpuperf.report.rows import Row, missing, rows
 from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
 from pytest_gpuperf.report.text import printable
@@ -73,7 +74,7 @@ def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("error", "> [!CAUTION]\n", [f"> - {_prose(text)}\n" for text in report.problems], share=0.3)
     yield _Section("warning", "> [!WARNING]\n", [f"> - {_prose(text)}\n" for text in report.warnings], share=0.2)
     every = rows(report)
-    explained = [_explained(row) for row in every if row.result.fails or regressed(row.result)]
+    explained = [_explained(row) for row in every if _is_explained(row)]
     yield _Section("explanation", "", explained, foot="", share=0.6)
     failed = [f"- {_code(test)}: {_prose(why)}\n" for test, why in report.failed_tests.items()]
     yield _Section("failed test", "### Tests that failed for another reason\n\n", failed, share=0.2)
@@ -116,10 +117,15 @@ def _device(target: Target) -> str:
     return _prose(" ".join(heading(target).split()))
 
 
+def _is_explained(row: Row) -> bool:
+    return row.result.fails or regressed(row.result) or row.result.maybe_slower
+
+
 def _explained(row: Row) -> str:
     result = row.result
     why = explanation(result, row.old)
-    lines = [f"### {'Fails' if result.fails else 'Regressed, not failing'}: {_name(row)}", ""]
+    title = "Fails" if result.fails else "Regressed, not failing" if regressed(result) else "May be slower"
+    lines = [f"### {title}: {_name(row)}", ""]
     place = f"on {' '.join(heading(result.target).split())}"
     lines += [f"- {_prose(text)}" for text in (*why.findings, row.statistic_note, place) if text]
     if why.causes:
@@ -164,10 +170,10 @@ def _resources(row: Row) -> list[str]:
 def _remarks(every: Sequence[Row]) -> Iterator[str]:
     """Each distinct reason and warning once, for the results that have no explanation of their own."""
     about: dict[str, list[str]] = defaultdict(list)
-    for result in (row.result for row in every):
-        if not (result.fails or regressed(result) or result.verdict is Verdict.MISSING):
+    for result in (row.result for row in every if not _is_explained(row)):
+        if result.verdict is not Verdict.MISSING:
             reasons = (f"{each.verdict}: {each.reason}" for each in result.judgements if each.reason)
-            notes = (f"{note.code}: {note.text}" for note in result.notes if note.code in flags(result))
+            notes = (f"{note.code}: {note.text}" for note in shown(result))
             for text in (*reasons, *notes):
                 about[text].append(result.id)
     for text, names in about.items():

@@ -22,6 +22,8 @@ class Row:
     old: Benchmark | None
     key: str
     """Names the row in the page's address."""
+    test_failed: bool
+    """For a reason other than a verdict, so not merely because another of its measurements regressed."""
 
     @property
     def deciding(self) -> Judgement:
@@ -31,6 +33,8 @@ class Row:
     @property
     def label(self) -> str:
         found = self.deciding
+        if self.result.maybe_slower and not found.fails:
+            return f"{found.verdict}, may be slower"
         return found.verdict if found is self.result.judgements[0] else f"{found.metric} {found.verdict}"
 
     @property
@@ -62,7 +66,8 @@ class Row:
 
     @property
     def warnings(self) -> str:
-        return printable(", ".join(word for word in flags(self.result) if word != self.label))
+        needless = (self.label, None if self.test_failed else "test failed")
+        return printable(", ".join(word for word in flags(self.result) if word not in needless))
 
     @property
     def statistic_note(self) -> str | None:
@@ -87,6 +92,7 @@ def rows(report: Report) -> list[Row]:
             result=result,
             old=report.old(result),
             key=printable(result.id if uses[result.id] == 1 else f"{result.id} on {result.target}"),
+            test_failed=bool(result.benchmark and result.benchmark.test in report.failed_tests),
         )
         for result in ranked(report)
     ]

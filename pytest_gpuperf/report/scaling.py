@@ -14,6 +14,7 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.report import axes
 from pytest_gpuperf.report.rows import Row
+from pytest_gpuperf.report.summary import heading
 from pytest_gpuperf.report.text import printable
 
 MOST_LINES = 6  # as many as there are colours for; more go to another chart
@@ -40,6 +41,8 @@ class Line(Struct, frozen=True):
 
 class Chart(Struct, frozen=True, kw_only=True, rename="camel"):
     kind: str
+    subject: str
+    """The test, and the values of the parameters that are the same throughout the chart."""
     title: str
     target: str
     x_title: str
@@ -137,7 +140,7 @@ def _numbers(texts: Sequence[str]) -> tuple[float, ...]:
 def _axis(cases: Sequence[_Case], names: Sequence[str], has_rivals: bool) -> list[str]:
     """The numeric parameter with the most values, and those that are swept along with it rather than across it."""
     numeric = [name for name in names if all(_numbers(case.at([name])) for case in cases)]
-    main = max(numeric or names * has_rivals, key=lambda name: _count(cases, name), default=None)
+    main = max(numeric or (names if has_rivals else ()), key=lambda name: _count(cases, name), default=None)
     if main not in numeric:
         return [main] if main else []
     along = (name for name in numeric if 2 * _count(cases, main, name) <= _count(cases, main) * _count(cases, name))
@@ -179,7 +182,7 @@ def _times(title: str, x: _Scale, lines: _Lines, colours: dict[str, int]) -> Cha
         now_s, old_s = case.benchmark.median_s, case.row.old_s if case.row.result.comparison else None
         return case, now_s, old_s, units.duration(now_s) + f", baseline {units.duration(old_s)}" * bool(old_s)
 
-    return _chart("scaling", f"Time of {title}", x, {name: [*map(figures, lines[name])] for name in lines}, colours)
+    return _chart("time", "Time of", title, x, {name: [*map(figures, lines[name])] for name in lines}, colours)
 
 
 def _reference(lines: _Lines) -> tuple[str, list[_Case]]:
@@ -203,11 +206,11 @@ def _ratios(
             if name != reference[0] and case.at(x.names) in reference_s:
                 ratio = reference_s[case.at(x.names)] / case.benchmark.median_s
                 figures[name].append((case, ratio, None, f"{ratio:.2f}x"))
-    return _chart("ratio", f"Speed-up over {reference[0]} in {title}", x, figures, colours) if figures else None
+    return _chart("speedup", f"Speed-up over {reference[0]} in", title, x, figures, colours) if figures else None
 
 
-def _chart(kind: str, title: str, x: _Scale, figures: _Figures, colours: dict[str, int]) -> Chart:
-    is_ratio = kind == "ratio"
+def _chart(kind: str, caption: str, subject: str, x: _Scale, figures: _Figures, colours: dict[str, int]) -> Chart:
+    is_ratio = kind == "speedup"
     every = [each for line in figures.values() for each in line]
     y = axes.Axis([*(value for _, now, old, _ in every for value in (now, old) if value), *[1.0] * is_ratio])
     lines = []
@@ -225,8 +228,9 @@ def _chart(kind: str, title: str, x: _Scale, figures: _Figures, colours: dict[st
         lines.append(Line(name or "time", colours[name] % MOST_LINES, sorted(marks, key=lambda mark: mark.x)))
     return Chart(
         kind=kind,
-        title=title,
-        target=printable(str(every[0][0].benchmark.target)),
+        subject=subject,
+        title=f"{caption} {subject}",
+        target=" ".join(heading(every[0][0].benchmark.target).split()),
         x_title=x.title,
         x_ticks=x.ticks,
         y_ticks=y.ticks("{:.4g}x".format if is_ratio else units.duration),

@@ -106,7 +106,7 @@ def test_users_text_stays_text(show):
     page.click(IDS, 2)
     page.reload()
     assert len(page.texts(".detail")) == 2
-    assert odd in page.texts("[data-plot=scaling] text")
+    assert odd in page.texts("[data-plot=time] text")
     assert page.evaluate("[window.broken, document.querySelector('img')]") == [None, None]
 
 
@@ -203,13 +203,20 @@ def test_the_row_has_the_terminals_figure_and_only_real_changes_stand_out(show):
     assert page.texts(".differs > *") == ["c", "1", "2"]
 
 
+def test_a_measurement_is_not_blamed_for_the_regression_of_another_in_its_test(show):
+    old = [reports.case(test, 100_000, name, n=1) for test, name in (("t", "a"), ("t", "b"), ("wrong", "c"))]
+    new = [replace(each, test_failed=True) for each in (reports.case("t", 150_000, "a", n=1), *old[1:])]
+    page = show(reports.report(old, new, failed_tests={old[2].test: "assert 1 == 2"}))
+    assert ["test failed" in text for text in page.texts(".warnings-cell")] == [False, False, True]
+
+
 def test_rivals_share_a_chart_and_have_one_of_their_ratio(show):
     found = [
         reports.case("t", n * ns, name, n=n) for name, ns in (("fused", 100), ("eager", 300)) for n in (256, 4096, 1024)
     ]
     page = show(reports.report(found, found))
-    assert page.texts("#scaling [data-plot=scaling] .legend span") == ["eager", "fused", "baseline"]
-    assert page.texts("#scaling [data-plot=ratio] circle") == [f"fused, n={n}: 3.00x" for n in (256, 1024, 4096)]
+    assert page.texts("#scaling [data-plot=time] .legend span") == ["eager", "fused", "baseline"]
+    assert page.texts("#scaling [data-plot=speedup] circle") == [f"fused, n={n}: 3.00x" for n in (256, 1024, 4096)]
 
 
 def test_a_baselines_history_is_in_time_order_with_its_steps_in_the_rows(show):

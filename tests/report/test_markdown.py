@@ -11,6 +11,7 @@ import reports
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Cause
+from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report import outputs
 from pytest_gpuperf.report.markdown import PAGE_URL, STEP_SUMMARY_BYTES, markdown
@@ -88,6 +89,14 @@ def test_a_compiled_kernel_shows_its_resources():
 def test_a_failure_on_memory_reads_as_one():
     (row,) = rows(rendered(markdown(reports.report([reports.with_memory("a", 8)], [reports.with_memory("a", 16)]))))
     assert (row[1], row[5]) == ("memory regressed, fails", "8 MiB -> 16 MiB")
+
+
+def test_a_slowdown_that_could_not_be_confirmed_is_explained_too():
+    (result,) = reports.changed(a=150_000).results
+    doubtful = replace(result.judgements[0], verdict=Verdict.INCONCLUSIVE, fails=False, reason="it is noisy")
+    text = markdown(Report(results=[replace(result, judgements=(doubtful,))]))
+    assert re.search("### May be slower: `test_k.py::a`\n\n- .* it is noisy", text)
+    assert rows(rendered(text))[0][1] == "inconclusive, may be slower"
 
 
 def test_every_missing_entry_is_named_with_its_reason():

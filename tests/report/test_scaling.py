@@ -1,5 +1,8 @@
+from xml.etree import ElementTree
+
 import pytest
 
+import factories
 import reports
 from pytest_gpuperf.report.rows import rows
 from pytest_gpuperf.report.scaling import charts
@@ -48,3 +51,18 @@ def test_pairs_that_lie_on_no_one_scale_are_not_joined(as_shape):
     assert not times.joined
     assert [label.strip("()") for _, label in times.x_ticks] == ["4096, 8", "64, 1024", "1024, 64", "256, 4096"]
     assert [len(line.marks) for line in times.lines] == [4]
+
+
+def test_the_command_writes_each_chart_as_a_file(gpuperf, tmp_path):
+    cases = [
+        reports.case("t", ns * n, name, n=n, dtype=d) for name, ns in RIVALS for n in SIZES for d in ("a", "../<b>")
+    ]
+    factories.write(tmp_path / "r.json", *cases, kind="results")
+    assert gpuperf("report", "r.json", "--plots=plots").status == 0
+    expected = [f"test_k-t-dtype-{dtype}-{kind}.svg" for dtype in "ab" for kind in ("speedup", "time")]
+    assert sorted(file.name for file in (tmp_path / "plots").iterdir()) == expected
+    texts = [text.text for text in ElementTree.parse(tmp_path / "plots" / expected[2]).iterfind("{*}text")]
+    assert {"Speed-up over eager in test_k.py::t, dtype=../<b>", "fused", "2x", str(factories.H100)} <= {*texts}
+
+    factories.write(tmp_path / "r.json", factories.benchmark(), kind="results")
+    assert "nothing to plot" in gpuperf("report", "r.json", "--plots=plots").text
