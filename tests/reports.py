@@ -5,7 +5,7 @@ from dataclasses import replace
 import factories
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
-from pytest_gpuperf.records.benchmark import Method, Workload
+from pytest_gpuperf.records.benchmark import Method, Relative, Workload
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
@@ -38,6 +38,19 @@ def case(test, ns=100_000, measurement=None, words=None, **parameters):
     workload = Workload(parameters={name: repr(value) for name, value in parameters.items()})
     name = f"{test}::{measurement}" if measurement else test
     return factories.benchmark(test, ns, processes=1, id=name, workload=workload)
+
+
+def rival(provider, rows, ns=100_000, processes=1, **fields):
+    """One case of a test with `relative_to={"provider": "eager"}`."""
+    relative = Relative(
+        row={"rows": str(rows)},
+        column={"provider": provider},
+        reference="eager",
+        reference_case=f"[eager-{rows}]",
+        order=(rows, 0),
+    )
+    usual = {"relative": relative, "workload": Workload(parameters={"provider": repr(provider), "rows": repr(rows)})}
+    return factories.benchmark(f"test_norm[{provider}-{rows}]", ns, processes=processes, **usual | fields)
 
 
 def with_memory(name, mebibytes, **fields):

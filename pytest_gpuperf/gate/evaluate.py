@@ -9,7 +9,7 @@ from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.run_checks import RunProblem, check_run
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Race, Result
+from pytest_gpuperf.records.result import Absence, Race, Result
 from pytest_gpuperf.store.format import Document, results_document
 
 
@@ -17,6 +17,7 @@ from pytest_gpuperf.store.format import Document, results_document
 class Report:
     results: Sequence[Result]
     races: Sequence[Race] = ()
+    absences: Sequence[Absence] = ()
     baseline: str | None = None
     """The name of what the results were compared with."""
     entries: Mapping[tuple[Target, str], Benchmark] = field(default_factory=dict)
@@ -82,7 +83,7 @@ def evaluate(
 def document(report: Report, partial: bool) -> Document:
     """The result file, from which `recorded` gives the report back."""
     results = results_document(report.results, report.races, partial)
-    notices = {name: tuple(getattr(report, name)) for name in ("errors", "problems", "warnings")}
+    notices = {name: tuple(getattr(report, name)) for name in ("absences", "errors", "problems", "warnings")}
     return structs.replace(results, failed_tests=dict(report.failed_tests), **notices)
 
 
@@ -103,6 +104,7 @@ def recorded(document: Document) -> Report:
     return Report(
         results=results,
         races=document.races,
+        absences=document.absences,
         errors=document.errors,
         problems=document.problems,
         warnings=document.warnings,

@@ -1,7 +1,7 @@
 """A measured benchmark. These types are the stored format: see docs/baseline-format.md before changing one."""
 
 from statistics import median
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
@@ -72,6 +72,7 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     host_threshold: Annotated[float, Meta(gt=0)] | None = None
     memory_threshold: Annotated[float, Meta(gt=0)] | None = None
     budget_s: float | None = None
+    min_speedup: Annotated[float, Meta(gt=0)] | None = None
     limits: dict[str, float] = {}
     """Bounds on the footprint, by the names of their settings."""
     gate: bool = True
@@ -115,10 +116,36 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 raise ValueError("its summary has no launches, or a figure that is negative or absurd")
 
 
+class Relative(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A benchmark's place in its test's table of speed-ups, and the way to its reference."""
+
+    row: dict[str, str] = {}
+    """The parameters that it shares with its reference, as they are shown."""
+    column: dict[str, str] = {}
+    """The parameters that `relative_to` names. Empty where that names a measurement."""
+    reference: str
+    """The heading of the reference's column."""
+    reference_case: str | None = ""
+    """The brackets that end the name of the reference's test. None if no such case exists."""
+    order: tuple[int, int] = (0, 0)
+    """Of its case within the test, and of its measurement within the case."""
+    runs: tuple[Run, ...] = ()
+    """Its further runs, and below its reference's, that were made only to settle `min_speedup`."""
+    reference_runs: tuple[Run, ...] = ()
+
+
+def split_case(test: str) -> tuple[str, str]:
+    """A test's file and function, and the brackets with its parameters."""
+    start = test.find("[", test.find("::") + 1)
+    return (test, "") if start < 0 else (test[:start], test[start:])
+
+
 class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     test: str
     """The test that measures it: its path from the project's root, and its name."""
+    name: str | None = None
+    """Of its measurement, where its id does not begin with its test and so does not tell."""
     original_id: str | None = None
     """Its id at the commit that was measured, if it has been renamed since."""
     target: Target
@@ -129,6 +156,10 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     launch: Launch | None = None
     bytes: float | None = None
     flops: float | None = None
+    items: float | None = None
+    extra_info: dict[str, Any] = {}
+    """The test's own facts, which are never compared."""
+    relative: Relative | None = None
     policy: Policy = Policy()
     test_failed: bool = False
     environment: Environment
@@ -147,6 +178,11 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> tuple[Target, str]:
         return self.target, self.id
+
+    @property
+    def measurement(self) -> str | None:
+        """The name that its test gave it."""
+        return self.id.removeprefix(f"{self.test}::") if self.id.startswith(f"{self.test}::") else self.name
 
     @property
     def median_s(self) -> float:
@@ -176,6 +212,10 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def flops_per_s(self) -> float | None:
         return self.flops / self.median_s if self.flops is not None and self.runs and self.median_s else None
+
+    @property
+    def items_per_s(self) -> float | None:
+        return self.items / self.median_s if self.items is not None and self.runs and self.median_s else None
 
     @property
     def peak_share(self) -> float | None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Relative
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Activity
 from pytest_gpuperf.records.statistics import Comparison, Speedup, Verdict
@@ -38,7 +38,7 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def absolute(self) -> bool:
         """It needs no baseline."""
-        return self.metric in ("budget", "limit")
+        return self.metric in ("budget", "limit", "speed-up")
 
 
 class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -91,6 +91,17 @@ class Race(Struct, frozen=True, kw_only=True):
     speedup: Speedup
 
 
+class Absence(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Why a test with a table of speed-ups left a place in it empty."""
+
+    test: str
+    measurement: str | None = None
+    """None stands for whatever the test did not measure."""
+    reason: str
+    out_of_memory: bool = False
+    relative: Relative | None = None
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """All that one test produced."""
 
@@ -102,4 +113,5 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """Its results are the only reason for its failure."""
     results: tuple[Result, ...] = ()
     races: tuple[Race, ...] = ()
+    absences: tuple[Absence, ...] = ()
     timelines: tuple[tuple[Activity, ...], ...] = ()

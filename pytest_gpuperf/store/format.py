@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
-from pytest_gpuperf.records.result import Race, Result
+from pytest_gpuperf.records.result import Absence, Race, Result
 from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
 from pytest_gpuperf.store.gpu_entries import oldest_first, slot
@@ -33,6 +33,7 @@ class Document(Struct, frozen=True, kw_only=True):
     benchmarks: tuple[Benchmark, ...]
     verdicts: tuple[Result, ...] = ()
     races: tuple[Race, ...] = ()
+    absences: tuple[Absence, ...] = ()
     failed_tests: dict[str, str] | None = None
     """Tests that failed for a reason other than a verdict, each with that reason. None if that was not recorded."""
     problems: tuple[str, ...] = ()

@@ -44,6 +44,7 @@ def merge(shards: Sequence[Shard], partial: bool) -> Document:
         benchmarks=benchmarks,
         verdicts=tuple(verdicts[key] for key in sorted(verdicts)),
         races=tuple(sorted((race for document in documents for race in document.races), key=lambda race: race.test)),
+        absences=tuple(absence for document in documents for absence in document.absences),
     )
 
 
