@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
@@ -59,3 +60,22 @@ def merged(stored: Sequence[Benchmark], fresh: Sequence[Benchmark], test: Change
             others = [] if moved else [old for old in others if not changed(old, news[-1])]
         entries[key] = [*others, *news][-MOST_GPUS:]
     return [entry for group in entries.values() for entry in group]
+
+
+def replayed(saved: Iterable[Benchmark], test: ChangeTest) -> list[Benchmark]:
+    """What is left once these have been saved, one after another."""
+    histories = defaultdict(list)
+    for entry in saved:
+        histories[entry.key].append(entry)
+    entries: list[Benchmark] = []
+    for turn in zip_longest(*map(_decisive, histories.values())):
+        entries = merged(entries, [entry for entry in turn if entry], test)
+    return entries
+
+
+def _decisive(history: Sequence[Benchmark]) -> list[Benchmark]:
+    """The saves that can retire an entry which would otherwise be kept, and each GPU's last one before those."""
+    start = sorted({slot(entry): index for index, entry in enumerate(history)}.values())[-MOST_GPUS:][0]
+    later = {slot(entry) for entry in history[start + 1 :]}
+    before = {slot(entry): index for index, entry in enumerate(history[:start]) if slot(entry) in later}
+    return [*(history[index] for index in sorted(before.values())), *history[start:]]

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import zip_longest
 from math import inf
 from pathlib import Path
 from urllib.parse import unquote
@@ -27,6 +26,8 @@ from pytest_gpuperf.store.gpu_entries import (
     by_benchmark,
     merged,
     nearest,
+    oldest_first,
+    replayed,
     slot,
 )
 from pytest_gpuperf.store.past_noise import with_past_noise
@@ -229,13 +230,8 @@ class Storage:
         for documents in commits:
             wanted |= {entry.key for each in documents for entry in each.benchmarks if entry.target not in complete}
             complete |= {entry.target for each in documents if not each.partial for entry in each.benchmarks}
-        entries: list[Benchmark] = []
-        for documents in reversed(commits):
-            saved = [entry for each in documents for entry in each.benchmarks if entry.key in wanted]
-            # One commit's saves take turns too: a new driver between them makes the earlier ones out of date.
-            for turn in zip_longest(*by_benchmark(saved).values()):
-                entries = merged(entries, [entry for entry in turn if entry], self.change_test)
-        return tuple(entries)
+        saves = (oldest_first(entry for each in documents for entry in each.benchmarks) for documents in commits[::-1])
+        return tuple(replayed((entry for save in saves for entry in save if entry.key in wanted), self.change_test))
 
 
 def _with_past_noise(fresh: Sequence[Benchmark], stored: Sequence[Benchmark]) -> list[Benchmark]:

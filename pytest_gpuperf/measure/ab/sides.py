@@ -147,8 +147,11 @@ def _stem(library: Path) -> str:
 
 
 def _changed_ns(file: Path) -> int:
-    """Not the time of modification, which an install preserves. A library that is gone was made for that process."""
-    return file.stat().st_ctime_ns if file.exists() else sys.maxsize
+    """An install preserves the time of modification, and a new hard link, as uv makes, moves the time of change."""
+    if not file.exists():  # it was made for one process
+        return sys.maxsize
+    status = file.stat()
+    return status.st_mtime_ns if status.st_nlink > 1 else status.st_ctime_ns
 
 
 def _now_ns(scratch: Path) -> int:

@@ -51,6 +51,12 @@ def test_a_library_that_both_builds_install_in_one_place_is_refused(tree):
         verify(tree, [shared], [shared], f"sleep 0.02; touch {shared}")
 
 
+def test_a_library_that_the_build_only_links_to_is_not_its_product(tree):
+    shared = tree.parent / "libk.so"
+    shared.touch()
+    assert verify(tree, [shared], [shared], f"sleep 0.02; ln {shared} linked.so")[1] == []
+
+
 @pytest.mark.parametrize("build", [None, "true"])
 def test_an_untracked_extension_on_one_side_is_refused(tree, build):
     (tree / "fast.abi3.so").touch()
