@@ -189,4 +189,4 @@ def test_a_baseline_names_the_commit_and_nothing_of_the_machine(project):
     commits = {entry["environment"]["commit"] for entry in project.stored().values()}
     assert commits == {git("rev-parse", "HEAD").strip()}
     untracked = git("ls-files", "--others", "--exclude-standard", ".gpuperf").split()
-    assert untracked == [".gpuperf/.gitignore", ".gpuperf/baseline.json"]
+    assert untracked == [".gpuperf/.gitattributes", ".gpuperf/.gitignore", ".gpuperf/baseline.json"]
