@@ -169,8 +169,8 @@ def main() -> int:
             figures = (f"{group[key]:.1%}" for group in (steady, noisy) for key in ("inconclusive", "confirmed"))
             extra = SIZE * shares(counts[True] + counts[False])["confirmations"]
             unchanged.append((*start, rate(failed, suites), *figures, f"{extra:.0f}"))
-    headers = ("Steady: inconclusive", "confirmed", "Noisy: inconclusive", "confirmed", "Confirmations a suite")
-    show(unchanged, ("Case", "Threshold", "Suites failed", *headers))
+    headers = (f"{group}: {share}" for group in ("Steady", "Noisy") for share in ("inconclusive", "confirmed"))
+    show(unchanged, ("Case", "Threshold", "Suites failed", *headers, "Confirmations in a suite"))
     show(slowed, ("Case", "Threshold", "Steady kernels caught", "Confirmations each"))
     if options.only:
         return 0
@@ -204,7 +204,8 @@ def shares(counts: Counter) -> Counter:
 
 
 def show(rows: list[tuple[str, ...]], headers: tuple[str, ...]) -> None:
-    print(tabulate(rows, headers, tablefmt="github", disable_numparse=True), "\n")
+    if rows:
+        print(tabulate(rows, headers, tablefmt="github", disable_numparse=True), "\n")
 
 
 if __name__ == "__main__":
