@@ -1,4 +1,4 @@
-"""Hooks for a conftest.py or another plugin. docs/extending.md has examples."""
+"""Hooks for a conftest.py or another plugin. docs/reference/python-api.md has examples."""
 
 from __future__ import annotations
 

@@ -84,7 +84,7 @@ class GpuBench:
         return self._recorder.assert_faster(*calls, float(times), self._settings)
 
     def options(self, **settings: Any) -> "GpuBench":
-        """The fixture with these settings on top of the marker's. docs/options.md lists them."""
+        """The fixture with these settings on top of the marker's. docs/reference/options.md lists them."""
         return GpuBench(self._recorder, self._settings.updated(settings, "gpu_bench.options"))
 
     @property

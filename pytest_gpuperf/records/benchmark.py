@@ -1,4 +1,4 @@
-"""A measured benchmark. These types are the stored format: see docs/baseline-format.md before changing one."""
+"""A measured benchmark. These types are the stored format: see docs/reference/baseline-format.md before changing one."""
 
 from statistics import median
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""Baselines and result files: one format, described in docs/baseline-format.md."""
+"""Baselines and result files: one format, described in docs/reference/baseline-format.md."""
 
 import re
 from collections import Counter
