@@ -46,15 +46,15 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - uses: mamba-org/setup-micromamba@v2 # the S3 server
+      - uses: mamba-org/setup-micromamba@v2 # the S3 server and the linter of workflows; the runner has gh and Chrome
         with:
-          environment-name: s3
-          create-args: --channel conda-forge seaweedfs
+          environment-name: tools
+          create-args: --channel conda-forge seaweedfs actionlint
       - run: make .venv/installed-dev
       - run: .venv/bin/pip install --upgrade --editable '.[dev]' "$PYTEST"
         env:
           PYTEST: ${{ matrix.pytest }}
-      - run: PATH="$PATH:$MAMBA_ROOT_PREFIX/envs/s3/bin" make test
+      - run: PATH="$PATH:$MAMBA_ROOT_PREFIX/envs/tools/bin" make test
 
   release:
     runs-on: ubuntu-latest

@@ -9,6 +9,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.report.rows import rows
 from pytest_gpuperf.report.scaling import Chart, charts
+from pytest_gpuperf.report.speedups import tables
 from pytest_gpuperf.report.text import wrap_lines
 
 _WIDTH, _PLOT_HEIGHT, _LINE_HEIGHT = 640, 240, 18
@@ -20,7 +21,7 @@ def chart_files(report: Report) -> dict[str, str]:
     """By file name. A name depends on no verdict and no figure, so a README's links outlast the next run."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     template = environment.from_string((files(__package__) / "page" / "chart.svg").read_text(encoding="utf-8"))
-    found, _ = charts(sorted(rows(report), key=lambda row: (row.result.target, row.result.id)))
+    found, _ = charts(sorted(rows(report), key=lambda row: (row.result.target, row.result.id)), tables(report))
     several = len({chart.target for chart in found}) > 1
     uses: Counter[str] = Counter()
     written = {}

@@ -19,7 +19,7 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.trend import Drift, Step, Trend
-from pytest_gpuperf.report import facts, plots
+from pytest_gpuperf.report import facts, plots, speedup_cells, speedups
 from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import headline, standing
 from pytest_gpuperf.report.rows import Row, missing, rows
@@ -50,7 +50,8 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
     if of_history:
         found.sort(key=lambda pair: (not pair[0].result.fails, -max(_changes(pair[1]), default=-math.inf)))
     targets = sorted({result.target for result in report.results})
-    curves, curves_of = charts([row for row, _ in found])
+    tables = speedups.tables(report)
+    curves, curves_of = charts([row for row, _ in found], tables)
     points, side = plots.points_each(len(found)), "saved" if of_history else "now"
     table = [_row(row, series, of_history) | {"target": targets.index(row.result.target)} for row, series in found]
     chunks = [
@@ -72,13 +73,15 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
         title = title if report.fails else f"History of {units.counted(len(found), 'benchmark')}"
     style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"printable": printable, "race_line": race_line}
+    environment.filters |= {"printable": printable, "race_line": race_line, "heading": heading}
     return environment.from_string(_source("page.html")).render(
         report=report,
         headline=title,
         standing=subtitle,
         missing=missing(report),
         sides=sides,
+        tables=tables,
+        cells=speedup_cells,
         tone="bad" if report.fails else "good" if title.startswith("No regression") else "plain",
         targets=names,
         measured=_measured(report),

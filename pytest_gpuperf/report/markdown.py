@@ -12,7 +12,7 @@ from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.report import resources
+from pytest_gpuperf.report import resources, speedup_cells, speedups
 from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import headline, regressed, standing
 from pytest_gpuperf.report.rows import Row, missing, rows
@@ -80,16 +80,20 @@ def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("failed test", "### Tests that failed for another reason\n\n", failed, share=0.2)
     absent = [f"- {_code(name)}: {_prose(why)}\n" for name, why in missing(report)]
     yield _Section("missing benchmark", "### In the baseline, and missing from this run\n\n", absent, share=0.3)
-    changed: dict[Target, list[Row]] = defaultdict(list)
-    unchanged: dict[Target, list[Row]] = defaultdict(list)
+    changed, new, unchanged = (defaultdict[Target, list[Row]](list) for _ in range(3))
     for row in every:
         result = row.result
+        quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements[1:])
         if result.verdict is not Verdict.MISSING:
-            quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements)
-            (unchanged if quiet else changed)[result.target].append(row)
+            group = {Verdict.UNCHANGED: unchanged, Verdict.NEW: new}.get(result.verdict, changed) if quiet else changed
+            group[result.target].append(row)
     for target, members in changed.items():
         header, lines = _table(members)
         yield _Section("table row", f"### {_device(target)}\n\n{header}", lines, share=0.9)
+    yield from map(_speedups, speedups.tables(report))
+    for target, members in new.items():
+        header, lines = _table(members)
+        yield _Section("new benchmark", f"### New on {_device(target)}\n\n{header}", lines, share=0.9)
     races = [f"- {_code(race.test)}: {_prose(race_line(race))}\n" for race in report.races]
     yield _Section("race", "### Races\n\n", races, share=0.3)
     yield _Section("remark", _folded("Reasons and warnings"), list(_remarks(every)), "\n</details>\n\n", share=0.4)
@@ -147,6 +151,28 @@ def _table(members: Sequence[Row]) -> tuple[str, list[str]]:
         figures = _times(row)[: len(names)] if timed else _resources(row)
         lines.append(_line([_name(row), verdict, *figures, _prose(row.warnings)]))
     return _line(["benchmark", "verdict", *names, "warnings"]) + f"|---|---|{'--:|' * len(names)}---|\n", lines
+
+
+def _speedups(table: speedups.Table) -> _Section:
+    def text(cell: speedups.Cell) -> str:
+        speedup, figures, required = speedup_cells.lines(cell)
+        return "<br/>".join(filter(None, (f"**{speedup}**" if cell.speedup else speedup, ", ".join(figures), required)))
+
+    parameters = table.parameters or ("",)
+    head = (
+        f"### Speed-ups of {_code(table.test)}\n\n"
+        f"{_prose(speedup_cells.legend(table))}, on {_device(table.target)}.\n\n"
+        f"{_line([*map(_prose, (*parameters, *table.columns))])}"
+        f"|{'---|' * len(parameters)}{'--:|' * len(table.columns)}\n"
+    )
+    lines = [_line([*map(_prose, row.labels or ("",)), *map(text, row.cells)]) for row in table.rows]
+    means = [
+        "geometric mean",
+        *[""] * (len(parameters) - 1),
+        *(speedup_cells.mean(table, each) for each in table.means),
+    ]
+    foot = _line(means) * (len(lines) > 1) + "\n" + "".join(f"- {_prose(note)}\n" for note in table.notes) + "\n"
+    return _Section("speed-up row", head, lines, foot, share=0.6)
 
 
 def _line(cells: Sequence[str]) -> str:

@@ -9,18 +9,20 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, split_case
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.report import axes
 from pytest_gpuperf.report.rows import Row
+from pytest_gpuperf.report.speedups import Table
 from pytest_gpuperf.report.summary import heading
 from pytest_gpuperf.report.text import printable
 
 MOST_LINES = 6  # as many as there are colours for; more go to another chart
-# Two things tell cases apart besides their parameters. Neither name can be a parameter's.
-_MEASUREMENT, _OWN_ID = "(measurement)", "(id)"
-_RIVAL_NAMES = (_MEASUREMENT, "provider", "implementation", "impl", "backend", _OWN_ID)
+# What tells cases apart besides their parameters. None of these can be a parameter's name.
+_COLUMN, _MEASUREMENT, _OWN_ID = "(implementation)", "(measurement)", "(id)"
+_RIVAL_NAMES = (_COLUMN, _MEASUREMENT, "provider", "implementation", "impl", "backend", _OWN_ID)
 
 
 class Mark(Struct, frozen=True, rename="camel"):
@@ -60,6 +62,8 @@ class _Case:
     row: Row
     benchmark: Benchmark
     values: dict[str, str]
+    speedup: speedups.Ratio | None
+    """As in its table of speed-ups, if its test has `relative_to`."""
 
     def at(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(self.values.get(name, units.UNKNOWN) for name in names)
@@ -69,12 +73,15 @@ class _Case:
         return printable(", ".join(text if name[0] == "(" else f"{name}={text}" for name, text in pairs))
 
 
-def charts(rows: Sequence[Row]) -> tuple[list[Chart], dict[str, list[int]]]:
+def charts(rows: Sequence[Row], tables: Sequence[Table]) -> tuple[list[Chart], dict[str, list[int]]]:
     """The charts, in the order of the rows, and for each row's key the indices of the charts that show it."""
     tests: dict[tuple[Target, str], list[_Case]] = defaultdict(list)
+    ratios = {(table.target, cell.id): cell.speedup for table in tables for row in table.rows for cell in row.cells}
     for row in rows:
-        if (benchmark := row.result.benchmark) and row.new_s and "[" in benchmark.test:
-            tests[benchmark.target, benchmark.test.partition("[")[0]].append(_Case(row, benchmark, _values(benchmark)))
+        if (benchmark := row.result.benchmark) and row.new_s and (parts := split_case(benchmark.test))[1]:
+            tests[benchmark.target, parts[0]].append(
+                _Case(row, benchmark, _values(benchmark), ratios.get(benchmark.key))
+            )
     found: list[Chart] = []
     shown_in: dict[str, list[int]] = defaultdict(list)
     for (_, test), cases in tests.items():
@@ -87,11 +94,13 @@ def charts(rows: Sequence[Row]) -> tuple[list[Chart], dict[str, list[int]]]:
 
 def _values(benchmark: Benchmark) -> dict[str, str]:
     """A parameter that is no plain value, such as a function, is known only by its words in the test's id."""
+    measurement = benchmark.measurement or ""
+    if relative := benchmark.relative:
+        return relative.row | {_COLUMN: speedups.column(benchmark), _MEASUREMENT: measurement * bool(relative.column)}
     values = {name: text.strip("'") for name, text in benchmark.workload.parameters.items()}
     known = {word for text in values.values() for word in (*text.split("-"), text.rpartition(".")[2])}
-    words = benchmark.test.partition("[")[2].removesuffix("]").split("-")
+    words = split_case(benchmark.test)[1][1:-1].split("-")
     own = [word for word in words if word not in known and re.sub(r"\d+$", "", word) not in values]
-    measurement = "" if benchmark.id.endswith("]") else benchmark.id.rpartition("]::")[2]
     return values | {_MEASUREMENT: measurement, _OWN_ID: "-".join(own)}
 
 
@@ -186,7 +195,9 @@ def _times(title: str, x: _Scale, lines: _Lines, colours: dict[str, int]) -> Cha
 
 
 def _reference(lines: _Lines) -> tuple[str, list[_Case]]:
-    """The rival that is not gated, or else the slowest."""
+    """The one that `relative_to` names, or else the rival that is not gated, or else the slowest."""
+    if declared := next(filter(None, (case.benchmark.relative for line in lines.values() for case in line)), None):
+        return printable(declared.reference), []
     return max(
         lines.items(),
         key=lambda line: (
@@ -199,13 +210,16 @@ def _reference(lines: _Lines) -> tuple[str, list[_Case]]:
 def _ratios(
     title: str, x: _Scale, lines: _Lines, colours: dict[str, int], reference: tuple[str, list[_Case]]
 ) -> Chart | None:
-    reference_s = {case.at(x.names): case.benchmark.median_s for case in reference[1]}
+    references = {case.at(x.names): case.benchmark for case in reference[1]}
     figures: _Figures = defaultdict(list)
     for name, line in lines.items():
         for case in line:
-            if name != reference[0] and case.at(x.names) in reference_s:
-                ratio = reference_s[case.at(x.names)] / case.benchmark.median_s
-                figures[name].append((case, ratio, None, f"{ratio:.2f}x"))
+            other = references.get(case.at(x.names))
+            if case.speedup:
+                figures[name].append((case, case.speedup.value, None, str(case.speedup)))
+            elif other and name != reference[0] and not speedups.unlike(case.benchmark, other):
+                ratio = other.median_s / case.benchmark.median_s
+                figures[name].append((case, ratio, None, f"{speedups.times(ratio)}x"))
     return _chart("speedup", f"Speed-up over {reference[0]} in", title, x, figures, colours) if figures else None
 
 

@@ -210,13 +210,18 @@ def test_a_measurement_is_not_blamed_for_the_regression_of_another_in_its_test(s
     assert ["test failed" in text for text in page.texts(".warnings-cell")] == [False, False, True]
 
 
-def test_rivals_share_a_chart_and_have_one_of_their_ratio(show):
-    found = [
-        reports.case("t", n * ns, name, n=n) for name, ns in (("fused", 100), ("eager", 300)) for n in (256, 4096, 1024)
-    ]
-    page = show(reports.report(found, found))
-    assert page.texts("#scaling [data-plot=time] .legend span") == ["eager", "fused", "baseline"]
-    assert page.texts("#scaling [data-plot=speedup] circle") == [f"fused, n={n}: 3.00x" for n in (256, 1024, 4096)]
+def test_speedups_have_a_table_and_charts_that_fit_a_phone(show):
+    times = {"eager": 300_000, "<i>fused": 100_000, "compiled": 150_000}
+    cases = [reports.rival(name, n, ns, extra_info={"model": "7B"}) for name, ns in times.items() for n in (256, 1024)]
+    page = show(reports.report([], cases, baseline=None), width=390)
+    assert page.texts("#speedups tr:first-child th") == ["rows", *times]
+    assert page.texts("#speedups tr:last-child > *") == ["geometric mean", "", "3.00x", "2.00x"]
+    assert page.boxes("#speedups table")[0]["right"] <= 390
+    assert set(page.texts("#scaling [data-plot=time] .legend span")) == set(times)
+    in_table = " ".join(page.texts("#speedups td:nth-child(3) > :is(b, span)")[:2])
+    assert page.texts("#scaling [data-plot=speedup] circle")[0] == f"<i>fused, rows=256: {in_table}"
+    page.click(IDS)
+    assert "model=7B" in page.texts(".facts td")
 
 
 def test_a_baselines_history_is_in_time_order_with_its_steps_in_the_rows(show):

@@ -10,6 +10,7 @@ import factories
 import reports
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Cause
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import counted
@@ -97,6 +98,18 @@ def test_a_slowdown_that_could_not_be_confirmed_is_explained_too():
     text = markdown(Report(results=[replace(result, judgements=(doubtful,))]))
     assert re.search("### May be slower: `test_k.py::a`\n\n- .* it is noisy", text)
     assert rows(rendered(text))[0][1] == "inconclusive, may be slower"
+
+
+def test_a_table_of_speedups_needs_no_baseline_and_keeps_the_reason_for_a_gap():
+    memory = {"footprint": Footprint(peak_bytes=1 << 20)}
+    cases = [reports.rival("eager", 64, 200_000), *(reports.rival("a|@b", n, **memory) for n in (64, 128))]
+    page = rendered(markdown(reports.report([], cases, baseline=None)))
+    table = page.find("table")
+    assert ["".join(cell.itertext()) for cell in table.iter("th")] == ["rows", "eager", "a|@b"]
+    first, second, mean = rows(table)
+    assert re.fullmatch(r"64 200 us 2.00x \[1\.\d+, 2\.\d+]100 us, 1 MiB", " ".join(first))
+    assert (second, mean) == (["128", "n/a", "n/a100 us, 1 MiB"], ["geometric mean", "", "2.00x (1 of 2 rows)"])
+    assert "eager has no time: it was deselected" in "".join(page.find("ul").itertext())
 
 
 def test_every_missing_entry_is_named_with_its_reason():

@@ -6,6 +6,7 @@ import factories
 import reports
 from pytest_gpuperf.report.rows import rows
 from pytest_gpuperf.report.scaling import charts
+from pytest_gpuperf.report.speedups import tables
 
 SIZES = (256, 4096, 1024)
 RIVALS = (("fused", 100), ("eager", 200))
@@ -13,7 +14,8 @@ DTYPES = ("fp8", "fp16", "bf16", "fp32")
 
 
 def drawn(cases):
-    return charts(rows(reports.report([], cases)))[0]
+    report = reports.report([], cases)
+    return charts(rows(report), tables(report))[0]
 
 
 def names(chart):
@@ -25,6 +27,15 @@ def test_rivals_stay_together_over_many_dtypes():
     assert [names(chart) for chart in found] == [["eager", "fused"], ["fused"]] * 4
     assert found[1].title == "Speed-up over eager in test_k.py::t, dtype=bf16"
     assert [mark.tip for mark in found[1].lines[0].marks] == [f"fused, n={n}: 2.00x" for n in sorted(SIZES)]
+
+
+def test_the_chart_has_the_tables_reference_and_figures_also_where_that_is_the_fastest():
+    cases = [reports.rival(name, n, ns * n) for name, ns in (("eager", 100), ("fused", 200)) for n in (64, 128, 256)]
+    del cases[2]
+    (table,), (_, ratios) = tables(reports.report([], cases)), drawn(cases)
+    assert ratios.title == "Speed-up over eager in test_k.py::test_norm"
+    expected = [f"fused, rows={row.labels[0]}: {row.cells[1].speedup}" for row in table.rows[:2]]
+    assert [mark.tip for mark in ratios.lines[0].marks] == expected
 
 
 def test_rivals_without_a_size_are_set_side_by_side():
