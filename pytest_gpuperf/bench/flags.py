@@ -18,7 +18,7 @@ VALUES = {
     "allow": ("CASES", "let a run pass that shows nothing: no-baseline, inconclusive, nothing-compared"),
     "tag": ("TAG", "keeps baselines apart for runner pools or library versions"),
     "backend": ("NAME", "cuda (default), host, compile or auto"),
-    "arch": ("ARCHS", "what to compile for, such as sm_80,sm_90 (default: the card's, or else sm_90)"),
+    "arch": ("ARCHS", "what to compile for, such as sm_80,sm_90 (default: the GPU's, or else sm_90)"),
     "device": ("N", "the CUDA device to measure on, counted among the visible ones"),
     "timer": ("NAME", "events (default), graph, cupti, cupti-sum or wall"),
     "cache": ("MODE", "cold (default) flushes L2 before each launch; warm does not"),

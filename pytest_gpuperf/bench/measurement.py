@@ -72,7 +72,7 @@ class Measurement:
 
     @property
     def peak_share(self) -> float | None:
-        """`bytes_per_s` as a fraction of the card's peak bandwidth."""
+        """`bytes_per_s` as a fraction of the GPU's peak bandwidth."""
         return self._benchmark.peak_share
 
     @property

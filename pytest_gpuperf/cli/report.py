@@ -33,8 +33,8 @@ def run(options: argparse.Namespace) -> int:
             raise GpuperfError(f"{path} is what the report is made from. Choose another path")
     document = sources.load(options.results, options)
     if options.baseline:
-        old = sources.load(options.baseline, options).benchmarks
-        report = gate.report(options.baseline, old, document)
+        old = sources.resolve(options.baseline, options)
+        report = gate.report(old.description, old.document.benchmarks, document).adding(warnings=old.warnings)
     else:
         report = recorded(document)
     outputs.write(report, options.baseline or options.results)

@@ -63,7 +63,7 @@ class GateOptions:
 
         def why_absent(entry: Benchmark) -> str | None:
             if entry.test in run.failed_tests and (entry.target in targets or not targets):
-                return "its test failed"
+                return reasons.get(entry.key) or "its test failed"
             return reasons.get(entry.key) or (
                 None if new.partial or entry.target not in targets else f"only {name} has it"
             )

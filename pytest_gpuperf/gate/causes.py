@@ -172,8 +172,8 @@ def _clocks(old: Benchmark, new: Benchmark) -> _Found:
 def _neighbours(old: Benchmark, new: Benchmark) -> _Found:
     was, now = _reading(old, "other_processes"), _reading(new, "other_processes")
     if was is not None and now is not None and was != now:
-        guess = "they may have taken a share of the card" if now > was else None
-        yield Cause("neighbours", f"other processes on the card {was:g} -> {now:g}", guess), now > was
+        guess = "they may have taken a share of the GPU" if now > was else None
+        yield Cause("neighbours", f"other processes on the GPU {was:g} -> {now:g}", guess), now > was
 
 
 def _source(old: Benchmark, new: Benchmark) -> _Found:
@@ -184,8 +184,8 @@ def _source(old: Benchmark, new: Benchmark) -> _Found:
 
 def _environment(old: Benchmark, new: Benchmark) -> _Found:
     if on_other_gpu(old, new):
-        usual = "cards of one model usually differ by 2 to 3%"
-        yield Cause("card", "the baseline is from another physical card", usual), True
+        usual = "GPUs of one model usually differ by 2 to 3%"
+        yield Cause("card", "the baseline is from another physical GPU", usual), True
     before, after = old.environment.versions, new.environment.versions
     if found := changes(before, after):
         other = [

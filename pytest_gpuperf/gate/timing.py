@@ -1,4 +1,4 @@
-"""The verdict on a benchmark's time: the statistical rule, with what is known of the card and its conditions."""
+"""The verdict on a benchmark's time: the statistical rule, with what is known of the GPU and its conditions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, SuiteNoise, Verdict
 
 HOST_NOTE_THRESHOLD = 0.5  # for the warning alone: a busier host can add less than this to unchanged code
-OTHER_GPU_MARGIN = 0.05  # cards of one model usually differ by 2 to 3%, and this leaves room for the unusual ones
+OTHER_GPU_MARGIN = 0.05  # GPUs of one model usually differ by 2 to 3%, and this leaves room for the unusual ones
 
 
 def observations(runs: Sequence[Run], host: bool = False) -> list[RunSummary]:
@@ -112,7 +112,7 @@ class Timing:
             return comparison
         if revisions.differ(self.old, self.new):
             reason = "the two sides were timed by different releases' methods, which alone can differ this much; "
-            return replace(comparison, reason=reason + "save the baseline again")
+            return replace(comparison, reason=reason + "save the baseline again, or run `gpuperf refresh`")
         if on_other_gpu(self.old, self.new):
             reason = "the baseline is from another physical GPU, and two GPUs can differ this much; "
             return replace(comparison, reason=reason + "`gpuperf ab REV` compares both revisions on one GPU")

@@ -66,11 +66,11 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
         advice = "" if benchmark.method.timer.startswith("cupti") else '; timer="cupti" finds any on another stream'
         yield Note("no GPU work", f"no work was seen on the GPU{advice}")
     if (benchmark.peak_share or 0) > 1:
-        yield Note("over peak", "its bandwidth is above the card's peak: check bytes=, or whether the data sat in L2")
+        yield Note("over peak", "its bandwidth is above the GPU's peak: check bytes=, or whether the data sat in L2")
     if reasons := _throttling_that_shows(benchmark, comparison):
         yield Note("throttled", f"the clocks were held back by: {', '.join(sorted(reasons))}")
     if others := max((state.other_processes or 0 for state in states), default=0):
-        yield Note("shared", f"the card had {units.counted(others, 'other process')}")
+        yield Note("shared", f"the GPU had {units.counted(others, 'other process')}")
     if differing := tuning.disagreement(runs):
         yield Note(
             "autotuner",
@@ -78,7 +78,7 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
             "To pin its choice, set TRITON_CACHE_AUTOTUNING=1 or give it one configuration",
         )
     if any(run.origin == "in place" for run in runs):
-        yield Note("in place", "a second process could not have the card, so it was measured again in this one")
+        yield Note("in place", "a second process could not have the GPU, so it was measured again in this one")
     if mostly(lambda run: not run.steady):
         yield Note("unsteady", "its time was still moving when the warm-up had to end; raise max_time")
     if mostly(lambda run: not run.precise and not run.summarized):
@@ -129,12 +129,15 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
         yield Note(
             "old method",
             "the baseline was timed by an earlier release's method, which can hide a slowdown of about a microsecond, "
-            "or more for a kernel that reached the power cap. Save it again for full precision",
+            "or more for a kernel that reached the power cap. Save it again for full precision, or for a "
+            "release's baseline run `gpuperf refresh`",
         )
     if on_other_gpu(old, new):
-        yield Note("other card", "the baseline is from another card of this model, which widens the margin")
+        yield Note("other card", "the baseline is from another GPU of this model, which widens the margin")
     if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:
-        yield Note("stale", "much faster than the baseline: save it again, or a slowdown back to it would pass")
+        yield Note(
+            "stale", "it is much faster than the baseline, so a slowdown back to that would pass. Save a new baseline"
+        )
     was, now = old.environment, new.environment
     fewer = now.tests_before is not None and now.tests_before < (was.tests_before or 0)
     if fewer and comparison.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):

@@ -79,12 +79,10 @@ class CudaBackend(Backend):
         if name not in TIMERS:
             raise GpuperfError(f"the cuda backend has no timer called {name!r}; it has {', '.join(TIMERS)}")
         context = current_context()
-        card = nvml_gpu(runtime.getDevice())
+        gpu = nvml_gpu(runtime.getDevice())
         with ExitStack() as stack:
-            poller = Poller(partial(card.state, 1 + self._own_processes)) if card else None
-            conditions = (
-                partial(self._conditions, stack.callback(poller.finish), card) if poller and card else Conditions
-            )
+            poller = Poller(partial(gpu.state, 1 + self._own_processes)) if gpu else None
+            conditions = partial(self._conditions, stack.callback(poller.finish), gpu) if poller and gpu else Conditions
             stack.enter_context(frameworks.on_stream(context.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
             recorder = (stack.enter_context(cupti.recording()),) if TIMERS[name] is CuptiTimer else ()

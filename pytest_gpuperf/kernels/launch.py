@@ -19,13 +19,13 @@ def kernel_call(source: Any, launch: Launch) -> Call:
     if prod(launch.block) > kernel.max_threads_per_block:
         raise GpuperfError(
             f"a block of {launch.block} has {prod(launch.block)} threads, "
-            f"but {launch.kernel} allows {kernel.max_threads_per_block} on this card"
+            f"but {launch.kernel} allows {kernel.max_threads_per_block} on this GPU"
         )
     attributes = cupy.cuda.Device().attributes
     for name, dimensions in (("Grid", launch.grid), ("Block", launch.block)):
         for axis, size in zip("XYZ", dimensions, strict=False):
             if size > (most := attributes[f"Max{name}Dim{axis}"]):
-                raise GpuperfError(f"the {name.lower()} is {size} along {axis.lower()}, and this card allows {most}")
+                raise GpuperfError(f"the {name.lower()} is {size} along {axis.lower()}, and this GPU allows {most}")
     _allow_shared_memory(kernel, launch)
     grid, block, shared_mem = launch.grid, launch.block, launch.shared_mem
 
@@ -59,5 +59,5 @@ def _allow_shared_memory(kernel: Any, launch: Launch) -> None:
         return
     most = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"] - kernel.shared_size_bytes
     if launch.shared_mem > most:
-        raise GpuperfError(f"shared_mem={launch.shared_mem} is more than the {most} bytes that this card can give it")
+        raise GpuperfError(f"shared_mem={launch.shared_mem} is more than the {most} bytes that this GPU can give it")
     kernel.max_dynamic_shared_size_bytes = launch.shared_mem

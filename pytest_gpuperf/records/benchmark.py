@@ -1,4 +1,4 @@
-"""A measured benchmark. These types are the stored format: see docs/reference/baseline-format.md before changing one."""
+"""A measured benchmark. These types are stored: read docs/reference/baseline-format.md before changing one."""
 
 from statistics import median
 from typing import Annotated, Any, Literal
@@ -219,6 +219,6 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def peak_share(self) -> float | None:
-        """Bandwidth as a share of the card's peak."""
+        """Bandwidth as a share of the GPU's peak."""
         achieved, peak = self.bytes_per_s, self.environment.peak_bytes_per_s
         return achieved / peak if achieved is not None and peak else None

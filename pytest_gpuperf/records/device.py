@@ -33,7 +33,7 @@ class Device(Struct, frozen=True, kw_only=True):
 
     model: str
     card: str | None = None
-    """A digest that tells two physical cards (or MIG instances) of one model apart."""
+    """A digest that tells two physical GPUs (or MIG instances) of one model apart."""
     peak_bytes_per_s: float | None = None
     versions: dict[str, str] = {}
 

@@ -25,7 +25,7 @@ class Step(Struct, frozen=True, kw_only=True):
     after_s: float
     change: float
     causes: tuple[str, ...] = ()
-    """What else is recorded to differ between that point and the one before: a card, a driver, a library."""
+    """What else is recorded to differ between that point and the one before: a GPU, a driver, a library."""
 
 
 class Drift(Struct, frozen=True, kw_only=True):

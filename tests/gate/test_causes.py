@@ -113,7 +113,7 @@ def test_each_cause_is_named(project):
     ]
     at_equal_clocks = results["clocks"]["causes"][0]["guess"].rpartition(" ")[2]
     assert 49 < float(at_equal_clocks.rstrip("%")) < 51
-    assert causes("neighbour") == [("neighbours", "other processes on the card 0 -> 2"), same]
+    assert causes("neighbour") == [("neighbours", "other processes on the GPU 0 -> 2"), same]
     assert causes("more_work") == [
         ("work", "kernels in a call 1 -> 2, copies in a call 0 -> 1"),
         ("work", "first grew, 20 us -> 40 us"),
@@ -158,7 +158,7 @@ def test_a_failure_in_pytest_names_the_other_card_and_the_versions(project):
     result.stdout.fnmatch_lines(
         [
             "*most likely cause first*",
-            "  - the baseline is from another physical card",
+            "  - the baseline is from another physical GPU",
             "    (a guess: cards of one model *)",
             "  - driver 535.1 -> *",
             "  baseline |*|",

@@ -1,6 +1,7 @@
 """Keeps a GPU rested, so that its power cap does not lower its clocks in the middle of a measurement.
 
-On an H200 the cap acts after about 45 ms of a large matrix product. See "Rested and sustained" in docs/explanation/method.md.
+On an H200 the cap acts after about 45 ms of a large matrix product.
+See "Rested and sustained" in docs/explanation/method.md.
 """
 
 from collections.abc import Callable

@@ -14,11 +14,11 @@ from pytest_gpuperf.records.errors import GpuperfError
 
 SLACK_NS = 20_000  # what waking the host after a synchronisation can vary by
 SLACK_SHARE = 0.01  # of a launch, on top: after a long one the host's caches are cold
-UNHELD_FACTOR = 1.25  # an unheld launch may meet an idle card's lower clocks
+UNHELD_FACTOR = 1.25  # an unheld launch may meet an idle GPU's lower clocks
 MOST_TRIES = 30  # before it is refused: enough that a busy host leaves some of them alone
 FEWEST_TRIES = 3  # before it is cleared: a host that stalls in a try hides what the GPU did meanwhile
 TRIES_S = 0.5
-HEAD_START_SHARE = 0.6  # a rested card runs a power-capped kernel faster, but not in less than this share of its time
+HEAD_START_SHARE = 0.6  # a rested GPU runs a power-capped kernel faster, but not in less than this share of its time
 LONG_NS = 20e6  # beside a longer call, the usual hold or a stall of the host hides next to nothing
 _HOLD_S = 0.15
 

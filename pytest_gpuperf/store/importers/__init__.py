@@ -99,4 +99,10 @@ def _document(entries: Iterable[Benchmark | Result]) -> format.Document:
         kind="results",
         benchmarks=tuple(entry for entry in found if isinstance(entry, Benchmark)),
         verdicts=tuple(entry for entry in found if isinstance(entry, Result)),
+        failed_tests={entry.id: why for entry in found if isinstance(entry, Result) and (why := _failure(entry))},
     )
+
+
+def _failure(entry: Result) -> str | None:
+    reason = entry.judgements[0].reason or ""
+    return reason if reason.startswith("failed") else None
