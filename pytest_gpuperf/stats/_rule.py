@@ -400,7 +400,7 @@ def _why_inconclusive(estimates: Estimates, threshold: float) -> str:
     else:
         cause = f"noise of {found.noise:.2%} between runs could hide a slowdown of {threshold * 100:g}%"
     width, room = (
-        (found.down, found.estimate - found.bias) if above else (found.one_sided_margin, limit - found.estimate)
+        (found.down, found.estimate - found.bias) if above else (found.one_sided_margin, limit - max(found.estimate, 0))
     )
     return f"{cause}; {_remedy(estimates.baseline_runs, estimates.candidate_runs, width, room)}"
 
