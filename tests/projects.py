@@ -64,10 +64,11 @@ class Project:
         shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)  # it misses an edit of equal size in one second
         return path
 
-    def use_standin(self, **config):
+    def use_standin(self, code=False, **config):
+        """Machine code is read only where a test asks for it, since that takes half a second for each kernel."""
         if reason := standin.unsupported():
             pytest.skip(reason)
-        self.machine = standin.environment(**config)
+        self.machine = standin.environment(code=code, **config)
 
     def environment(self, extra=None):
         paths = [source["PYTHONPATH"] for source in (extra or {}, self.machine, self.base) if "PYTHONPATH" in source]

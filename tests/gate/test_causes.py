@@ -86,7 +86,7 @@ SUITE = '''
 
 def test_each_cause_is_named(project):
     project.write("test_a.py", SUITE)
-    project.use_standin(cupti=True)
+    project.use_standin(cupti=True, code=True)
     project.pytest("--gpuperf-save=baseline", "--gpuperf-runs=1").assert_outcomes(passed=10)
     project.pytest("--gpuperf-json=now.json", "--gpuperf-fail-on=none", env={"NOW": "1"}).assert_outcomes(passed=10)
     compared = project.gpuperf("compare", "baseline", "now.json", "--json=verdicts.json")

@@ -13,7 +13,7 @@ def kernel(start_ns):
 
 
 def test_recording(project):
-    project.use_standin(cupti=True)
+    project.use_standin(cupti=True, code=True)
     project.check_inside(Path(__file__).parent / "inside" / "check_activity.py")
 
 

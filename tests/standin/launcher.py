@@ -25,7 +25,7 @@ def unsupported():
     return None
 
 
-def environment(*, frameworks=False, **config):
+def environment(*, frameworks=False, code=True, **config):
     """Variables to add to a process's environment. Each call makes a new machine, with its own process list."""
     # Imported here because processes that only want `standin.gpu` should not pay for it.
     from standin.build import CACHE, build, toolkit
@@ -36,6 +36,7 @@ def environment(*, frameworks=False, **config):
     variables = {
         "STANDIN_CONFIG": encoded,
         "STANDIN_CUPTI": int(bool(config.get("cupti"))),
+        "STANDIN_CODE": int(code),
         "STANDIN_PROCESSES": _new_process_list(CACHE / "processes"),
         "PYTHONPATH": _prepend(folder / "python", "PYTHONPATH"),
         "LD_LIBRARY_PATH": _prepend(driver, "LD_LIBRARY_PATH"),

@@ -23,3 +23,7 @@ class Redirector:
 sys.meta_path.insert(0, Redirector)
 if os.environ.get("STANDIN_CUPTI") != "1":
     sys.modules["cupti"] = None  # as if cupti-python were not installed
+if os.environ.get("STANDIN_CODE") == "0":  # nor the wheel of nvdisasm
+    from importlib import metadata
+
+    metadata.files = lambda name, files=metadata.files: None if name == "nvidia-cuda-nvdisasm" else files(name)

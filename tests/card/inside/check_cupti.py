@@ -132,3 +132,10 @@ class TestDependentLaunch:
     def test_a_call_overlaps_neither_the_flush_nor_the_call_before(self, gpu_bench, launch, timer, cache):
         gpu_bench.options(timer=timer, cache=cache)(launch)
         assert gpu_bench.result.median_s == pytest.approx(100e-6, abs=10e-6)
+
+
+def test_a_kernel_that_was_loaded_before_cupti_was_attached_has_its_machine_code(gpu_bench):
+    x = cupy.ones(1 << 20, np.float64)
+    gpu_bench(cupy.multiply, x, x, x)
+    [code] = gpu_bench.result.footprint.code.values()
+    assert code.mix["fp64 multiplication"] > 0
