@@ -34,7 +34,7 @@ def resources(listing):
     found = Counter()
     for line in listing:
         if match := re.match(r"arch = (\S+)", line):
-            architecture = match[1]
+            architecture = match[1].removesuffix("f")  # as in cuobjdump's own names for the cubins
         elif match := re.match(r" Function (\S+):", line):
             name = match[1]
         elif match := re.match(r"\s+REG:(\d+) STACK:(\d+)", line):
@@ -47,7 +47,7 @@ def encodings(listing):
     found = defaultdict(list)
     for line in listing:
         if match := re.match(r"\s+code for (\S+)", line):
-            architecture = match[1]
+            architecture = match[1].removesuffix("f")
         elif match := re.match(r"\s+Function : (\S+)", line):
             found[names.stable(match[1]), architecture].append(digest := hashlib.sha256())
         elif match := re.search(r"/\* (0x[0-9a-f]{16}) \*/", line):
