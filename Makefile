@@ -11,7 +11,7 @@ CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA( UMD)? Version: *12\
 .NOTPARALLEL:
 
 # Save a baseline of a copy of an example, edit one line, and watch the gate fail: with timings if there is a GPU.
-demo: $(VENV)/installed-$(CUDA) $(VENV)/installed-code
+demo: $(VENV)/installed-$(CUDA),code
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
@@ -47,9 +47,9 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11+ is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
-# The stem is the extra. CuPy's wheels for CUDA 12 and 13 overwrite each other, so they never share an environment.
+# The stem is the extras. CuPy's wheels for CUDA 12 and 13 overwrite each other, so they never share an environment.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python
-	@other=cupy-$(if $(filter cuda12,$*),cuda13,cuda12)x; \
+	@other=cupy-$(if $(filter cuda12%,$*),cuda13,cuda12)x; \
 	if $(BIN)/python -m pip show --quiet $$other 2>/dev/null; then \
 		echo "$(VENV) has $$other, which conflicts with the $* extra. Use another: make VENV=.venv-$* $(MAKECMDGOALS)"; \
 		exit 1; \

@@ -1,5 +1,6 @@
 """A call's footprint, gathered in launches of its own after the timed ones."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -137,7 +138,7 @@ def _launched_code(symbols: Sequence[str], modules: Sequence[cupti.Module]) -> d
 def _read(symbols: Sequence[str], module: cupti.Module) -> dict[str, Code]:
     try:
         return reader.read_all(module.cubin, symbols)
-    except DamagedError:  # some of NVIDIA's own modules are not plain cubins
+    except (DamagedError, struct.error):  # a module that is not a plain cubin leaves its kernels unknown
         return {}
 
 
