@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import pytest
@@ -33,9 +34,17 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         track_headers()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        from pytest_gpuperf.bench.rank_options import take_place
+
+        take_place(config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpuperf(**settings): settings for this test's gpu_bench measurements")
-    if flags.measuring(config) or flags.early_device(config):
+    if flags.measuring(config) or flags.early_device(config) or flags.PLACE in config.stash:
         _role(config)
 
 

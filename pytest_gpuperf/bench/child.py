@@ -3,7 +3,6 @@
 import os
 import sys
 import weakref
-from argparse import Namespace
 from collections.abc import Generator
 from pathlib import Path
 from typing import NoReturn
@@ -34,18 +33,7 @@ _SWITCHED_OFF: dict[str, object] = {
     "cov_source": [],
     "usepdb": False,
     "trace": False,
-    "debug": None,
-    "pastebin": None,
-    "log_file": os.devnull,
-    "xmlpath": None,
-    "htmlpath": None,
-    "report_log": None,
-    "json_report": False,
-    "allure_report_dir": None,
-    "benchmark_save": None,
-    "benchmark_autosave": None,
-    "benchmark_json": None,
-    "store_durations": False,
+    **flags.OUTPUTS_OF_OTHERS,
 }
 
 
@@ -64,11 +52,13 @@ class ChildHooks:
         self._keys: dict[pytest.Item, str] = {}
         if self.request.fallback_import_path:
             sys.path.append(self.request.fallback_import_path)
-        _switch_off(config.known_args_namespace)  # pytest-cov starts from these, before the options are final
+        flags.switch_off(
+            config.known_args_namespace, _SWITCHED_OFF
+        )  # pytest-cov starts from these, before the options are final
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        _switch_off(config.option)
+        flags.switch_off(config.option, _SWITCHED_OFF)
         if self.request.tests:
             config.option.continue_on_collection_errors = True  # in a file that the parent's --lf left out
         return (yield)
@@ -125,7 +115,3 @@ def _exit_now() -> NoReturn:
     weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # removes this process's own temporary folders
     sys.stdout.flush()
     os._exit(0)
-
-
-def _switch_off(options: Namespace) -> None:
-    vars(options).update({name: value for name, value in _SWITCHED_OFF.items() if hasattr(options, name)})

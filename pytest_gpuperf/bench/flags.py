@@ -1,8 +1,32 @@
 """The command-line options and ini keys. This is loaded at every start of pytest, so it imports nothing of ours."""
 
+import os
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
 import pytest
 
+if TYPE_CHECKING:
+    from pytest_gpuperf.ranks.place import Place
+
 CHILD_PLUGIN = "gpuperf-child"
+PLACE: "pytest.StashKey[Place]" = pytest.StashKey()
+"""Present in a rank."""
+# What pytest and common plugins write, each with the value that switches it off. Only one process of a run may.
+OUTPUTS_OF_OTHERS: dict[str, object] = {
+    "debug": None,
+    "pastebin": None,
+    "log_file": os.devnull,
+    "xmlpath": None,
+    "htmlpath": None,
+    "report_log": None,
+    "json_report": False,
+    "allure_report_dir": None,
+    "benchmark_save": None,
+    "benchmark_autosave": None,
+    "benchmark_json": None,
+    "store_durations": False,
+}
 
 # Each is `--gpuperf-NAME` on the command line and `gpuperf_NAME` in the ini file.
 VALUES = {
@@ -25,6 +49,7 @@ VALUES = {
     "load": ("MODE", "rested (default) measures in short bursts; sustained keeps the GPU busy for max_time first"),
     "max_time": ("DURATION", "the cap on sampling one benchmark in one process (default: 1s)"),
     "child_timeout": ("DURATION", "how long another process may spend in one test (default: 10min)"),
+    "rank_timeout": ("DURATION", "under torchrun, how long the ranks may go without meeting (default: 2min)"),
     "storage": ("DIR", "the folder or fsspec URL of the baselines (default: .gpuperf at the project's root)"),
     "json": ("PATH", "measure, and write this run's results with every launch"),
     "trace": ("PATH", "measure, and write a Chrome trace of a few launches of each benchmark"),
@@ -76,6 +101,14 @@ def early_device(config: pytest.Config) -> int:
         return max(0, int(config.getoption("gpuperf_device") or config.getini("gpuperf_device") or 0))
     except (TypeError, ValueError, pytest.UsageError):
         return 0
+
+
+def early_backend(config: pytest.Config) -> str:
+    return str(config.getoption("gpuperf_backend") or config.getini("gpuperf_backend") or "cuda")
+
+
+def switch_off(options: Namespace, values: dict[str, object]) -> None:
+    vars(options).update({name: value for name, value in values.items() if hasattr(options, name)})
 
 
 def is_benchmark(item: pytest.Item) -> bool:

@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Generator, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from pytest_gpuperf.gate import renames
 from pytest_gpuperf.gate.confirm import confirm
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.measure.launcher import Launcher
+from pytest_gpuperf.measure.rank_launcher import RankLauncher
 from pytest_gpuperf.measure.repeats import Children, MeasureHere, Repeats, Tests
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
@@ -47,14 +48,7 @@ class GatingProcess(MeasuringProcess):
     def __init__(self, config: pytest.Config, scratch: Path, live: bool, own_processes: int = 0) -> None:
         shown = config.getoption("verbose", 0) >= 0
         super().__init__(config, scratch, Progress(shown and live, self._log if shown else None), own_processes)
-        self._siblings = own_processes
-        self._launcher = Launcher(
-            args=tuple(map(str, config.invocation_params.args)),
-            cwd=config.invocation_params.dir,
-            environment=dict(os.environ),  # as it is before tests can change it
-            cwd_on_path=sys.path[0] in ("", str(config.invocation_params.dir)),
-            has_cache=not config.pluginmanager.is_blocked("cacheprovider"),
-        )
+        self._launcher = own_launcher(config)
 
     @cached_property
     def compared(self) -> Baseline | None:
@@ -77,7 +71,7 @@ class GatingProcess(MeasuringProcess):
         if self._children is not None:
             if not self._children.started:
                 self._plan = self._share(item)
-                self._run_before_tests(self._children)
+                self._before_tests(partial(self._further_runs, self._children))
             self._children.started |= self._tests([item])
         return (yield)
 
@@ -141,9 +135,9 @@ class GatingProcess(MeasuringProcess):
         _ = self.gate
         check_outputs(options)
         self._children = Children(
-            dataclasses.replace(self._launcher, timeout_s=options.child_timeout_s),
+            self._child_launcher(dataclasses.replace(self._launcher, timeout_s=options.child_timeout_s)),
             self._scratch,
-            lambda: self._siblings + any(backend.occupied() for backend in self.backends.opened()),
+            self._own_processes,
             self._release_memory,
             self.progress.tell,
         )
@@ -156,11 +150,12 @@ class GatingProcess(MeasuringProcess):
         """The tests that this process is to run."""
         return list(first.session.items)
 
-    def _run_before_tests(self, children: Children) -> None:
-        if self.options.runs > 1 and (timing := [backend for backend in self._selected_backends if backend.launches]):
-            with self.device_lock(timing[0]):
-                if tests := self._tests(_to_last_benchmark(self._plan)):
-                    children.run_before_tests(self.options.runs, tests)
+    def _child_launcher(self, launcher: Launcher) -> Launcher | RankLauncher:
+        return launcher
+
+    def _further_runs(self, children: Children) -> None:
+        if tests := self._tests(_to_last_benchmark(self._plan)):
+            children.run_before_tests(self.options.runs, tests)
 
     def _to_come(self, item: pytest.Item) -> Tests:
         """The tests behind this one for which pytest would keep every fixture of a wider scope that is now set up."""
@@ -172,10 +167,6 @@ class GatingProcess(MeasuringProcess):
     def _tests(self, items: Sequence[pytest.Item]) -> Tests:
         return {ids.test_key(self.options.project, item): str(item.path) for item in items}
 
-    def _release_memory(self) -> None:
-        for backend in self.backends.opened():
-            backend.release_memory()
-
     def _log(self, line: str) -> None:
         capture = self.config.pluginmanager.get_plugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
@@ -185,6 +176,17 @@ class GatingProcess(MeasuringProcess):
         if reporter := self.config.pluginmanager.get_plugin("terminalreporter"):
             reporter.write_line(line)
             reporter.flush()
+
+
+def own_launcher(config: pytest.Config) -> Launcher:
+    """Starts children as this pytest was started."""
+    return Launcher(
+        args=tuple(map(str, config.invocation_params.args)),
+        cwd=config.invocation_params.dir,
+        environment=dict(os.environ),  # as it is before tests can change it
+        cwd_on_path=sys.path[0] in ("", str(config.invocation_params.dir)),
+        has_cache=not config.pluginmanager.is_blocked("cacheprovider"),
+    )
 
 
 def _to_last_benchmark(items: list[pytest.Item]) -> list[pytest.Item]:

@@ -16,6 +16,7 @@ from pytest_gpuperf.bench.recorder import BenchmarkRecorder, CompiledOnly
 from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.kernels import driver
+from pytest_gpuperf.ranks import group
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.result import Outcome, Result
 from pytest_gpuperf.report.junit import properties
@@ -59,9 +60,10 @@ class ItemHooks:
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Before any fixture can allocate on a GPU that is not there."""
-        if flags.is_benchmark(item):
-            with self._errors_as_outcomes():
+        with self._errors_as_outcomes():
+            if flags.is_benchmark(item):
                 self._resolve_settings(item)
+            group.current().meet("the test's fixtures")  # which may wait for a rank that a marker has skipped
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -85,7 +87,10 @@ class ItemHooks:
         self._faults.check(self._backends_in_use(), report)
         if call.when == "call" and report.passed and item.stash.get(_ENDING, ("",))[0] == "checked":
             setattr(report, _CHECKED_ATTRIBUTE, True)
-        if self._role.measuring is None or not (flags.is_benchmark(item) or _RECORDER in item.stash):
+        if (process := self._role.measuring) is None:
+            return report
+        if not (flags.is_benchmark(item) or _RECORDER in item.stash):
+            process.share(call, report, by_verdict=False)
             return report
         if call.when == "setup":  # a test that is run again starts afresh
             item.stash[_BY_VERDICT] = False
@@ -93,6 +98,8 @@ class ItemHooks:
                 del item.stash[_ENDING]
         if report.skipped and hasattr(report, "wasxfail"):
             _overrule_xfail(item, report)
+        if process.share(call, report, call.when == "call" and item.stash.get(_BY_VERDICT, False)):
+            item.stash[_BY_VERDICT] = False
         if report.failed or (report.skipped and hasattr(report, "wasxfail")):
             item.stash[_ENDING] = ("failed", call.excinfo.exconly() if call.excinfo else report.longreprtext)
         elif report.skipped and call.excinfo:

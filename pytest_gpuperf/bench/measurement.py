@@ -67,6 +67,11 @@ class Measurement:
         return self._benchmark.bytes_per_s
 
     @property
+    def bus_bytes_per_s(self) -> float | None:
+        """A collective's bus bandwidth under torchrun, as nccl-tests defines it."""
+        return self._benchmark.bus_bytes_per_s
+
+    @property
     def flops_per_s(self) -> float | None:
         return self._benchmark.flops_per_s
 

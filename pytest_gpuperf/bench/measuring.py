@@ -1,7 +1,7 @@
 """What every role has: a plain run's backends and settings, and what the roles that measure add to them."""
 
 import platform
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -75,7 +75,7 @@ class PlainRun:
 
 
 class MeasuringProcess(PlainRun):
-    """What the three roles that measure share. By itself it compares nothing and fails nothing."""
+    """What the roles that measure share. By itself it compares nothing and fails nothing."""
 
     gates = False
     inspects = True
@@ -85,6 +85,7 @@ class MeasuringProcess(PlainRun):
         super().__init__(config, own_processes)
         self.progress = progress
         self._scratch = scratch
+        self._siblings = own_processes
         self._collection = CollectionRecorder(config)
         self._selected_backends: list[Backend] = []
         config.pluginmanager.register(self._collection)
@@ -101,8 +102,7 @@ class MeasuringProcess(PlainRun):
             return
         try:
             with system_errors():
-                self.locate(self._collection.folder())
-                self._prepare(session)
+                self._check(session)
         except GpuperfError as error:
             self._refuse(
                 session, f"{error}. {NO_GPU_HINT}" if isinstance(error, BackendUnavailableError) else str(error)
@@ -118,10 +118,15 @@ class MeasuringProcess(PlainRun):
             versions=shared.versions | device.versions | frameworks.versions(),
         )
 
-    def device_lock(self, backend: Backend) -> AbstractContextManager[None]:
+    @contextmanager
+    def device_lock(self, backend: Backend) -> Iterator[None]:
         """Keeps other measurements off the device."""
         gpu_id = backend.device().card
-        return self._locked(lock.gpu_lock(gpu_id) if gpu_id else self._scratch / f"{backend.name}.lock")
+        try:
+            with self._locked(lock.gpu_lock(gpu_id) if gpu_id else self._scratch / f"{backend.name}.lock"):
+                yield
+        finally:
+            self.progress.clear()
 
     def choices(self, benchmark_id: str) -> Choices:
         """What the benchmark's autotuners are to pick."""
@@ -139,6 +144,14 @@ class MeasuringProcess(PlainRun):
         """At a test's end: the ids of its new benchmarks that are now to be compared with entries that are gone."""
         return ()
 
+    def share(self, call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool) -> bool:
+        """After each phase of a test. True if the report was changed to say how the phase ended on other ranks."""
+        return False
+
+    def _check(self, session: pytest.Session) -> None:
+        self.locate(self._collection.folder())
+        self._prepare(session)
+
     def _prepare(self, session: pytest.Session) -> None:
         names = []
         for item in filter(flags.is_benchmark, session.items):
@@ -150,16 +163,27 @@ class MeasuringProcess(PlainRun):
         if self.options.architectures:
             self.backends.compiler()  # an unknown one is told once, not by every test
 
+    def _before_tests(self, further_runs: Callable[[], None]) -> None:
+        if self.options.runs > 1 and (timing := [backend for backend in self._selected_backends if backend.launches]):
+            with self.device_lock(timing[0]):
+                further_runs()
+
+    def _own_processes(self) -> int:
+        """This run's processes that are on the GPU while a child measures."""
+        return self._siblings + any(backend.occupied() for backend in self.backends.opened())
+
+    def _release_memory(self) -> None:
+        for backend in self.backends.opened():
+            backend.release_memory()
+
     def _refuse(self, session: pytest.Session, reason: str) -> None:
         raise pytest.UsageError(f"gpuperf: {reason}") from None
 
-    @contextmanager
-    def _locked(self, path: Path) -> Iterator[None]:
-        try:
-            with lock.exclusive(path, lambda: self.progress.tell("gpuperf: waiting for another measurement", False)):
-                yield
-        finally:
-            self.progress.clear()
+    def _locked(self, path: Path) -> AbstractContextManager[None]:
+        return lock.exclusive(path, self._tell_of_waiting)
+
+    def _tell_of_waiting(self) -> None:
+        self.progress.tell("gpuperf: waiting for another measurement", False)
 
     @cached_property
     def _shared_environment(self) -> Environment:

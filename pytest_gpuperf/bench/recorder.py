@@ -227,6 +227,7 @@ class BenchmarkRecorder:
             version=settings.version,
             group=settings.group,
             bytes=settings.bytes,
+            collective=settings.collective,
             flops=settings.flops,
             policy=settings.policy,
             environment=process.environment(backend),

@@ -12,6 +12,9 @@ from pytest_gpuperf.bench import flags
 from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.kernels.compile_backend import CompileBackend
 from pytest_gpuperf.measure.host_backend import HostBackend
+from pytest_gpuperf.ranks import group
+from pytest_gpuperf.ranks.backend import RankBackend
+from pytest_gpuperf.ranks.exchange import StoreGroup
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 
 NO_GPU_HINT = "With no GPU, --gpuperf-backend=auto times callables on the host and checks the resources of kernels."
@@ -36,6 +39,10 @@ class Backends:
         return builders[name]() if name in builders else None
 
     def get(self, name: str) -> Backend:
+        backend, ranks = self._find(name), group.current()
+        return cast(Backend, RankBackend(backend, ranks)) if isinstance(ranks, StoreGroup) else backend
+
+    def _find(self, name: str) -> Backend:
         if name not in self._found:
             try:
                 found = self._config.hook.pytest_gpuperf_backend(config=self._config, name=name)
@@ -52,7 +59,11 @@ class Backends:
 
     def select_device(self) -> None:
         """Before test modules are imported, since they may make arrays. What is wrong is told later, by `get`."""
-        if not self._selected and (ordinal := flags.early_device(self._config)):
+        config = self._config
+        if self._selected:
+            return
+        on_gpu = flags.PLACE in config.stash and flags.early_backend(config) in ("cuda", "auto")
+        if (ordinal := flags.early_device(config)) or on_gpu:
             self._selected = True
             with suppress(GpuperfError):
                 self._cuda(ordinal)
@@ -71,6 +82,8 @@ class Backends:
             raise BackendUnavailableError(
                 f"CuPy cannot be imported ({cause}); install pytest-gpuperf with its cuda12 or cuda13 extra"
             ) from None
+        if place := self._config.stash.get(flags.PLACE, None):
+            ordinal = (ordinal or 0) + place.local_rank
         return CudaBackend(ordinal, self._own_processes)
 
     def _auto(self) -> Backend:
@@ -78,10 +91,10 @@ class Backends:
         from pytest_gpuperf.device import nvml
 
         try:
-            return self.get("cuda")
+            return self._find("cuda")
         except BackendUnavailableError as error:
             if nvml.has_visible_gpu():
                 raise BackendUnavailableError(f"this machine has a GPU, but {error}") from None
-            host = copy(self.get("host"))
+            host = copy(self._find("host"))
             host.replaces_gpu = True
             return host

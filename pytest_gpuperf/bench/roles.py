@@ -1,29 +1,40 @@
-"""What a pytest process is: a plain run, the main process, an xdist worker or a child. `role` chooses once."""
+"""What a pytest process is: a plain run, the main process, an xdist worker, a rank or a child. `role` chooses once."""
 
+import dataclasses
 import shutil
 import sys
 import tempfile
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Backend
-from pytest_gpuperf.bench import flags
+from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.bench.child import ChildHooks
 from pytest_gpuperf.bench.finish import WORKER_ERROR, RunFinisher
-from pytest_gpuperf.bench.gating import GatingProcess
+from pytest_gpuperf.bench.gating import GatingProcess, own_launcher
 from pytest_gpuperf.bench.measuring import MeasuringProcess, PlainRun
+from pytest_gpuperf.bench.rank_hooks import RankHooks
 from pytest_gpuperf.bench.shares import shares
 from pytest_gpuperf.bench.workers import WorkerDeviceAssigner
+from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.protocol import for_version_1
-from pytest_gpuperf.measure.repeats import MeasureHere
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.measure.rank_launcher import TASK, TOPIC, RankLauncher
+from pytest_gpuperf.measure.repeats import Children, MeasureHere
+from pytest_gpuperf.ranks import locks, rendezvous
+from pytest_gpuperf.records.benchmark import Benchmark, Environment, Run
+from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.progress import Progress
 from pytest_gpuperf.store import files
 
+_IN_PLACE = "measure in place"
 _ROLE = pytest.StashKey[PlainRun]()
 
 
@@ -38,9 +49,24 @@ def _choose(config: pytest.Config) -> PlainRun:
         return PlainRun(config)
     if config.getoption("gpuperf_profile"):
         raise pytest.UsageError("gpuperf: --gpuperf-profile times nothing, so it cannot go with measuring or saving")
-    if child := config.pluginmanager.get_plugin(flags.CHILD_PLUGIN):
+    child = config.pluginmanager.get_plugin(flags.CHILD_PLUGIN)
+    if place := config.stash.get(flags.PLACE, None):
+        rank = ChildRank(config, child) if child else FollowingRank(config) if place.rank else LeadingRank(config)
+        try:
+            rank.hooks = RankHooks(config, place)
+        except GpuperfError as error:
+            raise pytest.UsageError(f"gpuperf: {error}") from None
+        config.pluginmanager.register(rank.hooks)
+        return rank
+    if child:
         return ChildProcess(config, child)
     return XdistWorker(config) if hasattr(config, "workerinput") else MainProcess(config)
+
+
+def _scratch(config: pytest.Config) -> Path:
+    scratch = Path(tempfile.mkdtemp(prefix="gpuperf-"))
+    config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    return scratch
 
 
 class ChildProcess(MeasuringProcess):
@@ -51,8 +77,10 @@ class ChildProcess(MeasuringProcess):
         self._hooks = hooks
         self.inspects = not hooks.request.parent_holds_lock  # such a parent has the footprint already
 
-    def device_lock(self, backend: Backend) -> AbstractContextManager[None]:
-        return nullcontext() if self._hooks.request.parent_holds_lock else super().device_lock(backend)
+    @contextmanager
+    def device_lock(self, backend: Backend) -> Iterator[None]:
+        with nullcontext() if self._hooks.request.parent_holds_lock else super().device_lock(backend):
+            yield
 
     def choices(self, benchmark_id: str) -> Choices:
         return self._hooks.request.choices.get(benchmark_id, ())
@@ -69,8 +97,7 @@ class MainProcess(GatingProcess):
     """Also gathers every result, its own or its workers', and finishes the run."""
 
     def __init__(self, config: pytest.Config) -> None:
-        scratch = Path(tempfile.mkdtemp(prefix="gpuperf-"))
-        config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+        scratch = _scratch(config)
         super().__init__(config, scratch, live=True)
         config.pluginmanager.register(RunFinisher(self, scratch))
         config.pluginmanager.register(WorkerDeviceAssigner(config, str(scratch)))
@@ -94,3 +121,97 @@ class XdistWorker(GatingProcess):
 
     def _write_line(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)  # xdist discards a worker's standard output
+
+
+class Rank(MeasuringProcess):
+    """What every process that torchrun starts, and every child of one, adds to its role."""
+
+    hooks: RankHooks
+
+    def environment(self, backend: Backend) -> Environment:
+        found = super().environment(backend)
+        versions = found.versions | (rendezvous.versions() if backend.name == "cuda" else {})
+        return replace(found, versions=versions, ranks=rendezvous.describe(self.hooks.place))
+
+    def share(self, call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool) -> bool:
+        return self.hooks.share(call, report, by_verdict)
+
+    def match_renamed(self, results: Sequence[Result], whole_test: bool) -> Collection[str]:
+        """A test that was cut short on one rank may still be running on the others."""
+        if not (whole_test and results):
+            return ()
+        return self.hooks.group.first("the end of the test's body", list(super().match_renamed(results, whole_test)))
+
+    def _check(self, session: pytest.Session) -> None:
+        def prepare() -> list[str]:
+            with system_errors():
+                super(Rank, self)._check(session)
+            return [ids.test_key(self.options.project, item) for item in session.items]
+
+        self.hooks.agree_on_tests(session, prepare)
+
+    def _locked(self, path: Path) -> AbstractContextManager[None]:
+        return locks.exclusive(self.hooks.group, path, self._tell_of_waiting)
+
+
+class ChildRank(Rank, ChildProcess):
+    """One of a fresh group."""
+
+
+class LeadingRank(Rank, MainProcess):
+    """Rank 0, which alone has the baseline. While it judges, the others do as it orders."""
+
+    def judge(self, item: pytest.Item, benchmark: Benchmark, measure_here: MeasureHere | None) -> Result:
+        def on_every_rank(choices: Choices) -> Run:
+            assert measure_here
+            self.hooks.group.order(TOPIC, _IN_PLACE, choices)
+            return measure_here(choices)
+
+        work = partial(super().judge, item, benchmark, measure_here and on_every_rank)
+        return self.hooks.group.lead(TOPIC, work, Result, {})
+
+    def _child_launcher(self, launcher: Launcher) -> RankLauncher:
+        return RankLauncher(launcher, self.hooks.group, self.hooks.place, self.hooks.timeout_s)
+
+    def _further_runs(self, children: Children) -> None:
+        self.hooks.group.lead(TOPIC, partial(super()._further_runs, children), None, {})
+
+
+class FollowingRank(Rank):
+    """Any other rank. It prints nothing, and needs none of rank 0's files."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config, _scratch(config), Progress(wanted=False))
+        self._launcher = own_launcher(config)
+        self._started = False
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        if not self._started:
+            self._started = True
+            self._before_tests(lambda: self.hooks.group.lead(TOPIC, lambda: None, None, {TASK: self._run_child}))
+        return (yield)
+
+    def judge(self, item: pytest.Item, benchmark: Benchmark, measure_here: MeasureHere | None) -> Result:
+        """Rank 0's result. That rank fails the test, and this one then takes over its outcome."""
+
+        def in_place(choices: object) -> None:
+            assert measure_here
+            measure_here(msgspec.convert(choices, Choices))
+
+        unjudged = partial(super().judge, item, benchmark, None)
+        result = self.hooks.group.lead(TOPIC, unjudged, Result, {TASK: self._run_child, _IN_PLACE: in_place})
+        return replace(result, judgements=tuple(replace(each, fails=False) for each in result.judgements))
+
+    def _run_child(self, order: object) -> None:
+        self._release_memory()
+        launcher = dataclasses.replace(self._launcher, timeout_s=self.options.child_timeout_s)
+        starter = RankLauncher(launcher, self.hooks.group, self.hooks.place, self.hooks.timeout_s)
+        starter.follow(order, self._scratch, self._own_processes())
+
+    def _prepare(self, session: pytest.Session) -> None:
+        super()._prepare(session)
+        self.traces = self.options.trace is not None
+
+    def _refuse(self, session: pytest.Session, reason: str) -> None:
+        pytest.exit(reason, pytest.ExitCode.USAGE_ERROR)

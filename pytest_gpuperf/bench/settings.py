@@ -10,6 +10,7 @@ from typing import Any
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD, Policy
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.ranks import BUS_FACTORS
 from pytest_gpuperf.records.units import parse_duration, parse_percent, parse_size
 
 _LIMITS = ("max_registers", "min_occupancy", "max_memory", "max_allocations", "max_kernels")
@@ -23,6 +24,7 @@ class Settings:
     version: int = 1
     setup: Callable[[], Any] | None = None
     bytes: float | None = None
+    collective: str | None = None
     flops: float | None = None
     backend: str = "cuda"
     timer: str | None = None
@@ -121,6 +123,12 @@ def _occupancy(value: object) -> float:
     return share
 
 
+def _collective(value: object) -> object:
+    if not isinstance(value, str) or value not in BUS_FACTORS:
+        raise GpuperfError(f"expected one of {', '.join(BUS_FACTORS)}, got {value!r}")
+    return value
+
+
 def _either(first: str, second: str) -> Callable[[object], object]:
     def parse(value: object) -> object:
         if value not in (first, second):
@@ -137,6 +145,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "version": whole(1),
     "setup": _function,
     "bytes": _amount,
+    "collective": _collective,
     "flops": _amount,
     "backend": text,
     "timer": text,

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuperf.bench import shares
+from pytest_gpuperf.bench import flags, shares
 from pytest_gpuperf.records.errors import GpuperfError
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -43,9 +43,7 @@ class WorkerDeviceAssigner:
 
     def _device_orders(self) -> list[str]:
         """One for each GPU of the model that a serial run would use, since the model chooses the baseline."""
-        config = self._config
-        backend = config.getoption("gpuperf_backend") or config.getini("gpuperf_backend") or "cuda"
-        if backend not in ("cuda", "auto") or self._pinned():
+        if flags.early_backend(self._config) not in ("cuda", "auto") or self._pinned():
             return []
         models: list[str] = []
         with suppress(ImportError, GpuperfError):  # the workers say what is wrong

@@ -6,6 +6,7 @@ from statistics import median
 from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import all_changes, changes
 from pytest_gpuperf.gate.interference import state_of
+from pytest_gpuperf.gate.ranks import rank_causes
 from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code, sentences
 from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records import units
@@ -26,7 +27,7 @@ _Found = Iterator[tuple[Cause, bool]]
 
 def causes(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
     in_the_call = (_code, _kernels, _registers, _launch, _scalars, _tuning, _work, _memory)
-    finders = (*in_the_call, _clocks, _neighbours, _source, _environment, _same_call)
+    finders = (rank_causes, *in_the_call, _clocks, _neighbours, _source, _environment, _same_call)
     found = [pair for finder in finders for pair in finder(old, new)]
     return tuple(cause for cause, _ in sorted(found, key=lambda pair: not pair[1]))
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from pytest_gpuperf.gate import revisions
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.ranks import Ranks
 
 _UNHELD = {
     None: "held",
@@ -17,7 +18,7 @@ _UNHELD = {
 
 def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
     """What keeps the two from being compared."""
-    found = changes(_method(old), _method(new))
+    found = changes(_method(old), _method(new)) + changes(_ranks(old), _ranks(new))
     found += [f"parameter {change}" for change in all_changes(old.workload.parameters, new.workload.parameters)]
     if old.workload.arguments != new.workload.arguments:
         found.append(f"arguments ({', '.join(old.workload.arguments)}) -> ({', '.join(new.workload.arguments)})")
@@ -43,6 +44,15 @@ def _method(benchmark: Benchmark) -> dict[str, str]:
     """Where the load was not controlled, the GPU was mostly rested; `revisions` allows for the rest."""
     method = benchmark.method
     return {"timer": method.timer, "cache mode": method.cache, "load": method.load or "rested"}
+
+
+def _ranks(benchmark: Benchmark) -> dict[str, object]:
+    """A call may need no process group, and whether one exists then depends on the tests before it."""
+    if not benchmark.runs:
+        return {}
+    ranks = benchmark.environment.ranks or Ranks(world_size=1, nodes=1)
+    backend = {"communication backend": ranks.backend} if ranks.backend else {}
+    return {"world size": ranks.world_size, "nodes": ranks.nodes, **backend}
 
 
 def changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

@@ -9,6 +9,7 @@ from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import changes
 from pytest_gpuperf.gate.cpu_speed import speed_exponent
 from pytest_gpuperf.gate.interference import state_of
+from pytest_gpuperf.gate.ranks import settings_notes, straggler_notes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.foreign import source_notes
@@ -58,6 +59,7 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
 
     states = [state for run in runs if (state := state_of(run))]
     yield from source_notes(benchmark)
+    yield from straggler_notes(benchmark)
     if benchmark.unheld and benchmark.method.timer != "cupti-sum":
         yield Note("unheld", _UNHELD[benchmark.unheld])
     if leaked := benchmark.footprint.leaked_bytes:
@@ -120,6 +122,7 @@ def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
         )
     if found := changes(old.environment.versions, new.environment.versions):
         yield Note("versions", f"since the baseline: {', '.join(found)}")
+    yield from settings_notes(old, new)
 
 
 def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> Iterator[Note]:

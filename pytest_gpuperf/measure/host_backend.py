@@ -7,6 +7,7 @@ from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import host
 from pytest_gpuperf.kernels import frameworks
+from pytest_gpuperf.ranks import group
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions, Device, HostState
 from pytest_gpuperf.records.errors import GpuperfError
@@ -79,6 +80,7 @@ class _HostTimer(Timer):
         The wait of one thread among several cannot be taken out, so it is recorded as a disturbance instead.
         """
         self._prepare()
+        group.current().align()
         before = host.usage()
         duration, after = self._launch(), host.usage()
         if before is None or after is None:

@@ -45,6 +45,8 @@ class Request(Struct, frozen=True, kw_only=True):
     list_libraries: bool = False
     keep_fixtures: bool = False
     """The parent is in a test. The child leaves its last test's fixtures set up, since they may share its files."""
+    as_rank: bool = False
+    """The child is one of a fresh group of ranks."""
 
 
 class ExitInfo(Struct, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ from pytest_gpuperf import clock
 from pytest_gpuperf.gate.confirm import Confirmation, merge_runs
 from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.protocol import VERSION, GpuBusyError, Reply, Request
+from pytest_gpuperf.measure.rank_launcher import RankLauncher
 from pytest_gpuperf.records.benchmark import Benchmark, Origin, Run
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.tuning import Choices
@@ -40,7 +41,7 @@ class RepeatError(GpuperfError):
 
 @dataclass
 class Children:
-    launcher: Launcher
+    launcher: Launcher | RankLauncher
     folder: Path
     own_processes: Callable[[], int]
     release_memory: Callable[[], None]

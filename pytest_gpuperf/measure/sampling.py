@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_gpuperf import clock, stats
+from pytest_gpuperf import stats
 from pytest_gpuperf.backends import Timer
+from pytest_gpuperf.ranks import group
+from pytest_gpuperf.ranks.backend import RankTimer
 from pytest_gpuperf.records.benchmark import Run
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import RunSummary
@@ -58,7 +60,7 @@ class Sampler:
     threshold: float
     annotate: Callable[[str], AbstractContextManager[object]]
     on_batch: Callable[[str, list[float]], None] = lambda phase, durations_ns: None
-    clock: Callable[[], float] = clock.now_s
+    clock: Callable[[], float] = group.now_s
     for_tail: bool = False
 
     def run(self) -> Run:
@@ -71,7 +73,7 @@ class Sampler:
         outliers = stats.outliers(samples_s)
         summary, conditions = stats.summarize(samples_s), self.timer.conditions()
         host_ns = self.timer.host_ns()[-len(samples_ns) :]
-        return Run(
+        run = Run(
             summary=summary,
             mean_ns=round(rounded.mean()),
             host=stats.summarize(np.array(host_ns) * 1e-9) if host_ns else None,
@@ -90,6 +92,7 @@ class Sampler:
             warmup_ns=tuple(map(round, warmup_ns)),
             samples_ns=tuple(rounded.tolist()),
         )
+        return self.timer.with_ranks(run) if isinstance(self.timer, RankTimer) else run
 
     def warm_up(self) -> tuple[list[float], bool]:
         """The warm-up launches, and False if they were seen to be still moving at the end."""
@@ -150,7 +153,7 @@ class Sampler:
             if (elapsed >= most_s and len(durations) >= fewest) or len(durations) >= MOST_LAUNCHES:
                 return durations, enough(durations)
             if elapsed >= least_s and len(durations) >= check_at:
-                if enough(durations):
+                if group.current().first("the decision to stop", bool(enough(durations))):
                     return durations, True
                 check_at = _CHECK_GROWTH * len(durations)
             room_s = least_s - elapsed if elapsed < least_s else most_s

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.ranks import BUS_FACTORS, Ranks, RankSummary
 from pytest_gpuperf.records.statistics import PastNoise, RunSummary
 from pytest_gpuperf.records.tuning import Choices
 
@@ -60,6 +61,8 @@ class Environment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tests_before: int | None = None
     """How many tests its process had run, any of which may have left a setting changed."""
     previous_test: str | None = None
+    ranks: Ranks | None = None
+    """None outside torchrun."""
 
 
 class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -105,6 +108,10 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     conditions: Conditions = Conditions()
     choices: Choices = ()
     """What Triton's autotuner picked in that process."""
+    ranks: tuple[RankSummary, ...] = ()
+    """Under torchrun, by rank. The run's own figures are then of the slowest rank in each launch."""
+    collective: str | None = None
+    """The one collective that the call was seen to make."""
     summarized: bool = False
     """Another tool kept no launches: `summary` is estimated from its figures, and `samples_ns` is a placeholder."""
     warmup_ns: tuple[Nanoseconds, ...] = ()
@@ -155,6 +162,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     workload: Workload = Workload()
     launch: Launch | None = None
     bytes: float | None = None
+    collective: str | None = None
+    """The one that its test says it makes."""
     flops: float | None = None
     items: float | None = None
     extra_info: dict[str, Any] = {}
@@ -210,6 +219,14 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.bytes / self.median_s if self.bytes is not None and self.runs and self.median_s else None
 
     @property
+    def bus_bytes_per_s(self) -> float | None:
+        """As in nccl-tests, where `bytes_per_s` is called the algorithm bandwidth."""
+        if (rate := self.bytes_per_s) is None or (ranks := self.environment.ranks) is None:
+            return None
+        factor = BUS_FACTORS.get(self.collective or self.runs[0].collective or "")
+        return rate * factor(ranks.world_size) if factor else None
+
+    @property
     def flops_per_s(self) -> float | None:
         return self.flops / self.median_s if self.flops is not None and self.runs and self.median_s else None
 
@@ -221,4 +238,4 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def peak_share(self) -> float | None:
         """Bandwidth as a share of the GPU's peak."""
         achieved, peak = self.bytes_per_s, self.environment.peak_bytes_per_s
-        return achieved / peak if achieved is not None and peak else None
+        return achieved / peak if achieved is not None and peak and self.bus_bytes_per_s is None else None

@@ -9,7 +9,7 @@ from pytest_gpuperf.report.plots import when
 from pytest_gpuperf.report.text import printable
 
 # These differ between any two runs, or are never compared, so a difference in them is no change.
-_MEASURED = ("measured", "host time", "bandwidth", "compute", "items", "extra info", "work")
+_MEASURED = ("measured", "host time", "bandwidth", "bus bandwidth", "compute", "items", "extra info", "work")
 
 Fact = tuple[str, bool, list[str]]
 """A label, whether the fact changed, and its value on each side."""
@@ -58,6 +58,7 @@ def _facts(benchmark: Benchmark) -> dict[str, str | None]:
         "peak memory": None if footprint.peak_bytes is None else units.size(footprint.peak_bytes),
         "host time": units.duration(benchmark.host_s) if benchmark.host_s else None,
         "bandwidth": units.rate(benchmark.bytes_per_s, "B") + peak if benchmark.bytes_per_s else None,
+        "bus bandwidth": units.rate(benchmark.bus_bytes_per_s, "B") if benchmark.bus_bytes_per_s else None,
         "compute": units.rate(benchmark.flops_per_s, "FLOP") if benchmark.flops_per_s else None,
         "items": units.rate(benchmark.items_per_s, "items") if benchmark.items_per_s else None,
         "extra info": ", ".join(f"{name}={value}" for name, value in sorted(benchmark.extra_info.items())),

@@ -12,6 +12,7 @@ def properties(name: str | None, result: Result) -> Iterator[tuple[str, object]]
     figures: dict[str, object] = {"backend": result.target.backend, "verdict": result.verdict.value}
     for source, keys in (
         (benchmark if benchmark.runs else None, ("median_s", "spread", "host_s", "bytes_per_s", "flops_per_s")),
+        (benchmark, ("bus_bytes_per_s",)),
         (result.comparison, ("baseline_s", "change", "low", "high", "detectable")),
         (benchmark.footprint.resources, ("registers", "local_bytes", "spill_store_bytes", "occupancy")),
         (benchmark.footprint, ("peak_bytes",)),

@@ -74,13 +74,14 @@ def throughput(benchmarks: Sequence[Benchmark], names: Mapping[str, str]) -> str
             names[benchmark.id],
             units.duration(benchmark.host_s),
             units.rate(benchmark.bytes_per_s, "B"),
+            units.rate(benchmark.bus_bytes_per_s, "B"),
             units.percent(benchmark.peak_share),
             units.rate(benchmark.flops_per_s, "FLOP"),
         )
         for benchmark in benchmarks
         if (benchmark.host_s, benchmark.bytes_per_s, benchmark.flops_per_s) != (None, None, None)
     ]
-    return known_columns(("benchmark", "host time", "bandwidth", "of peak", "compute"), rows)
+    return known_columns(("benchmark", "host time", "bandwidth", "bus bandwidth", "of peak", "compute"), rows)
 
 
 def _methods(results: Sequence[Result]) -> str:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pytest_gpuperf.backends import Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import devices, nvtx
 from pytest_gpuperf.kernels.timers.context import TimingContext
+from pytest_gpuperf.ranks import group
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions
 
@@ -27,6 +28,7 @@ class CudaTimer(Timer):
         self._rested = options.load == "rested"
         self._conditions = conditions
         self._others = devices.other_devices()
+        self._ranks = group.current()
         self._launches = 0
         self._host_ns: list[int] = []
 
@@ -37,6 +39,9 @@ class CudaTimer(Timer):
         """With a full queue, the call's time is mostly its wait for our hold."""
         return [] if self.unheld == "queue full" else self._host_ns
 
+    def wait_for_stream(self) -> None:
+        self._context.stream.synchronize()
+
     def sample(self, most: int) -> list[float]:
         while True:
             self._prepare()
@@ -44,6 +49,7 @@ class CudaTimer(Timer):
                 self._context.bursts.pause_if_due()
             if self._flush:
                 self._flush()
+            self._ranks.align()
             timed = len(self._host_ns)
             if (duration_ns := self._time_launch()) is not None:
                 self._context.bursts.count(duration_ns * 1e-9)

@@ -47,12 +47,14 @@ class CuptiTimer(EventTimer):
         except CuptiUnavailableError as error:
             raise GpuperfError(f'{error}. Use timer="events", which does not depend on its records') from None
         holds = [activity for activity in activities if activity.name == "gpuperf_hold"]
+        early = False
         if holds and is_held(self.unheld):
             hold = max(holds, key=lambda activity: activity.end_ns)
             elsewhere = [each for each in work if (each.device, each.stream) != (hold.device, hold.stream)]
-            if any(activity.start_ns < hold.end_ns for activity in elsewhere):
-                self.unheld = "side streams"  # that work ran during the hold, which would then count in its span
-                return None
+            early = any(activity.start_ns < hold.end_ns for activity in elsewhere)
+        if self._ranks.any("the records of a launch", early):
+            self.unheld = "side streams"  # that work ran during the hold, which would then count in its span
+            return None
         if self.method.timer == "cupti-sum":
             return sum(activity.end_ns - activity.start_ns for activity in work)
         return max(activity.end_ns for activity in work) - min(activity.start_ns for activity in work) if work else 0

@@ -1,5 +1,6 @@
 """The event timer: flush, hold the stream, queue one launch between two events, and release."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from statistics import median
@@ -21,11 +22,18 @@ from pytest_gpuperf.records.statistics import RunSummary
 # Each timeout that expires is followed by the next. A slow host or a late JIT gets through a longer one; only a call
 # that waits for the GPU outlasts them all. The last stays under the 2 s at which a display's watchdog ends a kernel.
 HOLD_TIMEOUTS_S = (0.025, 0.025, 0.15, 0.9)
+# A rank's hold also lasts until the slowest rank has queued its launch. Each hold times out by itself, whatever the
+# host or another rank does, so it can delay a collective and never deadlock it.
+RANK_HOLD_TIMEOUTS_S = (0.25, 0.25, 0.25, 0.9)
 # After a timeout the call runs unheld so many times, or for so long: libraries load and tune over their first calls.
 SETTLING_CALLS = 64
 SETTLING_S = 0.1
 _FINEST_STEP_NS = 32
 _RECHECK_LAUNCHES = 5
+
+
+def _on_any_rank(rows: list[tuple[bool, ...]]) -> list[bool]:
+    return [any(column) for column in zip(*rows, strict=True)]
 
 
 class EventTimer(CudaTimer):
@@ -39,10 +47,13 @@ class EventTimer(CudaTimer):
         self.unheld = "declared" if options.sync else None
         if calibration := context.calibration:
             self.floor_ns, self.step_ns = round(calibration.floor_ns), calibration.step_ns
-        self._timeouts_s = list(HOLD_TIMEOUTS_S)
+        self._timeouts_s = list(RANK_HOLD_TIMEOUTS_S if self._ranks.size > 1 else HOLD_TIMEOUTS_S)
         self._just_timed_out = False
 
     def verify(self, summary: RunSummary) -> bool:
+        if self._ranks.size > 1:  # a launch may wait for other ranks, so only work that outlasts the stream is evidence
+            untimed_work.refuse_escapes(self._context, self._call, math.inf)
+            return not self._does_nothing(summary.median_s * 1e9)
         try:
             self._refuse_escapes(summary.median_s * 1e9)
         except untimed_work.EscapeError:
@@ -66,12 +77,15 @@ class EventTimer(CudaTimer):
             serialised = hold.timed_out
             with QueueProbe(self._context, timeout_s) if self._just_timed_out else nullcontext() as probe:
                 self._queue()
+            self._ranks.align()
         finally:
             hold.release()
         devices.synchronize(self._others)  # not just our stream, or work that escapes it would pile up
-        if probe and probe.full:
+        seen = bool(probe and probe.full), hold.timed_out, serialised
+        full, timed_out, serialised = self._ranks.agree("the end of a hold", seen, _on_any_rank)
+        if full:
             self.unheld = "queue full"
-        self._just_timed_out = hold.timed_out and self.unheld != "queue full"
+        self._just_timed_out = timed_out and self.unheld != "queue full"
         if not self._just_timed_out:
             return True
         del self._timeouts_s[0]
@@ -87,7 +101,7 @@ class EventTimer(CudaTimer):
             self._prepare()
             self._queue()
             devices.synchronize(self._others)
-            if clock.now_s() - started_s > SETTLING_S:
+            if self._ranks.any("the end of an unheld launch", clock.now_s() - started_s > SETTLING_S):
                 break
         if self._rested:
             self._context.bursts.start(capped=clock.now_s() - started_s > BURST_S)
