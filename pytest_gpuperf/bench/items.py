@@ -1,7 +1,7 @@
 """pytest's hooks around each test, in whichever process runs it."""
 
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench import flags, ids, reruns
+from pytest_gpuperf.bench.dry_calls import CompiledOnly
 from pytest_gpuperf.bench.faults import Faults
 from pytest_gpuperf.bench.fixture import GpuBench
-from pytest_gpuperf.bench.recorder import BenchmarkRecorder, CompiledOnly
+from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.kernels import driver
@@ -50,6 +51,7 @@ class ItemHooks:
             if process := self._role.measuring:  # for the whole test: making its inputs would disturb another's too
                 stack.enter_context(process.device_lock(backend))
             stack.enter_context(backend.annotate(recorder.test))
+            recorder.dry_calls.start(backend)
             return GpuBench(recorder, settings)
 
     def pytest_collectstart(self) -> None:
@@ -67,8 +69,9 @@ class ItemHooks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        recorder = item.stash.get(_RECORDER, None)
         try:
-            with self._errors_as_outcomes():
+            with self._errors_as_outcomes(), recorder.running() if recorder else nullcontext():
                 yield
         except CompiledOnly:
             item.stash[_ENDING] = ("checked", "")
@@ -85,7 +88,7 @@ class ItemHooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         self._faults.check(self._backends_in_use(), report)
-        if call.when == "call" and report.passed and item.stash.get(_ENDING, ("",))[0] == "checked":
+        if call.when == "call" and report.passed and _only_compiled(item):
             setattr(report, _CHECKED_ATTRIBUTE, True)
         if (process := self._role.measuring) is None:
             return report
@@ -172,6 +175,11 @@ class ItemHooks:
 def outcome_of(report: pytest.TestReport) -> Outcome | None:
     text = getattr(report, REPORT_ATTRIBUTE, None)
     return msgspec.json.decode(text, type=Outcome) if text else None
+
+
+def _only_compiled(item: pytest.Item) -> bool:
+    recorder = item.stash.get(_RECORDER, None)
+    return item.stash.get(_ENDING, ("",))[0] == "checked" or bool(recorder and recorder.dry_calls.checked)
 
 
 def _overrule_xfail(item: pytest.Item, report: pytest.TestReport) -> None:

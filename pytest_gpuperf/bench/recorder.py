@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,12 @@ from msgspec.structs import replace
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
 from pytest_gpuperf.bench import ids
+from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
 from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.device import status_files
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
+from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.repeats import MeasureHere, RepeatError
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.measure.speedup import measure_speedup
@@ -37,13 +40,6 @@ DEFAULT_NAME = "default"
 PROFILED_LAUNCHES = 5  # enough to tell the first from the rest; ncu replays each dozens of times
 
 
-class CompiledOnly(BaseException):
-    """Ends a test whose kernel was checked and not launched: what follows would assert on output that is not there."""
-
-    def __str__(self) -> str:
-        return "the kernel was compiled and not launched; measure in the test itself, not in a fixture"
-
-
 class BenchmarkRecorder:
     def __init__(self, item: pytest.Item, role: "PlainRun") -> None:
         self.test = ids.test_key(role.options.project, item)
@@ -54,8 +50,10 @@ class BenchmarkRecorder:
         self.timelines: list[tuple[Activity, ...]] = []
         self.errors: list[str] = []
         """What fails the test apart from its results."""
+        self.dry_calls = DryCalls(item, lambda: role.backends.compiler().architectures or (DEFAULT_ARCHITECTURE,))
         self._names: set[str] = set()
         self._measure_here: dict[str, MeasureHere] = {}
+        self._launched = False
         self._item = item
         self._role = role
         self._process = role.measuring
@@ -82,16 +80,46 @@ class BenchmarkRecorder:
             ]
 
     def measure(self, call: Call, settings: Settings, kernel: tuple[Any, Launch] | None = None) -> Measurement:
-        name, result = self._reserve_name(settings), None
-        backend = self._launching_backend(settings)
+        name = self._reserve_name(settings)
+        launch = partial(self._launch, name, call, settings, kernel)
+        label = settings.name or getattr(call.function, "__name__", "the callable")
+        if compiled := self.dry_calls.launch_or_compile(call, label, self.backend(settings), launch):
+            self._check_triton(compiled, settings)
+        return self.measurements.setdefault(name, CompiledMeasurement())
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around the test's body. What it leaves unchecked is told with its last result."""
+        try:
+            with self.dry_calls.ending(lambda: self.dry_calls.checked or self._launched or bool(self.results)):
+                yield
+        finally:
+            if self.results and self.dry_calls.notes:
+                name, result = self.results.pop()
+                self.results.append((name, replace(result, notes=(*result.notes, *self.dry_calls.notes))))
+
+    def _launch(self, name: str, call: Call, settings: Settings, kernel: tuple[Any, Launch] | None) -> None:
+        backend, result = self.backend(settings), None
         if self._process is None:
             self._run_untimed(call, settings)
         else:
             with self._process.device_lock(backend):
                 result = self._measure_and_compare(self._process, call, settings, kernel)
             self.results.append((settings.name, result))
-        self.measurements[name] = Measurement(result)
-        return self.measurements[name]
+        self.measurements[name], self._launched = Measurement(result), True
+
+    def _check_triton(self, compiled: list[Compiled], settings: Settings) -> None:
+        for architecture, workload, recording, stop in compiled if self._process else ():
+            footprint = compiled_footprint(recording.launches, stop.place if stop else None)
+            self._judge_compiled(settings, architecture, workload=workload, footprint=footprint)
+        if stop := next((each.stop for each in compiled if each.stop), None):
+            self.dry_calls.stop(stop)
+
+    def _judge_compiled(self, settings: Settings, architecture: str, **found: Any) -> None:
+        assert self._process
+        compiler, method = self._role.backends.compiler(), Method("none", "none")
+        benchmark = self._describe(self._process, settings, compiler, architecture, method=method, runs=(), **found)
+        self.results.append((settings.name, self._process.judge(self._item, benchmark, None)))
 
     def kernel(self, source: Any, launch: Launch, args: tuple[Any, ...], settings: Settings) -> Measurement:
         backend = self.backend(settings)
@@ -115,22 +143,23 @@ class BenchmarkRecorder:
             resources = compiler.resources(source, launch, architecture, None if args is None else call.args)
             found[architecture] = resources
             if self._process:
-                benchmark = self._describe(
-                    self._process,
-                    settings,
-                    compiler,
-                    architecture,
-                    method=Method("none", "none"),
-                    workload=ids.workload(self._item, call),
-                    launch=launch,
-                    footprint=compiler.footprint(source, launch, architecture, resources),
-                    runs=(),
-                )
-                self.results.append((settings.name, self._process.judge(self._item, benchmark, None)))
+                footprint = compiler.footprint(source, launch, architecture, resources)
+                workload = ids.workload(self._item, call)
+                self._judge_compiled(settings, architecture, workload=workload, launch=launch, footprint=footprint)
         return found
 
     def assert_faster(self, candidate: Call, reference: Call, required: float, settings: Settings) -> Speedup | None:
-        backend, process = self._launching_backend(settings), self._process
+        found: list[Speedup | None] = []
+        if self.backend(settings).launches and self.dry_calls.launch(
+            lambda: found.append(self._race(candidate, reference, required, settings))
+        ):
+            self._launched = True
+            return found[0]
+        self.dry_calls.leave_out("assert_faster needs timings")
+        return None
+
+    def _race(self, candidate: Call, reference: Call, required: float, settings: Settings) -> Speedup | None:
+        backend, process = self.backend(settings), self._process
         if process is None:
             self._run_untimed(reference, settings)
             self._run_untimed(candidate, settings)
@@ -149,13 +178,6 @@ class BenchmarkRecorder:
             doubt = ", which the interval does not show; raise max_time" if speedup.ratio >= required else ""
             self.errors.append(f"not fast enough: {race_line(race)}{doubt}")
         return speedup
-
-    def _launching_backend(self, settings: Settings) -> Backend:
-        if not (backend := self.backend(settings)).launches:
-            pytest.skip(
-                "the compile backend checks only kernels that come before any callable; auto checks the rest too"
-            )
-        return backend
 
     def _run_untimed(self, call: Call, settings: Settings) -> None:
         backend = self.backend(settings)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.gate import code
+from pytest_gpuperf.gate import code, triton
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.code import Code, Finding
@@ -92,6 +92,8 @@ class Changes:
 
 def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
     """None if nothing is known on both sides."""
+    if triton.is_dry_run(old) and triton.is_dry_run(new):
+        return _changes(*triton.compare(old, new))
     before, after, pairs = old.resources, new.resources, _paired(old, new)
     if not (before and after) and not (old.code and new.code):
         return None
@@ -110,11 +112,14 @@ def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
         if before.spill_store_bytes is not None and (after.spill_store_bytes or 0) > before.spill_store_bytes:
             spills = Finding("spills", f"spills {after.spill_store_bytes} bytes", harmful=True)
             found = [spills, *(each for each in found if each.kind != "local memory")]
+    relieved = any(code.harmful(now, was) for _, was, now in pairs if was.digest != now.digest)
+    return _changes(found, relieved or verdict is Verdict.IMPROVED)
+
+
+def _changes(found: list[Finding], improved: bool) -> Changes:
     found = list(dict.fromkeys(found))
-    if harm := [each for each in found if each.harmful]:
-        verdict = Verdict.REGRESSED
-    elif any(code.harmful(now, was) for _, was, now in pairs if was.digest != now.digest):
-        verdict = Verdict.IMPROVED
+    harm = [each for each in found if each.harmful]
+    verdict = Verdict.REGRESSED if harm else Verdict.IMPROVED if improved else Verdict.UNCHANGED
     return Changes(verdict, harm, [each for each in found if not each.harmful])
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from importlib import import_module
+from importlib import import_module, util
 from typing import Any, NoReturn
 
 import numpy as np
 
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import arguments
+from pytest_gpuperf.kernels.dry_run import gpu
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
-from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
 
@@ -26,8 +27,14 @@ class CompileBackend(Backend):
         from pytest_gpuperf.kernels.code import nvrtc
 
         self._nvrtc = nvrtc
-        self.versions = {"nvrtc": nvrtc.nvrtc_version(), "cupy": import_module("cupy").__version__}
-        self.architectures = tuple(dict.fromkeys(map(nvrtc.check_architecture, architectures)))
+        try:
+            self.versions = {"nvrtc": nvrtc.nvrtc_version(), "cupy": import_module("cupy").__version__}
+        except BackendUnavailableError:
+            if not util.find_spec("triton"):  # it brings a compiler of its own
+                raise
+            self.versions = {}
+        check = nvrtc.check_architecture if self.versions else gpu.check_architecture
+        self.architectures = tuple(dict.fromkeys(map(check, architectures)))
         """Those that the user asked for, which may be none."""
 
     def device(self) -> Device:

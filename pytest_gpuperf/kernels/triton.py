@@ -30,7 +30,7 @@ def launches(launch: MakeCall) -> list[Work]:
 
     def launch_metadata(kernel: Any, grid: Any, *args: Any) -> Any:
         kernel._init_handles()  # registers and spills are known once it is loaded
-        found.append(_work(kernel, grid))
+        found.append(work_of(kernel, grid))
         return original(kernel, grid, *args)
 
     with patch.object(compiled, "launch_metadata", launch_metadata):
@@ -38,7 +38,7 @@ def launches(launch: MakeCall) -> list[Work]:
     return found
 
 
-def _work(kernel: Any, grid: Any) -> Work:
+def work_of(kernel: Any, grid: Any) -> Work:
     metadata = kernel.metadata
     return Work(
         name=kernel.name,
@@ -116,20 +116,20 @@ def _decisions(launch: MakeCall) -> list[_Decision]:
 
 def _decision(tuner: Any, key: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Decision:
     with patch.object(tuner, "nargs", dict(zip(tuner.arg_names, args, strict=False))):
-        configs = {_text(config): config for config in tuner.prune_configs(kwargs)}
+        configs = {config_text(config): config for config in tuner.prune_configs(kwargs)}
     function = tuner.fn
     while not hasattr(function, "src") and hasattr(function, "fn"):  # through `heuristics` and other wrappers
         function = function.fn
     choice = Choice(
         kernel=tuner.base_fn.__name__,
-        config=_text(tuner.cache[key]),
+        config=config_text(tuner.cache[key]),
         offered=_digest(repr((sorted(configs), list(tuner.keys)))),
         source=_digest(getattr(function, "src", "")),
     )
     return _Decision(tuner, key, configs, choice)
 
 
-def _text(config: Any) -> str:
+def config_text(config: Any) -> str:
     """The same in every process, so a function among the values goes by its name and not by its address."""
     values = {name: value for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)}
     return " ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in values.items())

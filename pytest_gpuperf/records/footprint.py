@@ -49,6 +49,12 @@ class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of a Triton kernel, like the next two. Triton counts them as words of local memory for each thread."""
     num_warps: int | None = None
     num_stages: int | None = None
+    config: str | None = None
+    """Of a Triton kernel that was only compiled, like the next two: its configuration, if an autotuner has several."""
+    operands: str | None = None
+    """The types and shapes of its tensors."""
+    operations: str | None = None
+    """The functions and operators that its source uses, by which it is known under another name."""
 
 
 class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -72,6 +78,8 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The machine code of its kernels, by name. Empty where that is unknown, as without the `code` extra."""
     scalars: tuple[str, ...] | None = None
     """The numbers among its arguments. They may change without making timings incomparable."""
+    stopped_at: str | None = None
+    """The file and line at which a call that was only compiled needed real values, so its later work is unknown."""
 
     @property
     def lists_all_work(self) -> bool:

@@ -23,8 +23,8 @@ def _entry(benchmark: Benchmark, shares_id: bool) -> dict[str, object]:
     """The action joins points by name and ignores their units, so a name never changes its unit."""
     name, target = printable(benchmark.id), printable(str(benchmark.target))
     if not benchmark.runs:
-        assert benchmark.footprint.resources
-        return {"name": f"{name} ({target})", "unit": "registers", "value": benchmark.footprint.resources.registers}
+        registers = (benchmark.footprint.resources or benchmark.footprint).registers
+        return {"name": f"{name} ({target})", "unit": "registers", "value": registers}
     median_us = benchmark.median_s * 1e6
     return {
         "name": f"{name} ({target})" if shares_id else name,

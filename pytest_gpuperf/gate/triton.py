@@ -1,0 +1,127 @@
+"""Compares the Triton kernels that two dry runs of a call compiled.
+
+Kernels come, go and are renamed, and one kernel may be launched in several forms. So each launch is first paired with
+the launch that it most probably was.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from msgspec.structs import replace
+
+from pytest_gpuperf.gate import code
+from pytest_gpuperf.records.code import Code, Finding
+from pytest_gpuperf.records.footprint import Footprint, Work
+
+EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of operation, as when `*` becomes `/`
+EDITED_SHARE = 0.25  # or this share of them, if it is a large kernel
+_WORD_BYTES = 4
+
+
+@dataclass(eq=False)
+class _Kernel:
+    work: Work
+    code: Code | None
+    unpaired: int
+    """How many of its launches."""
+
+    @property
+    def function(self) -> str:
+        return self.work.name.partition("[")[0].partition(" #")[0]
+
+    @property
+    def operations(self) -> set[str]:
+        return set((self.work.operations or "").split())
+
+
+def is_dry_run(footprint: Footprint) -> bool:
+    return any(each.operands is not None for each in footprint.work)
+
+
+def local_bytes(work: Work) -> int:
+    return _WORD_BYTES * (work.spills or 0)
+
+
+def compare(old: Footprint, new: Footprint) -> tuple[list[Finding], bool]:
+    """What differs, and whether anything that is known to hurt has gone."""
+    before, after = ([_Kernel(each, side.code.get(each.name), each.count) for each in side.work] for side in (old, new))
+    pairs = _pairs(before, after)
+    found = [_named(now, finding) for was, now in pairs for finding in _differences(was, now)]
+    found += _unpaired(after, "new", "more")
+    if not new.stopped_at:
+        found += _unpaired(before, "gone", "less")
+    elif not old.stopped_at or any(each.unpaired for each in before):
+        fact = f"it now waits for a kernel's results before its work is done, at {new.stopped_at}"
+        found.append(Finding("values", fact, True, "an `.item()`, or an `if` on a tensor?"))
+    return found, any(_harm(now, was) for was, now in pairs)
+
+
+def _pairs(before: list[_Kernel], after: list[_Kernel]) -> list[tuple[_Kernel, _Kernel]]:
+    gone = [each for each in before if each.function not in {each.function for each in after}]
+    candidates = [
+        (was, now)
+        for was, now in product(before, after)
+        if was.function == now.function or _same_code(was, now) or _may_have_become(was, now, gone)
+    ]
+    pairs = []
+    for was, now in sorted(candidates, key=lambda pair: _unlikeness(*pair)):
+        if launches := min(was.unpaired, now.unpaired):
+            was.unpaired -= launches
+            now.unpaired -= launches
+            pairs.append((was, now))
+    return pairs
+
+
+def _may_have_become(was: _Kernel, now: _Kernel, gone: list[_Kernel]) -> bool:
+    """Its source does much the same. A kernel that took in the work of another that is gone is a new one."""
+    edits = was.operations ^ now.operations
+    fused = any(now.operations & edits & each.operations for each in gone if each.function != was.function)
+    return not fused and len(edits) <= max(EDITED_OPERATIONS, EDITED_SHARE * len(was.operations))
+
+
+def _unlikeness(was: _Kernel, now: _Kernel) -> tuple[int, ...]:
+    """Where nothing else tells, as among an autotuner's new configurations, the pair with the least harm is taken."""
+    same_operands, same_function = was.work.operands == now.work.operands, was.function == now.function
+    return (
+        not (same_operands and same_function),
+        not same_function,
+        len(was.operations ^ now.operations),
+        not (same_operands and _same_code(was, now)),
+        not _same_code(was, now),
+        not same_operands,
+        was.work.config != now.work.config,
+        len(_harm(was, now)),
+        len(_harm(now, was)),
+    )
+
+
+def _same_code(was: _Kernel, now: _Kernel) -> bool:
+    if was.code and now.code:
+        return was.code.digest == now.code.digest
+    return len({(each.operations, each.registers, each.spills, each.block) for each in (was.work, now.work)}) == 1
+
+
+def _harm(was: _Kernel, now: _Kernel) -> list[Finding]:
+    if was.code and now.code:
+        return [] if _same_code(was, now) else code.harmful(was.code, now.code)
+    before, after = local_bytes(was.work), local_bytes(now.work)
+    return [Finding("local memory", f"spills {after} bytes, up from {before}", True)] * (after > before)
+
+
+def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:
+    yield from code.compare(was.code, now.code) if was.code and now.code else _harm(was, now)
+    figures = ((name, getattr(was.work, name), getattr(now.work, name)) for name in ("num_warps", "num_stages", "grid"))
+    if moved := [f"{name} {before} -> {after}" for name, before, after in figures if before != after]:
+        yield Finding("launch", ", ".join(moved))
+
+
+def _named(kernel: _Kernel, finding: Finding) -> Finding:
+    return finding if finding.kind == "compiler" else replace(finding, fact=f"{kernel.work.name}: {finding.fact}")
+
+
+def _unpaired(kernels: list[_Kernel], wholly: str, partly: str) -> Iterator[Finding]:
+    for each in kernels:
+        if each.unpaired:
+            state = wholly if each.unpaired == each.work.count else f"launched {partly} often"
+            yield Finding("kernel", f"{each.work.name} is {state}")

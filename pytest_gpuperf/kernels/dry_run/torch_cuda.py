@@ -1,0 +1,101 @@
+"""Shows a wrapper its CPU tensors as if they were on the GPU, so that it takes the path that it would take there.
+
+PyTorch's own code is told the truth.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from pytest_gpuperf.kernels.dry_run.gpu import Gpu
+
+_CUDA, _CPU = torch.device("cuda", 0), torch.device("cpu")
+_TOLD_THE_TRUTH = ("torch", "pytest_gpuperf")
+
+
+class OnCpu(TorchFunctionMode):  # type: ignore[misc]
+    """Makes on the CPU what is asked for on the GPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {name: _on_cpu(value) if name == "device" else value for name, value in (kwargs or {}).items()}
+        if func is torch._C.TensorBase.cuda:
+            return args[0]
+        if func is torch._C.TensorBase.to or func is torch._C._nn._parse_to:
+            args = tuple(map(_on_cpu, args))
+        return func(*args, **kwargs)
+
+
+class _Stream:
+    """There is no work to order or to wait for."""
+
+    cuda_stream, device = 0, _CUDA
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    synchronize = wait_stream = wait_event = __init__
+
+
+@contextmanager
+def as_on_gpu(gpu: Gpu, is_available: Callable[[], bool]) -> Iterator[None]:
+    def available() -> bool:
+        gpu.asked()
+        return is_available()
+
+    answers: dict[str, Callable[[], object]] = {
+        "is_available": available,
+        "device_count": lambda: int(available()),
+        "current_device": lambda: 0,
+        "get_device_capability": gpu.capability,
+        "get_device_properties": gpu.torch_properties,
+        "get_device_name": lambda: gpu.torch_properties().name,
+        "is_bf16_supported": lambda: gpu.capability() >= (8, 0),
+        "is_current_stream_capturing": lambda: False,
+        "current_stream": _Stream,
+        "set_device": lambda: None,
+        "synchronize": lambda: None,
+    }
+    functions: dict[str, Any] = {
+        name: _answering(getattr(torch.cuda, name), answer) for name, answer in answers.items()
+    }
+    shown = {"device": _CUDA, "is_cuda": True, "is_cpu": False}
+    properties: dict[str, Any] = {name: _showing(name, value) for name, value in shown.items()}
+    run_backward = torch.autograd._engine_run_backward
+
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        with OnCpu():  # PyTorch turns the mode off for the whole of `backward`
+            return run_backward(*args, **kwargs)
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.multiple(torch.cuda, **functions))
+        stack.enter_context(patch.multiple(torch.cuda.device, __init__=_select, __enter__=_select, __exit__=_select))
+        stack.enter_context(patch.multiple(torch.Tensor, **properties))
+        stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
+        stack.enter_context(OnCpu())
+        yield
+
+
+def _select(*args: object, **kwargs: object) -> None:
+    """There is one device."""
+
+
+def _answering(original: Callable[..., Any], answer: Callable[[], object]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: answer() if _wrapper_asks() else original(*args, **kwargs)
+
+
+def _showing(name: str, value: object) -> property:
+    original = getattr(torch._C.TensorBase, name).__get__
+    return property(lambda tensor: value if _wrapper_asks() and not tensor.is_meta else original(tensor))
+
+
+def _wrapper_asks() -> bool:
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _TOLD_THE_TRUTH
+
+
+def _on_cpu(value: object) -> object:
+    return _CPU if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value

@@ -1,0 +1,79 @@
+import pytest
+
+from pytest_gpuperf.gate.resources import kernel_changes
+from pytest_gpuperf.records.code import Code
+from pytest_gpuperf.records.footprint import Footprint, Work
+
+WIDE = {"128-bit load": 1, "128-bit store": 1}
+MIXES = {
+    "wide": WIDE,
+    "other wide": WIDE | {"special function": 1},
+    "narrow": {"32-bit load": 4, "128-bit store": 1},
+    "divides": WIDE | {"fp32 division": 4},
+}
+SCALE, SOFTMAX = "Add Mult arange load store", "Add Div Mult Sub arange exp load max store sum"
+
+
+def kernel(name, mix, operations=SCALE, operands="float32[8]", count=1):
+    config = name.partition("[")[2] or None
+    work = Work(name=name, count=count, operands=operands, operations=operations, config=config)
+    return work, Code(digest=mix, mix=MIXES[mix])
+
+
+def footprint(kernels, **more):
+    return Footprint(work=tuple(work for work, _ in kernels), code={work.name: code for work, code in kernels}, **more)
+
+
+HARMFUL = {
+    "beside a new kernel": ([kernel("a", "wide")], [kernel("b", "other wide", SOFTMAX), kernel("a", "narrow")]),
+    "beside a new kernel with its old code": ([kernel("a", "wide")], [kernel("b", "wide"), kernel("a", "narrow")]),
+    "beside a removed one with its new code": ([kernel("a", "wide"), kernel("b", "narrow")], [kernel("a", "narrow")]),
+    "renamed, beside a new one": ([kernel("a", "wide")], [kernel("b", "other wide", SOFTMAX), kernel("c", "narrow")]),
+    "renamed, beside a removed one": ([kernel("a", "wide"), kernel("b", "narrow", SOFTMAX)], [kernel("c", "narrow")]),
+    "renamed and edited": ([kernel("a", "wide")], [kernel("b", "divides", SCALE.replace("Mult", "Div"))]),
+    "into its namesake": ([kernel("a", "wide"), kernel("a #2", "narrow")], [kernel("a", "narrow", count=2)]),
+    "in one of two launches": ([kernel("a", "wide", count=2)], [kernel("a", "wide"), kernel("a #2", "narrow")]),
+    "swapped with its namesake": (
+        [kernel("a", "wide"), kernel("a #2", "narrow", operands="float32[1]")],
+        [kernel("a", "narrow"), kernel("a #2", "wide", operands="float32[1]")],
+    ),
+    "in a replaced configuration": (
+        [kernel("a[1]", "wide"), kernel("a[2]", "other wide")],
+        [kernel("a[1]", "wide"), kernel("a[3]", "narrow")],
+    ),
+}
+HARMLESS = {
+    "reordered": ([kernel("a", "wide"), kernel("a #2", "narrow")], [kernel("a", "narrow"), kernel("a #2", "wide")]),
+    "a namesake in front": ([kernel("a", "wide")], [kernel("a", "narrow"), kernel("a #2", "wide")]),
+    "a namesake removed": ([kernel("a", "wide"), kernel("a #2", "narrow")], [kernel("a", "narrow")]),
+    "both renamed": ([kernel("a", "wide"), kernel("b", "narrow")], [kernel("c", "narrow"), kernel("d", "wide")]),
+    "replaced by other work": ([kernel("a", "wide")], [kernel("b", "divides", SOFTMAX)]),
+    "fused": (
+        [kernel("a", "wide"), kernel("b", "divides", SCALE.replace("Mult", "Div"))],
+        [kernel("c", "divides", f"Div {SCALE}")],
+    ),
+    "a poor configuration added": ([kernel("a[1]", "wide")], [kernel("a[0]", "narrow"), kernel("a[1]", "wide")]),
+    "autotuned from now on": ([kernel("a", "wide")], [kernel("a[0]", "narrow"), kernel("a[1]", "other wide")]),
+}
+
+
+@pytest.mark.parametrize("edit", HARMFUL)
+def test_no_other_kernel_hides_harm(edit):
+    assert kernel_changes(*map(footprint, HARMFUL[edit])).verdict == "regressed"
+
+
+@pytest.mark.parametrize("edit", HARMLESS)
+def test_kernels_may_come_and_go(edit):
+    assert kernel_changes(*map(footprint, HARMLESS[edit])).verdict == "unchanged"
+
+
+def test_a_call_may_stop_only_where_it_did():
+    both = [kernel("a", "wide"), kernel("b", "narrow")]
+    whole, stopped, earlier = footprint(both), footprint(both, stopped_at="w:9"), footprint(both[:1], stopped_at="w:5")
+    pairs = ((whole, stopped), (stopped, earlier), (stopped, stopped), (earlier, whole))
+    assert [bool(kernel_changes(*pair).harm) for pair in pairs] == [True, True, False, False]
+
+
+def test_spills_fail_without_the_code_extra():
+    old, new = (Footprint(work=(Work(name="a", count=1, operands="", spills=words),)) for words in (0, 103))
+    assert kernel_changes(old, new).reason == "a: spills 412 bytes, up from 0"
