@@ -13,6 +13,7 @@ import pytest
 from pytest_gpuperf.bench.collection import GONE, CollectedTests
 from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE, outcome_of
 from pytest_gpuperf.bench.options import Options
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate
 from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -22,7 +23,7 @@ from pytest_gpuperf.records.result import Outcome
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report import outputs
 from pytest_gpuperf.report.annotations import Place, annotations
-from pytest_gpuperf.report.summary import closing_lines, summary
+from pytest_gpuperf.report.summary import closing_lines, standing, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.report.trace import chrome_trace
 from pytest_gpuperf.store import files, format, git
@@ -107,7 +108,7 @@ class RunFinisher:
         if report == Report(results=()):
             return
         terminalreporter.section("gpuperf")
-        if table := summary(report.results, report.races, self._config.getoption("verbose", 0) > 0):
+        if table := summary(report.results, report.races, self._config.getoption("verbose", 0) > 0, report.absences):
             terminalreporter.line(table + "\n")
         gating = not report.baseline or self._process.options.gating
         aside = "" if gating else " (a save fails none of them, unless --gpuperf or --gpuperf-compare is given)"
@@ -148,22 +149,29 @@ class RunFinisher:
         outcomes = sorted(self._outcomes.values(), key=lambda outcome: order.get(outcome.test, 0))
         results = [result for outcome in outcomes for result in outcome.results]
         uses = Counter((result.target, result.id) for result in results)
+        absences = [absence for outcome in outcomes for absence in outcome.absences]
+        # A test that failed before its speed-up was confirmed gets a verdict that fails nothing more.
+        strict, lenient = (speedups.settled(results, absences, on) for on in (self._process.failing_speedups, ()))
+        results = [
+            told if told.benchmark and told.benchmark.test_failed else each
+            for each, told in zip(strict, lenient, strict=True)
+        ]
         problems = [
             f"{count} tests use the id {name}, so none of them counts. Give each its own"
             for (_, name), count in uses.items()
             if count > 1
         ]
         problems += [
-            f"{result.id} is {result.verdict}, but was measured too late to fail its test"
-            for outcome in outcomes
-            for result in outcome.results
-            if result.fails and outcome.status != "failed"
+            f"{result.id} is {standing(result)}, but was measured too late to fail its test"
+            for result in results
+            if result.fails and result.benchmark and not result.benchmark.test_failed
         ]
         problems += [_INTERRUPTED] * interrupted
         by_verdict = {outcome.test for outcome in outcomes if outcome.failed_by_verdict}
         return Report(
             results=[result for result in results if uses[result.target, result.id] == 1],
             races=[race for outcome in outcomes for race in outcome.races],
+            absences=absences,
             problems=problems,
             errors=problems,
             failed_tests={test: why for test, why in self._failures.items() if test not in by_verdict},
@@ -174,6 +182,12 @@ class RunFinisher:
         allowances = Allowances(options.allow, "--gpuperf-allow") if options.gating else None
         if baseline is None:
             allowances = None if options.save == name else allowances
+            if allowances and (own := speedups.own_checks(run.results, options.allow)) is not None:
+                return allowances.apply(run, own)
+            measured = [result.benchmark for result in run.results if result.benchmark]
+            in_tables = measured and all(each.relative and not each.policy.min_speedup for each in measured)
+            if in_tables and not self._config.getoption("gpuperf"):  # only a report was asked for
+                return run
             others = f" (it holds {', '.join(names)})" if allowances and (names := options.storage.names()) else ""
             absent = f"there is no baseline called {name} in {options.storage.where()}{others}"
             problem = RunProblem(

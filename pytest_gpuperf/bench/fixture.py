@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from numbers import Real
 from types import MappingProxyType, ModuleType
 from typing import Any, ParamSpec, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from pytest_gpuperf.backends import Call
+from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 from pytest_gpuperf.bench.settings import Settings, parsed, whole
@@ -99,6 +100,15 @@ class GpuBench:
 
     def to_host(self, array: Any) -> np.ndarray[Any, Any]:
         return self._recorder.backend(self._settings).to_host(array)
+
+    @property
+    def extra_info(self) -> MutableMapping[str, Any]:
+        """Facts to store with each of this test's measurements. They are reported, and never compared."""
+        return self._recorder.extra_info
+
+    @extra_info.setter
+    def extra_info(self, facts: Mapping[str, Any]) -> None:
+        self._recorder.extra_info = ExtraInfo(facts)
 
     @property
     def timed(self) -> bool:

@@ -39,7 +39,7 @@ VALUES = {
     "host_threshold": ("PERCENT", "also fail when the host's time to launch grows by this much"),
     "memory_threshold": ("PERCENT", "the growth in peak device memory that fails (default: 10% and 1 MiB)"),
     "fail_on": ("VERDICTS", "the verdicts that fail, or none (default: regressed,incomparable)"),
-    "allow": ("CASES", "let a run pass that shows nothing: no-baseline, inconclusive, nothing-compared"),
+    "allow": ("CASES", "let a run pass that shows nothing: no-baseline, inconclusive, nothing-compared, no-reference"),
     "tag": ("TAG", "keeps baselines apart for runner pools or library versions"),
     "backend": ("NAME", "cuda (default), host, compile or auto"),
     "arch": ("ARCHS", "what to compile for, such as sm_80,sm_90 (default: the GPU's, or else sm_90)"),

@@ -15,20 +15,22 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Backend
-from pytest_gpuperf.bench import flags, ids
+from pytest_gpuperf.bench import flags, ids, rivals
 from pytest_gpuperf.bench.collection import CollectedTests
 from pytest_gpuperf.bench.finish import COLLECTED, check_outputs
 from pytest_gpuperf.bench.measuring import MeasuringProcess
-from pytest_gpuperf.gate import renames
+from pytest_gpuperf.bench.shares import REFERENCES
+from pytest_gpuperf.gate import renames, speedups
 from pytest_gpuperf.gate.confirm import confirm
 from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.gate.run_checks import NO_REFERENCE
 from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.rank_launcher import RankLauncher
 from pytest_gpuperf.measure.repeats import Children, MeasureHere, Repeats, Tests
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Cause, Result
+from pytest_gpuperf.records.result import Cause, Outcome, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.progress import Progress
@@ -96,6 +98,31 @@ class GatingProcess(MeasuringProcess):
             raise GpuperfError(f"pytest_gpuperf_verdict returned {verdict!r}; verdicts are {', '.join(Verdict)}")
         return self.gate.overrule(result, Verdict(verdict))
 
+    @cached_property
+    def failing_speedups(self) -> frozenset[Verdict]:
+        options = self.options
+        return (
+            speedups.failing(options.fail_on, NO_REFERENCE not in options.allow)
+            if options.gating
+            else speedups.failing()
+        )
+
+    def judge_speedup(
+        self, item: pytest.Item, result: Result, own: Outcome, measure_here: MeasureHere | None
+    ) -> Result:
+        new = result.benchmark
+        assert new
+        test, _ = speedups.reference_name(new) or (own.test, None)
+        outcome = own if test == own.test else self._references.get(test)
+        if outcome is None and self._collected.tests.get(test):
+            return result  # it runs later or elsewhere after all, so the end of the run has the say
+        results, absences = (outcome.results, outcome.absences) if outcome else ((), ())
+        reference = speedups.References(filter(None, (each.benchmark for each in results)), absences).of(new)
+        if isinstance(reference, Benchmark) and measure_here and self._children:
+            repeats = Repeats(self._children, lambda: self._to_come(item), measure_here)
+            new = speedups.confirm(new, reference, partial(repeats.with_reference, reference))
+        return speedups.judged(replace(result, benchmark=new), reference, self.failing_speedups)
+
     def failure(self, result: Result) -> str:
         assert result.benchmark
         only_compared = self.options.compare not in (None, self.options.save)
@@ -143,6 +170,8 @@ class GatingProcess(MeasuringProcess):
         )
         models = {options.settings.backend: None} | {each.name: each.device().model for each in self._selected_backends}
         self._collected = self._collection.collected(options.project, session.items, models)
+        references = {item.nodeid: found.nodeid for item in session.items if (found := rivals.reference_of(item))}
+        files.write_atomically(self._scratch / REFERENCES, msgspec.json.encode(references), durable=False)
         # In a file, which outlasts a worker that crashes.
         files.write_atomically(self._scratch / COLLECTED, msgspec.json.encode(self._collected), durable=False)
 

@@ -24,31 +24,31 @@ def test_key(project: Project, item: pytest.Item) -> str:
     """Like a node id, but the same wherever pytest starts."""
     names = [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
     return "::".join(
-        [project.relative(item.path), *(_without_paths(name, project, _parameters(item)) for name in names)]
+        [project.relative(item.path), *(_without_paths(name, project, parameters(item)) for name in names)]
     )
 
 
 def benchmark_id(test: str, settings: Settings) -> str:
     """An `id` stands for the file and the function; the parameters and the measurement's name still follow it."""
-    _, bracket, parameters = test.partition("::")[2].partition("[")
-    stem = f"{settings.id}{bracket}{parameters}" if settings.id else test
+    _, bracket, case = test.partition("::")[2].partition("[")
+    stem = f"{settings.id}{bracket}{case}" if settings.id else test
     return f"{stem}::{settings.name}" if settings.name else stem
 
 
 def workload(item: pytest.Item, call: Call) -> Workload:
-    given = _parameters(item)
+    given = parameters(item)
     return Workload(
-        parameters={name: plain for name in sorted(given) if (plain := _plain(given[name])) is not None},
+        parameters={name: text for name in sorted(given) if (text := plain(given[name])) is not None},
         arguments=(*map(_shape, call.args), *(f"{name}={_shape(call.kwargs[name])}" for name in sorted(call.kwargs))),
     )
 
 
-def _parameters(item: pytest.Item) -> Mapping[str, object]:
+def parameters(item: pytest.Item) -> Mapping[str, object]:
     return getattr(getattr(item, "callspec", None), "params", {})
 
 
-def _without_paths(name: str, project: Project, parameters: Mapping[str, object]) -> str:
-    for value in parameters.values():
+def _without_paths(name: str, project: Project, given: Mapping[str, object]) -> str:
+    for value in given.values():
         if isinstance(value, str) and (path := PurePath(value)).is_absolute() and len(path.parts) > 1:
             inside = project.root is not None and path.is_relative_to(project.root)
             name = name if inside else name.replace(value.encode("unicode_escape").decode(), path.name)
@@ -58,13 +58,13 @@ def _without_paths(name: str, project: Project, parameters: Mapping[str, object]
     return name
 
 
-def _plain(value: object, depth: int = 0) -> str | None:
+def plain(value: object, depth: int = 0) -> str | None:
     """A parameter as text that is the same in every process; None for objects that have no such text."""
     match value:
         case enum.Enum():
             return value.name
         case np.generic():
-            return _plain(value.item())
+            return plain(value.item())
         case None | bool() | int() | float() | complex() | range():
             return repr(value)
         case PurePath():
@@ -75,7 +75,7 @@ def _plain(value: object, depth: int = 0) -> str | None:
             return value.__name__
         case list() | tuple() | set() | frozenset() | dict() if depth < _DEEPEST:
             members = value.items() if isinstance(value, dict) else value
-            parts = [_plain(member, depth + 1) or "?" for member in members]
+            parts = [plain(member, depth + 1) or "?" for member in members]
             return _shortened(f"({', '.join(parts if isinstance(value, list | tuple) else sorted(parts))})")
     return str(value) if isinstance(value, np.dtype) or type(value).__name__ == "dtype" else None
 

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Backend
-from pytest_gpuperf.bench import flags, ids, reruns
+from pytest_gpuperf.bench import flags, ids, out_of_memory, reruns, rivals
 from pytest_gpuperf.bench.dry_calls import CompiledOnly
 from pytest_gpuperf.bench.faults import Faults
 from pytest_gpuperf.bench.fixture import GpuBench
@@ -19,7 +19,7 @@ from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.ranks import group
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
-from pytest_gpuperf.records.result import Outcome, Result
+from pytest_gpuperf.records.result import Absence, Outcome, Result
 from pytest_gpuperf.report.junit import properties
 
 if TYPE_CHECKING:
@@ -67,11 +67,20 @@ class ItemHooks:
                 self._resolve_settings(item)
             group.current().meet("the test's fixtures")  # which may wait for a rank that a marker has skipped
 
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_setup")
+    def pytest_runtest_setup_of_a_reference(self, item: pytest.Item) -> Generator[None]:
+        with _reference_excused(item):
+            return (yield)
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         recorder = item.stash.get(_RECORDER, None)
         try:
-            with self._errors_as_outcomes(), recorder.running() if recorder else nullcontext():
+            with (
+                self._errors_as_outcomes(),
+                _reference_excused(item),
+                recorder.running() if recorder else nullcontext(),
+            ):
                 yield
         except CompiledOnly:
             item.stash[_ENDING] = ("checked", "")
@@ -109,7 +118,10 @@ class ItemHooks:
             item.stash.setdefault(_ENDING, ("skipped", str(call.excinfo.value)))
         if call.when == "teardown":
             by_verdict = item.stash.get(_BY_VERDICT, False) and not report.failed
-            setattr(report, REPORT_ATTRIBUTE, msgspec.json.encode(self._outcome(item, by_verdict)).decode())
+            outcome = self._with_absence(item, self._outcome(item, by_verdict))
+            if rivals.is_reference(item):
+                self._role.measuring.keep_reference(outcome)
+            setattr(report, REPORT_ATTRIBUTE, msgspec.json.encode(outcome).decode())
         return report
 
     @pytest.hookimpl(tryfirst=True)
@@ -136,7 +148,7 @@ class ItemHooks:
     def _conclude(self, item: pytest.Item, whole_test: bool) -> None:
         if recorder := item.stash.get(_RECORDER, None):
             with self._errors_as_outcomes():
-                recorder.compare_renamed(whole_test)
+                recorder.conclude(whole_test)
             reruns.keep_failed_verdict(item, recorder)
             reruns.set_properties(
                 item, [pair for name, result in recorder.results for pair in properties(name, result)]
@@ -168,8 +180,34 @@ class ItemHooks:
             failed_by_verdict=by_verdict,
             results=results,
             races=tuple(recorder.races),
+            absences=tuple(recorder.absences),
             timelines=tuple(recorder.timelines),
         )
+
+    def _with_absence(self, item: pytest.Item, outcome: Outcome) -> Outcome:
+        """For a test in a table of speed-ups: why it may not have measured all that the table has room for."""
+        relative, reference = None, rivals.is_reference(item)
+        with suppress(GpuperfError):  # a bad marker has failed the test
+            if relative_to := self._role.settings(item).relative_to:
+                relative = rivals.cases(item).place(self._role.options.project, item, relative_to)
+        whole = outcome.failed_by_verdict or (outcome.status == "passed" and outcome.results)
+        if whole or not (relative or reference):
+            return outcome
+        no_room = reference and outcome.message == out_of_memory.SKIP_REASON
+        message = outcome.message.partition("\n")[0]
+        reasons = {"skipped": f"its test was skipped: {message}", "failed": f"its test failed: {message}"}
+        reason = out_of_memory.REASON if no_room else reasons.get(outcome.status, "its test timed nothing")
+        absence = Absence(test=outcome.test, reason=reason, out_of_memory=no_room, relative=relative)
+        return replace(outcome, absences=(*outcome.absences, absence))
+
+
+@contextmanager
+def _reference_excused(item: pytest.Item) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        out_of_memory.skip_if_excused(error, rivals.is_reference(item))
+        raise
 
 
 def outcome_of(report: pytest.TestReport) -> Outcome | None:

@@ -17,8 +17,9 @@ from pytest_gpuperf.records.statistics import Comparison, Outliers, Variance, Ve
 class Measurement:
     """The figures of one benchmark. In a run that does not measure, reading one skips the rest of the test."""
 
-    def __init__(self, result: Result | None) -> None:
+    def __init__(self, result: Result | None, why_untimed: str = "which need --gpuperf") -> None:
         self._timed = result
+        self._why_untimed = why_untimed
 
     def __repr__(self) -> str:
         return f"<Measurement {units.duration(self.median_s) if self._timed else 'untimed'}>"
@@ -76,6 +77,10 @@ class Measurement:
         return self._benchmark.flops_per_s
 
     @property
+    def items_per_s(self) -> float | None:
+        return self._benchmark.items_per_s
+
+    @property
     def peak_share(self) -> float | None:
         """`bytes_per_s` as a fraction of the GPU's peak bandwidth."""
         return self._benchmark.peak_share
@@ -101,7 +106,7 @@ class Measurement:
     @property
     def _result(self) -> Result:
         if self._timed is None:
-            pytest.skip("the rest of this test reads timings, which need --gpuperf")
+            pytest.skip(f"the rest of this test reads timings, {self._why_untimed}")
         return self._timed
 
     @property

@@ -19,13 +19,14 @@ from pytest_gpuperf.bench.collection import CollectionRecorder
 from pytest_gpuperf.bench.items import ItemHooks
 from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.registry import NO_GPU_HINT, Backends
+from pytest_gpuperf.bench.rivals import RivalHooks
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.device import lock
 from pytest_gpuperf.kernels import compile_cache, frameworks
 from pytest_gpuperf.measure.repeats import MeasureHere
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError, system_errors
-from pytest_gpuperf.records.result import Judgement, Result
+from pytest_gpuperf.records.result import Judgement, Outcome, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.failure import failure_message
@@ -88,7 +89,9 @@ class MeasuringProcess(PlainRun):
         self._siblings = own_processes
         self._collection = CollectionRecorder(config)
         self._selected_backends: list[Backend] = []
+        self._references: dict[str, Outcome] = {}
         config.pluginmanager.register(self._collection)
+        config.pluginmanager.register(RivalHooks())
         config.add_cleanup(progress.close)
 
     @property
@@ -136,6 +139,16 @@ class MeasuringProcess(PlainRun):
         """The result of a benchmark that this process has measured once, or only compiled."""
         unjudged = Judgement(metric="time", verdict=Verdict.NEW)
         return Result(id=benchmark.id, target=benchmark.target, judgements=(unjudged,), benchmark=benchmark)
+
+    def judge_speedup(
+        self, item: pytest.Item, result: Result, own: Outcome, measure_here: MeasureHere | None
+    ) -> Result:
+        """At a test's end, with the verdict on its required speed-up. `own` is what the test has measured."""
+        return result
+
+    def keep_reference(self, outcome: Outcome) -> None:
+        """Told of each test that later tests are relative to."""
+        self._references[outcome.test] = outcome
 
     def failure(self, result: Result) -> str:
         return failure_message(result, None, None)

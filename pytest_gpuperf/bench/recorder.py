@@ -12,23 +12,25 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
-from pytest_gpuperf.bench import ids
+from pytest_gpuperf.bench import ids, out_of_memory, rivals
 from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
+from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.device import status_files
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.repeats import MeasureHere, RepeatError
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.measure.speedup import measure_speedup
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Run
+from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Relative, Run
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Activity, Footprint
 from pytest_gpuperf.records.resources import Resources
-from pytest_gpuperf.records.result import Note, Race, Result
+from pytest_gpuperf.records.result import Absence, Note, Outcome, Race, Result
 from pytest_gpuperf.records.statistics import Speedup
 from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.summary import race_line
@@ -36,7 +38,6 @@ from pytest_gpuperf.report.summary import race_line
 if TYPE_CHECKING:
     from pytest_gpuperf.bench.measuring import MeasuringProcess, PlainRun
 
-DEFAULT_NAME = "default"
 PROFILED_LAUNCHES = 5  # enough to tell the first from the rest; ncu replays each dozens of times
 
 
@@ -51,7 +52,10 @@ class BenchmarkRecorder:
         self.errors: list[str] = []
         """What fails the test apart from its results."""
         self.dry_calls = DryCalls(item, lambda: role.backends.compiler().architectures or (DEFAULT_ARCHITECTURE,))
+        self.absences: list[Absence] = []
+        self.extra_info = ExtraInfo()
         self._names: set[str] = set()
+        self._reference_names = {name for name in [rivals.marked(item, "relative_to")] if isinstance(name, str)}
         self._measure_here: dict[str, MeasureHere] = {}
         self._launched = False
         self._item = item
@@ -70,14 +74,19 @@ class BenchmarkRecorder:
         failing = [self._process.failure(result) for _, result in self.results if self._process and result.fails]
         return [*failing, *self.errors]
 
-    def compare_renamed(self, whole_test: bool) -> None:
-        """Only at the test's end is it known which of its entries it no longer measures."""
+    def conclude(self, whole_test: bool) -> None:
+        """Only at the test's end is it known which entries it no longer measures, and what its references took."""
+        facts = self.extra_info.stored()
         if process := self._process:
             renamed = process.match_renamed([result for _, result in self.results], whole_test)
             self.results = [
                 (name, self._judge(process, result.benchmark) if result.benchmark and result.id in renamed else result)
                 for name, result in self.results
             ]
+            for index, (name, result) in enumerate(self.results):
+                assert result.benchmark
+                result = replace(result, benchmark=replace(result.benchmark, extra_info=facts))
+                self.results[index] = name, self._judge_speedup(process, result, whole_test)
 
     def measure(self, call: Call, settings: Settings, kernel: tuple[Any, Launch] | None = None) -> Measurement:
         name = self._reserve_name(settings)
@@ -100,13 +109,24 @@ class BenchmarkRecorder:
 
     def _launch(self, name: str, call: Call, settings: Settings, kernel: tuple[Any, Launch] | None) -> None:
         backend, result = self.backend(settings), None
-        if self._process is None:
-            self._run_untimed(call, settings)
+        relative = self._relative(settings)
+        try:
+            if self._process is None:
+                self._run_untimed(call, settings)
+            else:
+                with self._process.device_lock(backend):
+                    result = self._measure_and_compare(self._process, call, settings, kernel, relative)
+                self.results.append((settings.name, result))
+        except Exception as error:
+            if name not in self._reference_names or not out_of_memory.recover(error):
+                raise
+            reason = out_of_memory.REASON
+            self.absences.append(Absence(test=self.test, measurement=name, reason=reason, out_of_memory=True))
+            call.result = out_of_memory.NoReferenceResult()
+            self.measurements[name] = Measurement(None, f"and {out_of_memory.SKIP_REASON}")
         else:
-            with self._process.device_lock(backend):
-                result = self._measure_and_compare(self._process, call, settings, kernel)
-            self.results.append((settings.name, result))
-        self.measurements[name], self._launched = Measurement(result), True
+            self.measurements[name] = Measurement(result)
+        self._launched = True
 
     def _check_triton(self, compiled: list[Compiled], settings: Settings) -> None:
         for architecture, workload, recording, stop in compiled if self._process else ():
@@ -187,8 +207,37 @@ class BenchmarkRecorder:
         with backend.annotate(ids.benchmark_id(self.test, settings)):
             backend.profile(call, PROFILED_LAUNCHES)
 
+    def _relative(self, settings: Settings) -> Relative | None:
+        if (relative_to := settings.relative_to) is None:
+            if settings.min_speedup:
+                raise GpuperfError("min_speedup needs relative_to, which says what to be faster than")
+            return None
+        if isinstance(relative_to, str):
+            self._reference_names.add(relative_to)
+        elif relative_to is not rivals.marked(self._item, "relative_to"):
+            raise GpuperfError("relative_to with a parameter decides the order of the tests, so it goes in the marker")
+        if self._process is None:
+            return None
+        place = rivals.cases(self._item).place(self._process.options.project, self._item, relative_to)
+        return replace(place, order=(place.order[0], len(self._names)))
+
+    def _judge_speedup(self, process: "MeasuringProcess", result: Result, whole_test: bool) -> Result:
+        if not (result.benchmark and speedups.is_required(result.benchmark)):
+            return result
+        own = Outcome(
+            test=self.test,
+            status="passed" if whole_test else "skipped",
+            results=tuple(each for _, each in self.results),
+            absences=(*self.absences,),
+        )
+        try:
+            return process.judge_speedup(self._item, result, own, self._measure_here.get(result.id))
+        except RepeatError as error:
+            self.errors.append(str(error))
+            return process.judge_speedup(self._item, result, own, None)
+
     def _reserve_name(self, settings: Settings) -> str:
-        name = settings.name or DEFAULT_NAME
+        name = settings.name or speedups.UNNAMED
         if name in self._names:
             which = f"two measurements called {name!r}" if settings.name else "two measurements without a name"
             raise GpuperfError(f'this test makes {which}. Name each one: gpu_bench.options(name="...")')
@@ -196,12 +245,20 @@ class BenchmarkRecorder:
         return name
 
     def _measure_and_compare(
-        self, process: "MeasuringProcess", call: Call, settings: Settings, kernel: tuple[Any, Launch] | None
+        self,
+        process: "MeasuringProcess",
+        call: Call,
+        settings: Settings,
+        kernel: tuple[Any, Launch] | None,
+        relative: Relative | None,
     ) -> Result:
         backend, launch, notes = self.backend(settings), kernel[1] if kernel else None, []
         if settings.budget is not None and backend.replaces_gpu:
             settings = dataclasses.replace(settings, budget=None)
             notes.append(Note("no budget", "its budget is for a GPU, and is not applied to the host's time"))
+        if settings.min_speedup and backend.replaces_gpu:
+            settings = dataclasses.replace(settings, min_speedup=None)
+            notes.append(Note("unchecked", "its min_speedup is for a GPU, and is not applied to the host's time"))
 
         def sample(wanted: Choices) -> tuple[Run, Method]:
             with backend.choosing(call, wanted) if wanted else nullcontext():
@@ -223,6 +280,7 @@ class BenchmarkRecorder:
             workload=workload,
             launch=launch,
             footprint=footprint,
+            relative=relative,
             runs=(first,),
         )
         self._measure_here[benchmark.id] = lambda wanted: sample(wanted)[0]
@@ -245,12 +303,15 @@ class BenchmarkRecorder:
         return Benchmark(
             id=ids.benchmark_id(self.test, settings),
             test=self.test,
+            name=settings.name if settings.id else None,
             target=Target(backend.name, model, process.options.tag),
             version=settings.version,
             group=settings.group,
             bytes=settings.bytes,
             collective=settings.collective,
             flops=settings.flops,
+            items=settings.items,
+            extra_info=self.extra_info.stored(),
             policy=settings.policy,
             environment=process.environment(backend),
             **measured,

@@ -4,7 +4,7 @@ import dataclasses
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ from pytest_gpuperf.measure.repeats import Children, MeasureHere
 from pytest_gpuperf.ranks import locks, rendezvous
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Run
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
-from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.result import Outcome, Result
 from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.report.progress import Progress
 from pytest_gpuperf.store import files
@@ -110,7 +110,9 @@ class XdistWorker(GatingProcess):
 
     def _share(self, first: pytest.Item) -> list[pytest.Item]:
         items = first.session.items
-        numbers = shares([item.nodeid for item in items], self._input["workercount"], self._input["gpuperf_dist"])
+        numbers = shares(
+            [item.nodeid for item in items], self._input["workercount"], self._input["gpuperf_dist"], self._scratch
+        )
         start = items.index(first)
         return [item for item, number in zip(items[start:], numbers[start:], strict=True) if number == numbers[start]]
 
@@ -162,13 +164,24 @@ class LeadingRank(Rank, MainProcess):
     """Rank 0, which alone has the baseline. While it judges, the others do as it orders."""
 
     def judge(self, item: pytest.Item, benchmark: Benchmark, measure_here: MeasureHere | None) -> Result:
-        def on_every_rank(choices: Choices) -> Run:
+        work = partial(super().judge, item, benchmark, self._on_every_rank(measure_here))
+        return self.hooks.group.lead(TOPIC, work, Result, {})
+
+    def judge_speedup(
+        self, item: pytest.Item, result: Result, own: Outcome, measure_here: MeasureHere | None
+    ) -> Result:
+        if own.status != "passed":  # the test was cut short, perhaps on this rank alone
+            return super().judge_speedup(item, result, own, None)
+        work = partial(super().judge_speedup, item, result, own, self._on_every_rank(measure_here))
+        return self.hooks.group.lead(TOPIC, work, Result, {})
+
+    def _on_every_rank(self, measure_here: MeasureHere | None) -> MeasureHere | None:
+        def measure(choices: Choices) -> Run:
             assert measure_here
             self.hooks.group.order(TOPIC, _IN_PLACE, choices)
             return measure_here(choices)
 
-        work = partial(super().judge, item, benchmark, measure_here and on_every_rank)
-        return self.hooks.group.lead(TOPIC, work, Result, {})
+        return measure_here and measure
 
     def _child_launcher(self, launcher: Launcher) -> RankLauncher:
         return RankLauncher(launcher, self.hooks.group, self.hooks.place, self.hooks.timeout_s)
@@ -193,13 +206,20 @@ class FollowingRank(Rank):
         return (yield)
 
     def judge(self, item: pytest.Item, benchmark: Benchmark, measure_here: MeasureHere | None) -> Result:
+        return self._follow(partial(super().judge, item, benchmark, None), measure_here)
+
+    def judge_speedup(
+        self, item: pytest.Item, result: Result, own: Outcome, measure_here: MeasureHere | None
+    ) -> Result:
+        return self._follow(lambda: result, measure_here) if own.status == "passed" else result
+
+    def _follow(self, unjudged: Callable[[], Result], measure_here: MeasureHere | None) -> Result:
         """Rank 0's result. That rank fails the test, and this one then takes over its outcome."""
 
         def in_place(choices: object) -> None:
             assert measure_here
             measure_here(msgspec.convert(choices, Choices))
 
-        unjudged = partial(super().judge, item, benchmark, None)
         result = self.hooks.group.lead(TOPIC, unjudged, Result, {TASK: self._run_child, _IN_PLACE: in_place})
         return replace(result, judgements=tuple(replace(each, fails=False) for each in result.judgements))
 

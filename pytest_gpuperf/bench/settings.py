@@ -26,6 +26,9 @@ class Settings:
     bytes: float | None = None
     collective: str | None = None
     flops: float | None = None
+    items: float | None = None
+    relative_to: str | Mapping[str, object] | None = None
+    min_speedup: float | None = None
     backend: str = "cuda"
     timer: str | None = None
     cache: str = "cold"
@@ -71,6 +74,7 @@ class Settings:
             memory_threshold=self.memory_threshold,
             limits={name: limit for name in _LIMITS if (limit := getattr(self, name)) is not None},
             budget_s=self.budget,
+            min_speedup=self.min_speedup,
             gate=self.gate,
             accept=self.accept,
         )
@@ -111,6 +115,22 @@ def _amount(value: object) -> float:
     return float(value)
 
 
+def _factor(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 1e-6 <= float(value) <= 1e6:
+        raise GpuperfError(f"expected a factor above zero, such as 1.5, got {value!r}")
+    return float(value)
+
+
+def _reference(value: object) -> object:
+    if isinstance(value, str):
+        return text(value)
+    if not isinstance(value, Mapping) or not value or not all(isinstance(name, str) for name in value):
+        raise GpuperfError(
+            f'expected a measurement\'s name, or a parameter as in {{"provider": "eager"}}, got {value!r}'
+        )
+    return value
+
+
 def _function(value: object) -> object:
     if not callable(value):
         raise GpuperfError(f"expected a function, got a {type(value).__name__}")
@@ -147,6 +167,9 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "bytes": _amount,
     "collective": _collective,
     "flops": _amount,
+    "items": _amount,
+    "relative_to": _reference,
+    "min_speedup": _factor,
     "backend": text,
     "timer": text,
     "cache": _either("cold", "warm"),

@@ -6,6 +6,7 @@ The worker's GPU is then device 0 for every library and for the worker's childre
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -39,7 +40,7 @@ class WorkerDeviceAssigner:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        return None if config.getoption("dist") == "each" else shares.scheduler(config, log)
+        return None if config.getoption("dist") == "each" else shares.scheduler(config, log, Path(self._scratch))
 
     def _device_orders(self) -> list[str]:
         """One for each GPU of the model that a serial run would use, since the model chooses the baseline."""

@@ -38,6 +38,6 @@ def run(options: argparse.Namespace) -> int:
                 checked, warnings = sides.verify_imports()
                 print(wrapped(checked), end="\n\n", flush=True)
     old, new = sides.old, sides.new
-    measured = Document(kind="results", benchmarks=tuple(new.benchmarks()))
+    measured = Document(kind="results", benchmarks=tuple(new.benchmarks()), absences=new.absences())
     report = command.gate.report(old.name, old.benchmarks(), measured, paired=True)
     return command.finish(report.adding(new.problems(), [*warnings, *old.problems()]), None)

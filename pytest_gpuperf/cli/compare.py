@@ -1,6 +1,7 @@
-"""`gpuperf compare A B`"""
+"""`gpuperf compare A [B]`"""
 
 import argparse
+import dataclasses
 
 from msgspec.structs import replace
 
@@ -13,14 +14,18 @@ from pytest_gpuperf.store.importers.runs import levelled
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="A", help="the baseline: a name, or the path of a file")
-    parser.add_argument("new", metavar="B", help="what to judge against it")
+    parser.add_argument(
+        "old", metavar="A", help="the baseline: a name or a path; alone, results that require speed-ups"
+    )
+    parser.add_argument("new", metavar="B", nargs="?", help="what to judge against it")
     declare_gate(parser)
     sources.declare_storage(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     command = CompareCommand(options)
+    if options.new is None:
+        return _without_baseline(command, options)
     baseline, candidate = (sources.resolve(source, options) for source in (options.old, options.new))
     old, new = baseline.document, candidate.document
     tools = [tool_of(side.benchmarks) or FORMAT for side in (old, new) if side.benchmarks]
@@ -32,3 +37,11 @@ def run(options: argparse.Namespace) -> int:
     before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
     report = command.gate.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
     return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old, new.partial)
+
+
+def _without_baseline(command: CompareCommand, options: argparse.Namespace) -> int:
+    results = sources.load(options.old, options)
+    if not any(benchmark.policy.min_speedup for benchmark in results.benchmarks):
+        raise GpuperfError(f"nothing in {options.old} has a min_speedup, so give both sides: gpuperf compare A B")
+    report = command.gate.report("a baseline", (), results)
+    return command.finish(dataclasses.replace(report, baseline=None), None, results.partial)

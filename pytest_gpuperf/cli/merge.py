@@ -4,7 +4,10 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_gpuperf.cli import OK, sources
+from pytest_gpuperf.gate.evaluate import document, recorded
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.units import counted
@@ -25,6 +28,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     _check_paths([Path(name).resolve() for name in options.shards], options.output)
     merged = shards.merge([(name, sources.load(name, options)) for name in options.shards], options.partial)
+    if any(benchmark.policy.min_speedup for benchmark in merged.benchmarks):  # its reference may be in another shard
+        merged = replace(merged, verdicts=document(recorded(merged), options.partial).verdicts)
     files.write_atomically(options.output, format.encode(merged))
     verdicts = f": {tally(merged.verdicts)}" if merged.verdicts else ""
     what = f"{counted(len(merged.benchmarks), 'benchmark')} from {counted(len(options.shards), 'shard')}"

@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     if source.description != options.source:
         print(*map(wrapped, (source.description, *source.warnings)), "", sep="\n")
     if options.pattern is None:
-        print(_by_gpu(benchmarks, overview) or "It holds no benchmarks.")
+        print(_by_gpu(benchmarks, lambda entries: overview(entries, document.absences)) or "It holds no benchmarks.")
         if absent := unmeasured(document.verdicts):
             print(f"\n{absent}")
         return OK

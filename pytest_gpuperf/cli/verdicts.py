@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
-from pytest_gpuperf.gate import renames, run_checks
+from pytest_gpuperf.gate import renames, run_checks, speedups
 from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate, recorded
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -39,7 +39,9 @@ def declare_gate(parser: argparse.ArgumentParser) -> None:
 def declare_judging(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--threshold", metavar="PERCENT", help="replaces the run's; a test's own threshold stays")
     parser.add_argument("--fail-on", metavar="VERDICTS", help=f"default: {DEFAULT_FAIL_ON}")
-    parser.add_argument("--allow", metavar="CASES", default="", help="let a run pass: inconclusive, nothing-compared")
+    parser.add_argument(
+        "--allow", metavar="CASES", default="", help="let a run pass: inconclusive, nothing-compared, no-reference"
+    )
 
 
 def declare_reports(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +76,8 @@ class GateOptions:
         gone = [entry for entry in absent if entry.key in former or (why_absent(entry) or "").startswith(_GONE)]
         renames.apply(gate, [benchmark for benchmark in new.benchmarks if gate.entry_for(benchmark) is None], gone)
         results = [gate.judge(self._with_threshold(benchmark)) for benchmark in gate.one_each(new.benchmarks)]
+        failing = speedups.failing(self._fail_on, run_checks.NO_REFERENCE not in self._allowances.names)
+        results = speedups.settled(results, new.absences, failing)
         ids, backends = {result.id for result in run.results}, {target.backend for target in targets}
         unused = {str(entry.target) for entry in absent if entry.target.backend not in backends and entry.id not in ids}
         warnings = [f"{name} also has benchmarks for {target}, which were not measured" for target in sorted(unused)]
@@ -114,7 +118,7 @@ class CompareCommand:
 
     def finish(self, report: Report, history: str | None, partial: bool = False) -> int:
         """Print and write the report, and return the exit status. `history` names a baseline whose past to plot."""
-        print(summary(report.results, verbose=self._verbose))
+        print(summary(report.results, verbose=self._verbose, absences=report.absences))
         for result in report.results:
             if result.fails:
                 print("\n" + failure_message(result, report.old(result), None))

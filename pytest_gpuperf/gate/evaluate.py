@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.run_checks import RunProblem, check_run
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -75,6 +76,8 @@ def evaluate(
     report = replace(run, results=[*run.results, *missing], baseline=name, entries=entries)
     if allowances is None:
         return report
+    if (own := speedups.own_checks(run.results, allowances.names)) is not None:
+        return allowances.apply(report, own)
     targets = {result.target for result in run.results}
     shard = any(reason is None and target in targets for (target, _), reason in reasons.items())
     return allowances.apply(report, list(check_run(name, gate.entries.values(), report.results, shard)))
@@ -102,7 +105,7 @@ def recorded(document: Document) -> Report:
         tests = (benchmark.test for benchmark in document.benchmarks if benchmark.test_failed)
         failed = {test: "the log of the run says why" for test in tests if test not in by_verdict}
     return Report(
-        results=results,
+        results=speedups.settled(results, document.absences, speedups.failing()),
         races=document.races,
         absences=document.absences,
         errors=document.errors,

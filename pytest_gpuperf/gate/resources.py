@@ -210,6 +210,8 @@ def judge_limits(new: Benchmark) -> Iterator[Judgement | Note]:
     elif budget is not None and new.median_s > budget:
         reason = f"it takes {units.duration(new.median_s)}, over its budget of {units.duration(budget)}"
         yield Judgement(metric="budget", verdict=Verdict.REGRESSED, fails=gated, reason=reason)
+    if new.policy.min_speedup and not new.runs:
+        yield Note("unchecked", "min_speedup is not checked on the compile backend")
     for name, (what, figure, write, needs) in _LIMITS.items():
         if (limit := new.policy.limits.get(name)) is None:
             continue

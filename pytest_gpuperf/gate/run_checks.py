@@ -9,7 +9,8 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 
-ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared")
+NO_REFERENCE = "no-reference"
+ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared", NO_REFERENCE)
 
 
 @dataclass(frozen=True)

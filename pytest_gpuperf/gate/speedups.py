@@ -1,6 +1,6 @@
 """A benchmark's speed-up over its reference, and the verdict on a required one. Neither needs a baseline."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from statistics import median
 
 from msgspec import Struct
@@ -8,12 +8,15 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate.comparability import changes
+from pytest_gpuperf.gate.run_checks import NO_REFERENCE, RunProblem
 from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN, observations
 from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records.benchmark import Benchmark, split_case
-from pytest_gpuperf.records.result import Absence
-from pytest_gpuperf.records.statistics import Comparison, RunSummary
+from pytest_gpuperf.records.result import Absence, Judgement, Result
+from pytest_gpuperf.records.statistics import Comparison, RunSummary, Verdict
+from pytest_gpuperf.records.units import counted
 
+METRIC = "speed-up"
 UNNAMED = "default"
 NOT_SELECTED = "it was deselected, or belongs to another shard or run"
 _NO_THRESHOLD = 1e12  # nothing passes it, so the rule reports the median and its interval
@@ -83,7 +86,9 @@ class References:
 def unlike(benchmark: Benchmark, reference: Benchmark) -> str | None:
     """What keeps the ratio of their times from being a speed-up."""
     sides = (reference, benchmark)
-    methods = [{"timer": each.method.timer, "cache": each.method.cache, "load": each.method.load} for each in sides]
+    methods = [
+        {"timer": each.method.timer, "cache": each.method.cache, "load": each.method.load or "rested"} for each in sides
+    ]
     if found := changes(*methods):
         return f"it was not timed as its reference was ({'; '.join(found)})"
     if any(each.runs[0].idle or each.median_s < _SHORTEST_S for each in sides):
@@ -116,3 +121,97 @@ def _compare(benchmark: Benchmark, reference: Benchmark, speedup: float, thresho
     ]
     margin = OTHER_GPU_MARGIN * on_other_gpu(reference, benchmark)
     return stats.compare(goal, own, stats.suite_noise({reference.id: goal}), threshold=threshold, margin=margin)
+
+
+def failing(fail_on: Collection[Verdict] = (), without_reference: bool = False) -> frozenset[Verdict]:
+    """Like a budget, a required speed-up is the test's own claim, so `fail_on` can only make it stricter."""
+    more = [Verdict.INCONCLUSIVE] * (Verdict.INCONCLUSIVE in fail_on) + [Verdict.MISSING] * without_reference
+    return frozenset([Verdict.REGRESSED, Verdict.INCOMPARABLE, *more])
+
+
+def is_required(benchmark: Benchmark) -> bool:
+    return bool(benchmark.policy.min_speedup and benchmark.relative and benchmark.runs and not is_reference(benchmark))
+
+
+def judgement_of(result: Result) -> Judgement | None:
+    return next((each for each in result.judgements if each.metric == METRIC), None)
+
+
+def judged(result: Result, reference: Benchmark | Absence, fail_on: Collection[Verdict]) -> Result:
+    """With the verdict on its required speed-up. `unchanged` says that the speed-up was shown."""
+    new = result.benchmark
+    assert new
+    verdict, reason = _verdict(new, reference)
+    excused = isinstance(reference, Absence) and reference.out_of_memory
+    fails = new.policy.gate and verdict in fail_on and not excused
+    if fails and verdict is Verdict.MISSING:
+        reason = f"{reason}. Allowing {NO_REFERENCE} lets such a run pass"
+    judgement = Judgement(metric=METRIC, verdict=verdict, fails=fails, reason=reason)
+    return replace(result, judgements=(*(each for each in result.judgements if each.metric != METRIC), judgement))
+
+
+def settled(results: Sequence[Result], absences: Iterable[Absence], fail_on: Collection[Verdict]) -> list[Result]:
+    """Judges each required speed-up that has no verdict yet, or that had no reference in its own shard."""
+    references = References(filter(None, (result.benchmark for result in results)), absences)
+
+    def settle(result: Result) -> Result:
+        earlier = judgement_of(result)
+        if not (result.benchmark and is_required(result.benchmark)) or (earlier and earlier.verdict != Verdict.MISSING):
+            return result
+        found = references.of(result.benchmark)
+        if earlier and isinstance(found, Absence):
+            return judged(result, found, {Verdict.MISSING} if earlier.fails else ())
+        return judged(result, found, fail_on)
+
+    return list(map(settle, results))
+
+
+def confirm(benchmark: Benchmark, reference: Benchmark, measure: Callable[[Benchmark, int], Benchmark]) -> Benchmark:
+    """Measures both again until the rule is sure. `measure` returns the benchmark with the runs of one more process."""
+    for done in range(stats.MAX_CONFIRMATIONS):
+        if not benchmark.policy.gate or unlike(benchmark, reference):
+            break
+        found = _against_required(benchmark, reference)
+        # The rule expects only one side to gain runs, so it would give up on a shortfall that both can prove.
+        open_question = done == 0 or (found.change or 0) > found.systematic
+        if not (stats.needs_confirmation(found, done) or (found.verdict is Verdict.INCONCLUSIVE and open_question)):
+            break
+        benchmark = measure(benchmark, done + 1)
+    return benchmark
+
+
+def own_checks(results: Sequence[Result], allowed: Collection[str]) -> list[RunProblem] | None:
+    """The problems of a run whose every test requires a speed-up. None for any other, which needs its baseline."""
+    measured = [result.benchmark for result in results if result.benchmark]
+    requiring = {split_case(each.test)[0] for each in measured if each.relative and each.policy.min_speedup}
+    gated = [each for each in measured if each.policy.gate] or measured
+    if not gated or not all(each.relative and split_case(each.test)[0] in requiring for each in gated):
+        return None
+    checked = (result for result in results if result.benchmark and result.benchmark.policy.gate)
+    verdicts = {found.verdict for found in map(judgement_of, checked) if found} - {Verdict.MISSING}
+    if verdicts == {Verdict.INCONCLUSIVE}:
+        return [RunProblem("every required speed-up is inconclusive, so this run shows nothing", "inconclusive")]
+    return [] if verdicts or NO_REFERENCE in allowed else None
+
+
+def _against_required(benchmark: Benchmark, reference: Benchmark) -> Comparison:
+    """Any shortfall counts, once it is proved: the requirement is itself the threshold."""
+    assert benchmark.policy.min_speedup
+    return _compare(benchmark, reference, benchmark.policy.min_speedup, 0.0)
+
+
+def _verdict(new: Benchmark, reference: Benchmark | Absence) -> tuple[Verdict, str | None]:
+    assert new.relative
+    name, required = new.relative.reference, f"min_speedup={new.policy.min_speedup:g}"
+    if isinstance(reference, Absence):
+        return Verdict.MISSING, f"{required} was not checked, since {name} has no time: {reference.reason}"
+    if flaw := unlike(new, reference):
+        return Verdict.INCOMPARABLE, f"{required} cannot be checked, since {flaw}"
+    verdict = _against_required(new, reference).verdict
+    if verdict in (Verdict.UNCHANGED, Verdict.IMPROVED):
+        return Verdict.UNCHANGED, None
+    found = ratio(new, reference)
+    figures = f"it is {found} as fast as {name} in {counted(found.processes, 'process')}"
+    if verdict is Verdict.REGRESSED:
+        return verdict, f"{figures}, short of {required}"
+    return verdict, f"{figures}, which neither shows {required} nor rules it out"

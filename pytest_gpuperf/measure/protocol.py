@@ -120,7 +120,10 @@ class Reply(Struct, frozen=True, kw_only=True):
             for result in outcome.results:
                 if result.id == name and result.benchmark:
                     return result.benchmark
-        if _GPU_BUSY.search(outcome.message if outcome else self.log):
+        no_room = outcome and any(
+            each.out_of_memory and name.endswith(f"::{each.measurement}") for each in outcome.absences
+        )
+        if no_room or _GPU_BUSY.search(outcome.message if outcome else self.log):
             raise GpuBusyError
         if outcome is None:
             raise GpuperfError(f"it ended before this test did:\n{self.log_tail}")

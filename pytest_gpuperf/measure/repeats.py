@@ -22,6 +22,7 @@ from pytest_gpuperf.measure.rank_launcher import RankLauncher
 from pytest_gpuperf.records.benchmark import Benchmark, Origin, Run
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.tuning import Choices
+from pytest_gpuperf.store.downsample import downsampled
 
 # Each child costs seconds of imports. After so many tests have had children, a child goes on to the tests still to
 # come, so that confirming costs about one pass over the suite for each round, however many tests regress.
@@ -135,6 +136,23 @@ class Repeats:
         busy = benchmark.runs[-1].origin == "in place"
         reply = None if busy else self.children.reply(f"confirmation {wanted.number}", self.to_come, choices)
         return self._with_run(benchmark, "confirmation", reply, wanted.choices)
+
+    def with_reference(self, reference: Benchmark, benchmark: Benchmark, number: int) -> Benchmark:
+        """With one more run of it and of its reference, apart from the runs that a baseline is compared with."""
+        relative = benchmark.relative
+        assert relative
+        busy = any(run.origin == "in place" for run in (*benchmark.runs, *relative.runs))
+        reply = None if busy else self.children.reply(f"speed-up confirmation {number}", self.to_come, {})
+        try:
+            theirs = reply and merge_runs(reference, [reply.benchmark(reference.test, reference.id)], "confirmation")
+        except GpuBusyError:
+            theirs = reply = None
+        except GpuperfError as error:
+            raise RepeatError(f"{reference.id} could not be measured in another process: {error}") from None
+        own = self._with_run(benchmark, "confirmation", reply, ())
+        runs = relative.runs + downsampled(own).runs[-1:]
+        reference_runs = relative.reference_runs + (downsampled(theirs).runs[-1:] if theirs else ())
+        return replace(benchmark, relative=replace(relative, runs=runs, reference_runs=reference_runs))
 
     def slowed_by(self, benchmark: Benchmark, baseline_s: float) -> tuple[str, float] | None:
         """The earlier test without which the benchmark is nearer to its baseline, and its time alone."""

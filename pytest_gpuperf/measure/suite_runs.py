@@ -18,6 +18,7 @@ from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.protocol import VERSION, Reply, Request
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Absence
 from pytest_gpuperf.records.units import counted
 
 _PROGRESS_INTERVAL_S = 5.0
@@ -88,6 +89,9 @@ class SuiteRuns:
     def benchmarks(self) -> list[Benchmark]:
         """Those that every process measured alike, in a test that did not fail."""
         return [each for each in self._merged() if isinstance(each, Benchmark)]
+
+    def absences(self) -> tuple[Absence, ...]:
+        return tuple(each for reply in self.replies for outcome in reply.outcomes.values() for each in outcome.absences)
 
     def problems(self) -> list[str]:
         failures = {

@@ -1,5 +1,6 @@
 """A measured benchmark. These types are stored: read docs/reference/baseline-format.md before changing one."""
 
+import ast
 from statistics import median
 from typing import Annotated, Any, Literal
 
@@ -39,6 +40,15 @@ class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The test's parameters that are plain values."""
     arguments: tuple[str, ...] = ()
     """The shape and dtype of each array argument, and the type of each other one."""
+
+
+def parameter_value(text: str) -> str | float:
+    """One of a workload's parameters as the string or the number that it was; any other stays as its text."""
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+    return value if isinstance(value, str | int | float) else text
 
 
 class Launch(Struct, frozen=True, kw_only=True):

@@ -3,30 +3,37 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.warnings import measurement_notes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.device import Conditions, DeviceState
 from pytest_gpuperf.records.foreign import source_notes, tool_of
-from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.result import Absence, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import resources
-from pytest_gpuperf.report.summary import heading, throughput
-from pytest_gpuperf.report.text import short_names, table, wrapped
+from pytest_gpuperf.report.speedup_text import speedup_table
+from pytest_gpuperf.report.speedups import tables
+from pytest_gpuperf.report.summary import display_names, heading, items_rate, memory_column, throughput
+from pytest_gpuperf.report.text import table, wrapped
 
 
-def overview(benchmarks: Sequence[Benchmark]) -> str:
-    parts = []
+def overview(benchmarks: Sequence[Benchmark], absences: Sequence[Absence] = ()) -> str:
+    unjudged = [Result(id=each.id, target=each.target, judgements=(), benchmark=each) for each in benchmarks]
+    parts, relative = [], tables(Report(results=unjudged, absences=absences))
     for target in sorted({benchmark.target for benchmark in benchmarks}):
         found = [benchmark for benchmark in benchmarks if benchmark.target == target]
-        names = short_names(benchmark.id for benchmark in found)
+        names = display_names({benchmark.id: benchmark for benchmark in found})
         if not target.timed:
             rows = [(names[benchmark.id], *resources.cells(benchmark)) for benchmark in found]
             listing = table(("benchmark", *resources.HEADERS), rows, "lrrrrr")
         else:
-            headers = ("benchmark", "time", "spread", "runs", "launches", "outliers", "warnings")
-            listing = table(headers, [_row(benchmark, names[benchmark.id]) for benchmark in found], "lrrrrrl")
+            memory = memory_column(found)
+            headers = ("benchmark", "time", *memory, "spread", "runs", "launches", "outliers", "warnings")
+            timings = [_row(benchmark, names[benchmark.id], bool(memory)) for benchmark in found]
+            listing = table(headers, timings, f"l{'r' * (len(headers) - 2)}l")
         parts += [f"{heading(target)}\n{listing}", throughput(found, names)]
+        parts += [speedup_table(each) for each in relative if each.target == target]
     limits = dict.fromkeys(note for benchmark in benchmarks for note in source_notes(benchmark))
     parts.append("\n".join(wrapped(f"{note.code}: {note.text}") for note in limits))
     return "\n\n".join(part for part in parts if part)
@@ -56,6 +63,8 @@ def details(benchmark: Benchmark) -> str:
         "arguments": ", ".join(benchmark.workload.arguments),
         "launch": launch and f"{launch.kernel}, grid {launch.grid}, block {launch.block}, {launch.shared_mem} B shared",
         **resources.facts(benchmark),
+        "items": benchmark.items_per_s and items_rate(benchmark.items_per_s),
+        "extra_info": _pairs(benchmark.extra_info),
         "versions": _pairs(environment.versions),
         "metadata": _pairs(environment.metadata),
         "before": _state(conditions.before),
@@ -69,12 +78,13 @@ def details(benchmark: Benchmark) -> str:
     return "\n".join([*lines, table(headers, rows, "lrrrrrrrr")] if rows else lines)
 
 
-def _row(benchmark: Benchmark, name: str) -> tuple[str, ...]:
+def _row(benchmark: Benchmark, name: str, with_memory: bool) -> tuple[str, ...]:
     runs = benchmark.runs
     outliers = units.UNKNOWN if any(run.summarized for run in runs) else sum(run.outliers for run in runs)
     counts = len(runs), sum(run.summary.count for run in runs), outliers
     codes = "\n".join(note.code for note in measurement_notes(benchmark))
-    return name, units.duration(benchmark.median_s), units.percent(benchmark.spread), *map(str, counts), codes
+    memory = [units.size(benchmark.footprint.peak_bytes)] * with_memory
+    return name, units.duration(benchmark.median_s), *memory, units.percent(benchmark.spread), *map(str, counts), codes
 
 
 def _run_row(run: Run, ours: bool) -> tuple[str, ...]:
@@ -92,7 +102,7 @@ def _run_row(run: Run, ours: bool) -> tuple[str, ...]:
     )
 
 
-def _pairs(values: Mapping[str, str]) -> str:
+def _pairs(values: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
 
 

@@ -2,9 +2,12 @@
 
 import csv
 import io
+import json
 import re
 
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.records.benchmark import Benchmark, parameter_value, split_case
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.report.model import flags, ranked
 from pytest_gpuperf.report.text import printable
@@ -17,6 +20,8 @@ COLUMNS = (
     *(*_MEASURED, *_COMPARED, *_RESOURCES, "peak_bytes"),
     *("runs", "launches", "timer", "cache", "commit", "measured_at", "warnings", "reason"),
 )
+# These follow a `param:NAME` for each parameter, and an `extra:KEY` for each key of `extra_info` follows them.
+_LATER = ("measurement", "speedup", "items_per_s", "speedup_low", "speedup_high", "reference", "test", "fails_on")
 # What a spreadsheet would run as a formula, or turn into a number, a truth value or a date.
 _NOT_TEXT = re.compile(
     r"[\W\d]|(?:true|false)\s*$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ .,\d]+$", re.IGNORECASE
@@ -25,14 +30,19 @@ _NOT_TEXT = re.compile(
 
 def spreadsheet(report: Report) -> str:
     page = io.StringIO()
-    writer = csv.DictWriter(page, COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
+    references = speedups.References(filter(None, (result.benchmark for result in report.results)), report.absences)
+    rows = [_row(result, references) for result in ranked(report)]
+    parameters, extras = (
+        sorted({name for row in rows for name in row if name.startswith(kind)}) for kind in ("param:", "extra:")
+    )
+    writer = csv.DictWriter(page, (*COLUMNS, *parameters, *_LATER, *extras), quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
-    writer.writerows(map(_row, ranked(report)))
+    writer.writerows(rows)
     text = page.getvalue()
     return text if text.isascii() else f"\ufeff{text}"  # without the mark, Excel reads UTF-8 in the local code page
 
 
-def _row(result: Result) -> dict[str, object]:
+def _row(result: Result, references: speedups.References) -> dict[str, object]:
     target, benchmark = result.target, result.benchmark
     row: dict[str, object] = {
         "id": result.id,
@@ -41,6 +51,7 @@ def _row(result: Result) -> dict[str, object]:
         "tag": target.tag,
         "verdict": result.verdict.value,
         "fails": int(result.fails),
+        "fails_on": ", ".join(judgement.metric for judgement in result.judgements if judgement.fails),
         "warnings": ", ".join(flags(result)),
         "reason": "; ".join(judgement.reason for judgement in result.judgements if judgement.reason),
     }
@@ -52,11 +63,36 @@ def _row(result: Result) -> dict[str, object]:
         row |= {"group": benchmark.group, "commit": benchmark.environment.commit, "runs": len(benchmark.runs)}
         row["peak_bytes"] = footprint.peak_bytes
         row["measured_at"] = benchmark.environment.measured_at
+        row |= _own_facts(benchmark) | _speedup(benchmark, references)
     if benchmark and benchmark.runs:
         row |= {name: getattr(benchmark, name) for name in _MEASURED}
-        row |= {"timer": benchmark.method.timer, "cache": benchmark.method.cache}
+        row |= {"timer": benchmark.method.timer, "cache": benchmark.method.cache, "items_per_s": benchmark.items_per_s}
         row["launches"] = sum(run.summary.count for run in benchmark.runs)
     return {name: _text(name, value) if isinstance(value, str) else value for name, value in row.items()}
+
+
+def _own_facts(benchmark: Benchmark) -> dict[str, object]:
+    """A parameter that is no plain value, such as a function, has a label only in a table of speed-ups."""
+    labels = benchmark.relative.row | benchmark.relative.column if benchmark.relative else {}
+    values = {name: parameter_value(text) for name, text in benchmark.workload.parameters.items()}
+    facts: dict[str, object] = {"measurement": benchmark.measurement, "test": split_case(benchmark.test)[0]}
+    for name, value in (labels | values).items():
+        facts[printable(f"param:{name}")] = labels.get(name, value) if isinstance(value, str) else value
+    for key, fact in benchmark.extra_info.items():
+        facts[printable(f"extra:{key}")] = json.dumps(fact) if isinstance(fact, list | dict) else fact
+    return facts
+
+
+def _speedup(benchmark: Benchmark, references: speedups.References) -> dict[str, object]:
+    if not (benchmark.relative and benchmark.runs):
+        return {}
+    figures: dict[str, object] = {"reference": benchmark.relative.reference}
+    if speedups.is_reference(benchmark):
+        figures["speedup"] = 1.0
+    elif isinstance(found := references.of(benchmark), Benchmark) and not speedups.unlike(benchmark, found):
+        ratio = speedups.ratio(benchmark, found)
+        figures |= {"speedup": ratio.value, "speedup_low": ratio.low, "speedup_high": ratio.high}
+    return figures
 
 
 def _text(column: str, value: str) -> str:

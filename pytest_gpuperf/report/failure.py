@@ -13,7 +13,7 @@ from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.report.histogram import histograms
 from pytest_gpuperf.report.text import printable, wrapped
 
-_ABSOLUTE = ("budget", "limit")  # these fail whatever the baseline says
+_ABSOLUTE = ("budget", "limit", "speed-up")  # these fail whatever the baseline says
 _ORIGINS = {
     "main": "this process",
     "extra": "another process",

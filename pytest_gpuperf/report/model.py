@@ -1,12 +1,13 @@
 """The order, the headline and the words that all reports share."""
 
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.report.summary import tally
+from pytest_gpuperf.report.summary import speedup_tally, tally
 
 _URGENCY = (
     Verdict.REGRESSED,
@@ -34,6 +35,11 @@ def headline(report: Report) -> str:
         return f"{counted(slower, 'benchmark')} regressed, without failing the run"
     if doubtful := sum(result.maybe_slower for result in report.results):
         return f"{counted(doubtful, 'benchmark')} may be slower, but that could not be confirmed"
+    required = {found.verdict for found in map(speedups.judgement_of, report.results) if found}
+    if required - {Verdict.UNCHANGED} or (required and not compared):
+        return f"Required speed-ups: {speedup_tally(report.results)}"
+    if not compared and not report.saved and any(each.benchmark and each.benchmark.relative for each in report.results):
+        return f"{counted(len(report.results), 'benchmark')} measured, and none compared with a baseline"
     if not compared:
         return f"{counted(len(report.results), 'benchmark')} saved" if report.saved else "Nothing was compared"
     if all(result.verdict is Verdict.INCONCLUSIVE for result in compared):

@@ -96,7 +96,9 @@ def _table(
         if not speedups.is_reference(new):
             cells[speedups.column(new)] = _rival_cell(new, result, found, reference)
     own = [each for each in absences if split_case(each.test)[0] == test]
-    columns = tuple(dict.fromkeys([reference, *(name for cells in rows.values() for name in cells)]))
+    places = [each.relative for each in own if each.relative and each.relative.reference == reference]
+    unmeasured = [", ".join(place.column.values()) for place in places if place.column]
+    columns = tuple(dict.fromkeys([reference, *(name for cells in rows.values() for name in cells), *unmeasured]))
     names = tuple(dict.fromkeys(name for parameters, _ in rows for name, _ in parameters))
     named = any(measurement for _, measurement in rows)
     body = tuple(
@@ -123,8 +125,7 @@ def _cell(benchmark: Benchmark, **more: object) -> Cell:
 
 
 def _rival_cell(new: Benchmark, result: Result, found: Benchmark | Absence, reference: str) -> Cell:
-    judgement = next((each for each in result.judgements if each.metric == "speed-up"), None)
-    required = {"required": new.policy.min_speedup, "judgement": judgement}
+    required = {"required": new.policy.min_speedup, "judgement": speedups.judgement_of(result)}
     if isinstance(found, Absence):
         return _cell(new, reason=f"{reference} has no time: {found.reason}", **required)
     if flaw := speedups.unlike(new, found):

@@ -1,33 +1,47 @@
 """The summary of a run or a comparison: a table for each target, then the reasons and warnings."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, parameter_value, split_case
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Race, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
 from pytest_gpuperf.records.statistics import Comparison, Speedup, Verdict
 from pytest_gpuperf.report import resources
+from pytest_gpuperf.report.speedup_text import speedup_table
+from pytest_gpuperf.report.speedups import tables
 from pytest_gpuperf.report.text import known_columns, short_names, table, wrapped
 
 FLOOR_SHARE = 0.2  # past this share of a figure, the events' floor hides much of a change in the kernel
 _NAMES_SHOWN = 3
+_REQUIRED = {
+    Verdict.REGRESSED: "not met",
+    Verdict.INCOMPARABLE: "incomparable",
+    Verdict.MISSING: "not checked",
+    Verdict.INCONCLUSIVE: "inconclusive",
+    Verdict.UNCHANGED: "met",
+}
 
 
-def summary(results: Sequence[Result], races: Sequence[Race] = (), verbose: bool = False) -> str:
+def summary(
+    results: Sequence[Result], races: Sequence[Race] = (), verbose: bool = False, absences: Sequence[Absence] = ()
+) -> str:
     results = results if verbose else [replace(result, notes=tuple(shown(result))) for result in results]
-    parts = []
+    parts, relative = [], tables(Report(results=results, absences=absences))
     for target, found in groupby(sorted(results, key=_place), key=lambda result: result.target):
         rows = list(found)
-        names = short_names(result.id for result in rows)
+        names = display_names({result.id: result.benchmark for result in rows})
         parts.append(f"{heading(target)}\n{_methods(rows)}{_verdicts(rows, names)}")
         parts.append(throughput([result.benchmark for result in rows if result.benchmark], names))
+        parts += [speedup_table(each) for each in relative if each.target == target]
         parts.append("\n".join(_remarks(rows, names)))
     parts += [_timer_advice(results), resources.extra_advice(results)]
     parts.append("\n".join(wrapped(f"{race.test}: {race_line(race)}") for race in races))
@@ -37,17 +51,44 @@ def summary(results: Sequence[Result], races: Sequence[Race] = (), verbose: bool
 def closing_lines(report: Report, aside: str = "") -> list[str]:
     """What follows the tables: the count of each verdict, and the warnings."""
     against = [f"Against {report.baseline}: {tally(report.results) or 'nothing'}{aside}"] if report.baseline else []
-    return [wrapped(line) for line in (*against, *(f"Warning: {warning}" for warning in report.warnings))]
+    required = [f"Required speed-ups: {counts}"] if (counts := speedup_tally(report.results)) else []
+    return [wrapped(line) for line in (*against, *required, *(f"Warning: {warning}" for warning in report.warnings))]
 
 
 def tally(results: Sequence[Result]) -> str:
-    counts = Counter(result.verdict for result in results)
-    text = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    counts = Counter(map(standing, results))
+    words = [*sorted(counts.keys() - set(Verdict)), *Verdict]
+    text = ", ".join(f"{counts[word]} {word}" for word in words if counts[word])
     if doubtful := sum(result.maybe_slower for result in results):
         text += f"; {doubtful} of them may be slower"
-    others = [result for result in results if result.fails and not result.judgements[0].fails]
-    metrics = sorted({each.metric for result in others for each in result.judgements if each.fails})
-    return text + (f"; {len(others)} of them failing on {' or '.join(metrics)}" if others else "")
+    return text
+
+
+def standing(result: Result) -> str:
+    """The main verdict, unless it is another metric that fails."""
+    return f"failing on {other.metric}" if (other := _other_failure(result)) else result.verdict.value
+
+
+def speedup_tally(results: Sequence[Result]) -> str:
+    counts = Counter(found.verdict for found in map(speedups.judgement_of, results) if found)
+    return ", ".join(f"{counts[verdict]} {word}" for verdict, word in _REQUIRED.items() if counts[verdict])
+
+
+def display_names(benchmarks: Mapping[str, Benchmark | None]) -> dict[str, str]:
+    """Short names by id, with a parameter's value where pytest has only numbered it, as in `dtype0`."""
+    short = short_names(benchmarks)
+    names = {name: _with_values(short[name], benchmark) for name, benchmark in benchmarks.items()}
+    uses = Counter(names.values())
+    return {name: text if uses[text] == 1 else short[name] for name, text in names.items()}
+
+
+def memory_column(benchmarks: Iterable[Benchmark | None]) -> tuple[str, ...]:
+    """Its header, unless no benchmark's memory is known."""
+    return ("memory",) * any(each and each.footprint.peak_bytes is not None for each in benchmarks)
+
+
+def items_rate(per_s: float | None) -> str:
+    return units.rate(per_s, " items").replace("  ", " ")
 
 
 def heading(target: Target) -> str:
@@ -77,11 +118,12 @@ def throughput(benchmarks: Sequence[Benchmark], names: Mapping[str, str]) -> str
             units.rate(benchmark.bus_bytes_per_s, "B"),
             units.percent(benchmark.peak_share),
             units.rate(benchmark.flops_per_s, "FLOP"),
+            items_rate(benchmark.items_per_s),
         )
         for benchmark in benchmarks
-        if (benchmark.host_s, benchmark.bytes_per_s, benchmark.flops_per_s) != (None, None, None)
+        if (benchmark.host_s, benchmark.bytes_per_s, benchmark.flops_per_s, benchmark.items_per_s) != (None,) * 4
     ]
-    return known_columns(("benchmark", "host time", "bandwidth", "bus bandwidth", "of peak", "compute"), rows)
+    return known_columns(("benchmark", "host time", "bandwidth", "bus bandwidth", "of peak", "compute", "items"), rows)
 
 
 def _methods(results: Sequence[Result]) -> str:
@@ -107,6 +149,24 @@ def _timer_advice(results: Sequence[Result]) -> str:
     )
 
 
+def _with_values(name: str, benchmark: Benchmark | None) -> str:
+    if benchmark is None:
+        return name
+    values = {key: str(parameter_value(text)) for key, text in benchmark.workload.parameters.items()}
+    case = split_case(benchmark.test)[1]
+    told = re.sub(
+        r"(?<=[\[-])(\w*?[^\W\d])\d+(?=[\]-])",
+        lambda word: word[0] if word[0] in values.values() else values.get(word[1], word[0]),
+        case,
+    )
+    return name.replace(case, told)
+
+
+def _other_failure(result: Result) -> Judgement | None:
+    found = next((each for each in result.judgements if each.fails), None)
+    return None if found is result.judgements[0] else found
+
+
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
@@ -126,30 +186,35 @@ def _place(result: Result) -> tuple[Target, str]:
 
 def _verdicts(results: Sequence[Result], names: Mapping[str, str]) -> str:
     timed = results[0].target.timed
-    figures = ("time", "spread", "change") if timed else resources.HEADERS
+    memory = memory_column(result.benchmark for result in results)
+    figures = ("time", *memory, "spread", "change") if timed else resources.HEADERS
     rows: list[Sequence[str]] = []
     for group, members in groupby(results, key=_group):
         if group:
             rows.append((f"[{group}]", *[""] * (len(figures) + 2)))
         for result in members:
-            cells = _times(result) if timed else resources.cells(result.benchmark)
+            cells = _times(result, bool(memory)) if timed else resources.cells(result.benchmark)
             rows.append((names[result.id], *cells, *_standing(result)))
     return table(("benchmark", *figures, "verdict", "warnings"), rows, f"l{'r' * len(figures)}ll")
 
 
-def _times(result: Result) -> tuple[str, str, str]:
+def _times(result: Result, with_memory: bool) -> tuple[str, ...]:
     benchmark = result.benchmark
     return (
         units.duration(benchmark.median_s if benchmark else None),
+        *[units.size(benchmark.footprint.peak_bytes if benchmark else None)] * with_memory,
         units.percent(benchmark.spread if benchmark else None),
         change_with_interval(result.comparison),
     )
 
 
 def _standing(result: Result) -> tuple[str, str]:
-    """The main verdict, and the warnings with any other metric that is not fine. What fails is in capitals."""
+    """The verdict, and the warnings with any other metric that is not fine. What fails is in capitals."""
     main, *others = result.judgements
     verdict = main.verdict.upper() if main.fails else main.verdict.value
+    if failure := _other_failure(result):
+        verdict = f"FAILS ON\n{failure.metric.upper()}"
+        others.remove(failure)
     if result.benchmark and not result.benchmark.policy.gate:
         verdict += "\n(not gated)"
     doubtful = (other for other in others if other.verdict in (Verdict.REGRESSED, Verdict.INCONCLUSIVE))

@@ -1,13 +1,21 @@
 """The tables of speed-ups, from records alone. Every figure is made up."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
 import reports
+from factories import A100, environment
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import document, recorded
-from pytest_gpuperf.records.benchmark import Method
+from pytest_gpuperf.records.benchmark import Method, Policy
+from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Absence
+from pytest_gpuperf.report.contents import overview
+from pytest_gpuperf.report.speedup_text import speedup_table
 from pytest_gpuperf.report.speedups import tables
+from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.store import format
 
 
@@ -33,3 +41,44 @@ def test_times_from_different_timers_give_no_speedup():
     [table] = tables(reports.report([], [eager, reports.rival("fused", 64)]))
     assert table.rows[0].cells[1].speedup is None
     assert "timer wall -> events" in table.notes[0]
+
+
+@pytest.mark.parametrize("rivals", [0, 1, 2, 5])
+def test_the_terminal_has_memory_beside_time_within_100_columns(rivals):
+    names = ["eager", *(f"implementation_number_{number}" for number in range(rivals))]
+    footprint = Footprint(peak_bytes=123 << 20)
+    new = [reports.rival(name, rows, 123_456, footprint=footprint) for name in names for rows in (64, 10**20)]
+    [table] = tables(reports.report([], new))
+    text = speedup_table(table)
+    assert text.count("1.00x [") == 2 * rivals
+    assert len(re.findall(r"123\.\d us,? +123 MiB", text)) >= len(new)
+    for whole in (summary(reports.report([], new).results), overview(new)):
+        assert text in whole
+        assert re.search(r"benchmark +time +memory +spread", whole)
+        assert max(map(len, whole.splitlines())) <= 100
+
+
+def test_a_failure_on_memory_reads_as_one():
+    report = reports.report([reports.with_memory("a", 100)], [reports.with_memory("a", 200)])
+    assert re.search(r"200 MiB .* FAILS ON\n +MEMORY\n", summary(report.results))
+    assert closing_lines(report) == ["Against baseline: 1 failing on memory"]
+
+
+@pytest.mark.parametrize(
+    ("fused", "verdict", "fails"),
+    [
+        ({"ns": 45_000}, "unchanged", False),
+        ({"ns": 50_000, "each_run": {"seed": 7}}, "inconclusive", False),
+        ({"ns": 51_000}, "regressed", True),  # within a regression's threshold, which is no allowance here
+        ({"ns": 51_000, "environment": environment(card="b")}, "inconclusive", False),
+        ({"ns": 1_000, "each_run": {"idle": True}}, "incomparable", True),
+        ({"ns": 1_000, "method": Method("events", "warm")}, "incomparable", True),
+        ({"ns": 1_000, "target": A100}, "missing", True),
+    ],
+)
+def test_only_a_like_measurement_shows_a_required_speedup(fused, verdict, fails):
+    eager = reports.rival("eager", 64, processes=5, environment=environment(card="a"))
+    new = reports.rival("fused", 64, processes=5, policy=Policy(min_speedup=2), **fused)
+    results = speedups.settled(reports.report([], [new, eager]).results, (), speedups.failing(without_reference=True))
+    found = speedups.judgement_of(results[0])
+    assert (found.verdict, found.fails, results[1].fails) == (verdict, fails, False)

@@ -1,0 +1,84 @@
+"""A table of speed-ups for a terminal."""
+
+from collections.abc import Sequence
+
+from pytest_gpuperf.gate.speedups import times
+from pytest_gpuperf.records import units
+from pytest_gpuperf.report.speedups import Cell, Table
+from pytest_gpuperf.report.text import WIDTH, aligned, printable, short_names, table, wrap_lines, wrapped
+
+_RIVALS_SIDE_BY_SIDE = 2  # in the narrow layout; more go to another table
+_NARROW = 22
+_MEAN = "geometric mean"
+
+
+def speedup_table(found: Table) -> str:
+    """A parameter that has one value goes into the title."""
+    varying = [index for index in range(len(found.parameters)) if len({row.labels[index] for row in found.rows}) > 1]
+    fixed = [
+        pair
+        for index, pair in enumerate(zip(found.parameters, found.rows[0].labels, strict=True))
+        if index not in varying
+    ]
+    setting = f" ({', '.join(f'{name}={label}' for name, label in fixed)})" if fixed else ""
+    title = f"{short_names([found.test])[found.test]}{setting}: speed-up over {found.columns[0]}"
+    labels = [
+        [found.parameters[index] for index in varying],
+        *([row.labels[index] for index in varying] for row in found.rows),
+    ]
+    labels = [[printable(text) for text in line] or [""] for line in labels]
+    body = _wide(found, labels) or "\n\n".join(
+        _narrow(found, labels, [0, *range(start, min(start + _RIVALS_SIDE_BY_SIDE, len(found.columns)))])
+        for start in range(1, len(found.columns) + (len(found.columns) == 1), _RIVALS_SIDE_BY_SIDE)
+    )
+    return "\n".join([wrapped(title), body, *map(wrapped, found.notes)])
+
+
+def _wide(found: Table, labels: Sequence[Sequence[str]]) -> str | None:
+    """A column for each figure. None if that does not fit."""
+    lines = [list(line) for line in labels]
+    means = [_MEAN, *[""] * (len(labels[0]) - 1)]
+    for index, name in enumerate(found.columns):
+        headers = [printable(name), *["memory"] * _has_memory(found), *["speed-up"] * bool(index)]
+        for line, cells in zip(
+            lines, [headers, *(_figures(found, row.cells[index], index) for row in found.rows)], strict=True
+        ):
+            line += cells
+        means += [*[""] * (len(headers) - 1), _mean(found, index)]
+    text = aligned([*lines, *[means] * _has_means(found)], "l" * len(labels[0]) + "r" * len(means))
+    return "\n".join(text) if len(text[1]) <= WIDTH else None
+
+
+def _narrow(found: Table, labels: Sequence[Sequence[str]], columns: Sequence[int]) -> str:
+    """A column for each implementation, with its speed-up below its time and memory."""
+
+    def stacked(cell: Cell, index: int) -> str:
+        figures, count = _figures(found, cell, index), 1 + _has_memory(found)
+        return "\n".join([", ".join(figures[:count]), *figures[count:]])
+
+    headers = [", ".join(labels[0]), *(found.columns[index] for index in columns)]
+    rows = [
+        [", ".join(line), *(stacked(row.cells[index], index) for index in columns)]
+        for line, row in zip(labels[1:], found.rows, strict=True)
+    ]
+    rows += [[_MEAN, *(_mean(found, index) for index in columns)]] * _has_means(found)
+    return table(["\n".join(wrap_lines(header, _NARROW)) for header in headers], rows, "l" + "r" * len(columns))
+
+
+def _figures(found: Table, cell: Cell, index: int) -> list[str]:
+    memory, speedup = units.size(cell.peak_bytes), str(cell.speedup or units.UNKNOWN)
+    return [units.duration(cell.time_s), *[memory] * _has_memory(found), *[speedup] * bool(index)]
+
+
+def _has_memory(found: Table) -> bool:
+    return any(cell.peak_bytes is not None for row in found.rows for cell in row.cells)
+
+
+def _has_means(found: Table) -> bool:
+    return len(found.rows) > 1 and any(found.means)
+
+
+def _mean(found: Table, index: int) -> str:
+    if (mean := found.means[index]) is None:
+        return units.UNKNOWN if index else ""
+    return f"{times(mean.speedup)}x" + f" ({mean.rows} of {len(found.rows)})" * (mean.rows < len(found.rows))
