@@ -43,7 +43,7 @@ class Cases:
     @cached_property
     def references(self) -> dict[pytest.Item, pytest.Item]:
         """For each case whose marker names parameters, its reference. A bad marker fails its own test."""
-        found = {}
+        found: dict[pytest.Item, pytest.Item] = {}
         for item in self._items:
             if isinstance(relative_to := marked(item, "relative_to"), Mapping):
                 try:

@@ -68,7 +68,7 @@ def test_a_failure_on_memory_reads_as_one():
     ("fused", "verdict", "fails"),
     [
         ({"ns": 45_000}, "unchanged", False),
-        ({"ns": 50_000, "each_run": {"seed": 7}}, "inconclusive", False),
+        ({"ns": 50_000}, "inconclusive", False),
         ({"ns": 51_000}, "regressed", True),  # within a regression's threshold, which is no allowance here
         ({"ns": 51_000, "environment": environment(card="b")}, "inconclusive", False),
         ({"ns": 1_000, "each_run": {"idle": True}}, "incomparable", True),
