@@ -69,6 +69,19 @@ jobs:
           python-version: "3.14" # the newest that we support
       - run: make release
 
+  slow:
+    if: github.event_name != 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-slow
+
   # torch, Triton and Numba over the stand-in GPU. They are gigabytes, so pull requests do without.
   frameworks:
     if: github.event_name != 'pull_request'

@@ -5,6 +5,8 @@ from pytest_gpuperf.records import units
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.speedups import Cell, Mean, Table
 
+_STANDING = {Verdict.REGRESSED: "misses", Verdict.UNCHANGED: "meets", Verdict.INCONCLUSIVE: "may miss"}
+
 
 def lines(cell: Cell) -> tuple[str, list[str], str]:
     """The speed-up, the figures behind it, and how it stands against a required one. Any may be empty."""
@@ -14,8 +16,7 @@ def lines(cell: Cell) -> tuple[str, list[str], str]:
     figures += [] if cell.items_per_s is None else [units.rate(cell.items_per_s, "items")]
     required = ""
     if cell.required and (found := cell.judgement):
-        standing = {Verdict.REGRESSED: "misses", Verdict.UNCHANGED: "meets", Verdict.IMPROVED: "meets"}
-        required = f"{standing.get(found.verdict, 'may miss')} {cell.required:g}x{', fails' * found.fails}"
+        required = f"{_STANDING.get(found.verdict, 'not checked for')} {cell.required:g}x{', fails' * found.fails}"
     return speedup, figures, required
 
 

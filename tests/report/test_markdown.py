@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 import factories
 import reports
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Cause
@@ -110,6 +112,18 @@ def test_a_table_of_speedups_needs_no_baseline_and_keeps_the_reason_for_a_gap():
     assert re.fullmatch(r"64 200 us 2.00x \[1\.\d+, 2\.\d+]100 us, 1 MiB", " ".join(first))
     assert (second, mean) == (["128", "n/a", "n/a100 us, 1 MiB"], ["geometric mean", "", "2.00x (1 of 2 rows)"])
     assert "eager has no time: it was deselected" in "".join(page.find("ul").itertext())
+
+
+@pytest.mark.parametrize(("required", "words"), [(1.5, "meets 1.5x"), (3, "misses 3x, fails")])
+def test_a_required_speedup_is_in_its_cell(required, words):
+    cases = [
+        reports.rival("eager", 64, 200_000, 5),
+        reports.rival("fused", 64, 100_000, 5, policy=Policy(min_speedup=required)),
+    ]
+    results = speedups.settled(reports.report([], cases).results, (), {Verdict.REGRESSED})
+    text = markdown(Report(results=results))
+    assert f"100 us<br/>{words} |" in text
+    assert ("**speed-up regressed, fails**" in text) == ("fails" in words)
 
 
 def test_every_missing_entry_is_named_with_its_reason():
