@@ -107,7 +107,10 @@ class CollectionRecorder:
         benchmarks = {item.nodeid: key for item, key in keys.items() if flags.is_benchmark(item)}
         for key, count in Counter(benchmarks.values()).most_common(1):
             if count > 1:
-                raise GpuperfError(f"{count} tests are {key} once absolute paths are left out; give parametrize ids=")
+                raise GpuperfError(
+                    f"{count} tests have the same id, {key}, once absolute paths are left out of it. "
+                    "Tell them apart with ids= in pytest.mark.parametrize"
+                )
         return CollectedTests(
             folder=str(self.folder()),
             tests=dict.fromkeys(keys.values(), False) | {keys[item]: True for item in selected},

@@ -39,8 +39,11 @@ VALUES = {
     "host_threshold": ("PERCENT", "also fail when the host's time to launch grows by this much"),
     "memory_threshold": ("PERCENT", "the growth in peak device memory that fails (default: 10% and 1 MiB)"),
     "fail_on": ("VERDICTS", "the verdicts that fail, or none (default: regressed,incomparable)"),
-    "allow": ("CASES", "let a run pass that shows nothing: no-baseline, inconclusive, nothing-compared, no-reference"),
-    "tag": ("TAG", "keeps baselines apart for runner pools or library versions"),
+    "allow": (
+        "CASES",
+        "pass in these cases, although nothing was shown: no-baseline, inconclusive, nothing-compared, no-reference",
+    ),
+    "tag": ("TAG", "compare only with entries saved under this tag, such as a runner pool or a library version"),
     "backend": ("NAME", "cuda (default), host, compile or auto"),
     "arch": ("ARCHS", "what to compile for, such as sm_80,sm_90 (default: the GPU's, or else sm_90)"),
     "device": ("N", "the CUDA device to measure on, counted among the visible ones"),
@@ -57,7 +60,7 @@ VALUES = {
     "html": ("PATH", "measure, and write a self-contained page with plots"),
     "csv": ("PATH", "measure, and write a row for each benchmark"),
     "action_json": ("PATH", "measure, and write github-action-benchmark's customSmallerIsBetter JSON"),
-    "annotations": ("WHEN", "mark failures for GitHub: auto (default, in its Actions), always or never"),
+    "annotations": ("WHEN", "mark failures for GitHub: auto (default, in GitHub Actions), always or never"),
 }
 SWITCHES = {
     "prune": "when saving, remove the entries of benchmarks that no longer exist",
@@ -78,7 +81,7 @@ def typed(config: pytest.Config, option: str) -> bool:
 
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("gpuperf", "GPU performance regression tests")
-    group.addoption("--gpuperf", action="store_true", help="measure, and compare with the baseline called baseline")
+    group.addoption("--gpuperf", action="store_true", help="measure, and compare with the baseline named 'baseline'")
     group.addoption(
         "--gpuperf-profile", action="store_true", help="launch each benchmark a few times, untimed, for nsys or ncu"
     )

@@ -70,7 +70,7 @@ def read_options(config: pytest.Config, tests: Path) -> Options:
     elif not asked and not (config.getoption("gpuperf") or config.getoption("gpuperf_compare")):  # nor the reverse
         asked = {name: value for name in ("save", "append") if (value := source.value(name, check_name))}
     if len(asked) > 1:
-        raise GpuperfError("give --gpuperf-save or --gpuperf-append, not both: what is saved is in the history too")
+        raise GpuperfError("give --gpuperf-save or --gpuperf-append, not both: a save also adds to the history")
     save = next(iter(asked.values()), None)
     if config.getoption("gpuperf_prune") and "save" not in asked:
         raise GpuperfError("--gpuperf-prune works while saving: add --gpuperf-save NAME")

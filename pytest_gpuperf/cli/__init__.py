@@ -29,7 +29,7 @@ _COMMANDS = {
     "ab": "compare the working tree with a revision, in alternating processes on one GPU",
     "doctor": "say whether this machine is fit to gate on",
     "noise": "run the suite against itself, and say what threshold this machine can hold",
-    "explore": "ask questions of a profile: PyTorch, Nsight Systems, Nsight Compute, Proton or our own",
+    "explore": "ask questions of a profile: PyTorch, Nsight Systems, Nsight Compute, Proton or gpuperf",
     "monitor": "watch the machine and its running benchmarks, or stress it",
 }
 

@@ -27,7 +27,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     command = CompareCommand(options)
     if options.pairs < 2:
-        raise GpuperfError("paired differences need --pairs of 2 or more")
+        raise GpuperfError("--pairs must be 2 or more, so that the noise can be estimated")
     with scratch_folder() as scratch:
         sides = prepare_sides(options.other, Path.cwd(), options.pytest_args, options.build, scratch)
         for pair in range(options.pairs):

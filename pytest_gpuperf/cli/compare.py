@@ -15,9 +15,9 @@ from pytest_gpuperf.store.importers.runs import levelled
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "old", metavar="A", help="the baseline: a name or a path; alone, results that require speed-ups"
+        "old", metavar="A", help="the baseline's name or path; without B, results whose min_speedup is checked"
     )
-    parser.add_argument("new", metavar="B", nargs="?", help="what to judge against it")
+    parser.add_argument("new", metavar="B", nargs="?", help="the results to compare with A: a name or a path")
     declare_gate(parser)
     sources.declare_storage(parser)
 

@@ -20,7 +20,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shards", nargs="+", metavar="SHARD", help="a file that pytest --gpuperf-json wrote")
     parser.add_argument("-o", "--output", required=True, metavar="OUT", type=Path, help="the result file to write")
     parser.add_argument(
-        "--partial", action="store_true", help="the shards cover only part of the suite, so the rest is not missing"
+        "--partial",
+        action="store_true",
+        help="the shards are only part of the suite: do not report the rest as missing",
     )
     sources.declare_storage(parser)
 

@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
             series.measure(options.runs)
     benchmarks = [benchmark for benchmark in series.benchmarks() if benchmark.runs]
     if not benchmarks and not series.problems():
-        raise GpuperfError("every kernel was only compiled, so there are no timings to take the noise of")
+        raise GpuperfError("every kernel was only compiled, so there are no timings and no noise to measure")
     for target in sorted({benchmark.target for benchmark in benchmarks}):
         _print_noise([benchmark for benchmark in benchmarks if benchmark.target == target])
     print(

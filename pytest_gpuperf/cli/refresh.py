@@ -57,7 +57,9 @@ def run(options: argparse.Namespace) -> int:
             print(wrapped(f"Measured commit {commit[:10]} again, and saved {units.counted(len(found), 'benchmark')}"))
         fresh += found
     if not fresh:
-        raise GpuperfError("\n".join([f"none of the benchmarks of {name} was measured, so it is as it was", *problems]))
+        raise GpuperfError(
+            "\n".join([f"none of the benchmarks of {name} was measured, so it was not changed", *problems])
+        )
     targets, done = {new.target for new in fresh}, {new.key for new in fresh}
     if left := [key[1] for key in stored if key[0] in targets and key not in done]:
         print(wrapped(f"Left as they were, since they were not measured or belong to no commit: {', '.join(left)}"))

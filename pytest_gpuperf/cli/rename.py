@@ -14,7 +14,7 @@ from pytest_gpuperf.store.storage import check_name
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "old", metavar="OLD", help="a benchmark's id, or a test, file or folder as ids spell it, with all that it holds"
+        "old", metavar="OLD", help="a benchmark's id; or a test, file or folder, to rename every benchmark in it"
     )
     parser.add_argument("new", metavar="NEW", help="what it is called now")
     parser.add_argument("--baseline", metavar="NAME", help="only in this one (default: in every stored baseline)")

@@ -47,7 +47,7 @@ def _write_plots(report: Report, folder: Path) -> None:
     from pytest_gpuperf.report.chart_files import chart_files  # Jinja2 is slow to import
 
     if not (found := chart_files(report)):
-        raise GpuperfError("there is nothing to plot: no timed test is parametrised by a size, or over rivals")
+        raise GpuperfError("there is nothing to plot: no timed test is parametrised by a size or by implementation")
     for name, text in found.items():
         files.write_atomically(folder / name, text.encode())
         print(f"Wrote {folder / name}")

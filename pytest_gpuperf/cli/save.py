@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
     benchmarks = document.benchmarks
     if tool := tool_of(benchmarks):
         raise GpuperfError(
-            f"{options.source} holds results of {tool}, which no run of ours can be compared with. "
+            f"{options.source} holds results of {tool}, which cannot be compared with gpuperf's. "
             f"Measure a baseline with: pytest --gpuperf-save {options.name}"
         )
     sound = [benchmark for benchmark in benchmarks if not benchmark.test_failed]

@@ -14,7 +14,10 @@ from pytest_gpuperf.store.storage import Baseline, Storage, is_name, open_storag
 
 def declare_storage(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--storage", "--gpuperf-storage", metavar="DIR|URL", help="where baselines are kept (default: as pytest)"
+        "--storage",
+        "--gpuperf-storage",
+        metavar="DIR|URL",
+        help="where baselines are kept (default: where pytest keeps them)",
     )
 
 

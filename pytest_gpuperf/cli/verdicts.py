@@ -29,18 +29,28 @@ _GONE = ("only ", "it no longer exists")
 def declare_gate(parser: argparse.ArgumentParser) -> None:
     declare_judging(parser)
     parser.add_argument("--json", metavar="PATH", type=Path, help="write the results with their verdicts")
-    parser.add_argument("-v", "--verbose", action="store_true", help="also show the warnings that bear on no verdict")
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show every warning, also for benchmarks that pass"
+    )
     declare_reports(parser)
     parser.add_argument(
-        "--annotations", choices=annotations.WHEN, default="auto", help="GitHub's annotations (default: in its Actions)"
+        "--annotations",
+        choices=annotations.WHEN,
+        default="auto",
+        help="mark failures for GitHub (default: only in GitHub Actions)",
     )
 
 
 def declare_judging(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--threshold", metavar="PERCENT", help="replaces the run's; a test's own threshold stays")
+    parser.add_argument(
+        "--threshold", metavar="PERCENT", help="the smallest slowdown that counts, unless a test sets its own"
+    )
     parser.add_argument("--fail-on", metavar="VERDICTS", help=f"default: {DEFAULT_FAIL_ON}")
     parser.add_argument(
-        "--allow", metavar="CASES", default="", help="let a run pass: inconclusive, nothing-compared, no-reference"
+        "--allow",
+        metavar="CASES",
+        default="",
+        help="pass in these cases, although nothing was shown: inconclusive, nothing-compared, no-reference",
     )
 
 

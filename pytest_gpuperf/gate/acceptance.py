@@ -96,7 +96,7 @@ def parse(token: str) -> _Token:
         return _Levels(match[1] or "time", units.parse_duration(match[2]), units.parse_duration(match[3]), match[4])
     if match := _SIZES.fullmatch(token):
         return _Levels("memory", units.parse_size(match[1]), units.parse_size(match[2]), match[3])
-    raise GpuperfError(f"{token!r} is not a value that a failure printed, such as '80us->96us@3f9a1c'")
+    raise GpuperfError(f"{token!r} is not valid. Paste what a failure printed, such as '80us->96us@3f9a1c'")
 
 
 def apply(old: Benchmark, new: Benchmark, result: Result) -> Result:

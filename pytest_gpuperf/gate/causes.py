@@ -167,7 +167,7 @@ def _clocks(old: Benchmark, new: Benchmark) -> _Found:
     if was and now and was != now:
         yield Cause("clocks", f"power limit {was:.0f} -> {now:.0f} W"), now < was
     if (usual := _throttling(old)) is not None and (fresh := (_throttling(new) or set()) - usual):
-        yield Cause("throttling", f"held back by {', '.join(sorted(fresh))}, as the baseline was not"), True
+        yield Cause("throttling", f"throttled by {', '.join(sorted(fresh))}, unlike the baseline"), True
 
 
 def _neighbours(old: Benchmark, new: Benchmark) -> _Found:

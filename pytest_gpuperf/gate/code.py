@@ -207,7 +207,7 @@ def _length(old: Code, new: Code) -> Iterator[Finding]:
     expected = was * _bits(after) / _bits(before)  # a longer loop is often unrolled less
     if now >= max(LONGER * expected, expected + LONGER_BY):
         what = "its loops take" if new.loop_depth else "it takes"
-        fact = f"{what} {now} instructions, up from {was}, to move no more data"
+        fact = f"{what} {now} instructions, up from {was}, and moves no more data"
         yield Finding("length", fact, True, "a costly function, such as `powf`?")
 
 

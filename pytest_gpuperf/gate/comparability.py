@@ -28,7 +28,7 @@ def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
         found.append("it used to do work on the GPU, and now none is seen")
     if began_to_synchronise(old, new):
         found.append(
-            "it used to run held and now synchronises, which stalls the host on every call "
+            "it has begun to wait for the GPU, which stalls the host on every call "
             "(look for .get(), .item(), a copy from pageable memory or a free)"
         )
     elif old.held != new.held and not revisions.was_wrongly_unheld(old, new):

@@ -26,7 +26,7 @@ class Confirmation:
     choices: Choices
     """What the autotuners are to pick. With none, they tune for themselves."""
     interference: str | None
-    """What disturbed the latest run, and is worth a pause."""
+    """The interference in the latest run, if it is worth a pause."""
 
 
 def confirm(gate: Gate, benchmark: Benchmark, measure: Callable[[Benchmark, Confirmation], Benchmark]) -> Result:

@@ -119,7 +119,11 @@ class Gate:
         judgements = [self._judgement("time", new, comparison)]
         notes = list(comparison_notes(old, new, comparison))
         if new.policy.tail_threshold and comparison.tail is None:
-            notes.append(Note("no tail", "a side has too few launches for tail_threshold; save again with it set"))
+            notes.append(
+                Note(
+                    "no tail", "this run or the baseline has too few launches for tail_threshold; set it and save again"
+                )
+            )
         elif new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
             judgements.append(self._judgement("tail", new, tail))
         elif new.policy.tail_threshold and (beyond := _tail_beyond_median(comparison)):
@@ -135,7 +139,8 @@ class Gate:
             notes.append(
                 Note(
                     "no host time",
-                    "host_threshold needs held launches on both sides, timed alike by the events or wall timer",
+                    "host_threshold needs this run and the baseline to be timed alike, by the events or wall timer, "
+                    "and a call that does not wait for the GPU",
                 )
             )
         return Result(id=new.id, target=new.target, judgements=tuple(judgements), notes=tuple(notes), set_aside=aside)

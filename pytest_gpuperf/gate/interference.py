@@ -15,7 +15,7 @@ CLOCK_FACTOR = 1.01  # clocks move in steps of 15 MHz, and one step between two 
 IDLE_PCT = 5  # a neighbour that used less of the GPU than this, while we left it alone, only holds memory
 TIME_SLICE_S = 1e-3  # a launch longer than a process's turn on the GPU is delayed every time
 UNEVEN_FACTOR = 1.1  # by which the slowest launches must have drawn away from the fastest
-HOST_FACTOR = 1.05  # the host's reference loop differs by less than this between undisturbed processes
+HOST_FACTOR = 1.05  # the host's reference loop differs by less than this between processes without interference
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _busy_host(before: list[HostState], now: HostState) -> Interference | None:
     factor = slowness(now) / median(map(slowness, before))
     if factor < HOST_FACTOR:
         return None
-    return Interference(f"a busier host (fixed work took {units.change(factor - 1)})", factor)
+    return Interference(f"a busier host (a fixed loop's time changed by {units.change(factor - 1)})", factor)
 
 
 def _ratio(before: Iterable[int | None], now: int | None) -> float | None:

@@ -30,7 +30,12 @@ _LIMITS: dict[str, tuple[str, Callable[[Footprint], float | None], Callable[[Any
     ),
     "max_memory": ("peak memory", lambda found: found.peak_bytes, units.size, "the inspection"),
     "max_allocations": ("allocations", lambda found: found.allocations, "{:.0f}".format, "the inspection"),
-    "max_kernels": ("kernels", lambda found: found.kernels, "{:.0f}".format, "CUPTI (the cupti extra), free to record"),
+    "max_kernels": (
+        "kernels",
+        lambda found: found.kernels,
+        "{:.0f}".format,
+        "CUPTI (the cupti extra), with no other profiler using it",
+    ),
 }
 
 

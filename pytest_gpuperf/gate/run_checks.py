@@ -27,7 +27,7 @@ class RunProblem:
 def parse_allowances(value: object) -> frozenset[str]:
     names = frozenset(str(value).replace(",", " ").split())
     if not names <= set(ALLOWANCES):
-        raise GpuperfError(f"{value!r} is not a list of: {', '.join(ALLOWANCES)}")
+        raise GpuperfError(f"{value!r} is not valid. Give one or more of: {', '.join(ALLOWANCES)}")
     return names
 
 

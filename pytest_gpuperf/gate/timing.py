@@ -49,16 +49,19 @@ class Timing:
     def compare(self, gate_tail: bool = False) -> tuple[Comparison, dict[int, str]]:
         """The comparison, and the runs left out of it, by index, each with what could account for its time."""
         if self.paired or not tuning.by_chance(self.old, self.new):
-            return self._undisturbed(gate_tail)
+            return self._without_interference(gate_tail)
         made = tuning.by_choice(self.new.runs)
         if found := [self._alike(choice, gate_tail) for choice in tuning.by_choice(self.old.runs) if choice in made]:
             return next((each for each in found if each[0].verdict is Verdict.REGRESSED), found[0])
-        comparison, aside = self._undisturbed(gate_tail)
+        comparison, aside = self._without_interference(gate_tail)
         if comparison.verdict is Verdict.UNCHANGED or not tuning.same_source(self.old, self.new):
             return comparison, aside
         usual = tuning.usual(self.old.runs)
         aside = {index: tuning.other_choice(run, usual) for index, run in enumerate(self.new.runs)}
-        reason = f"{aside[0]}, which the baseline's never made, could account for it; pin it and measure both again"
+        reason = (
+            f"{aside[0]}, which was never made in the baseline, could account for it; "
+            "pin that choice and measure both again"
+        )
         return replace(comparison, verdict=Verdict.INCONCLUSIVE, reason=reason), aside
 
     def _alike(self, choice: tuning.Configs, gate_tail: bool) -> tuple[Comparison, dict[int, str]]:
@@ -67,13 +70,13 @@ class Timing:
         kept = [index for index, run in runs.items() if tuning.configs(run) == choice]
         old = replace(self.old, runs=tuple(tuning.peers(self.old, choice)))
         new = replace(self.new, runs=tuple(runs[index] for index in kept))
-        comparison, disturbed = Timing(old, new, self.suite)._undisturbed(gate_tail)
+        comparison, interfered = Timing(old, new, self.suite)._without_interference(gate_tail)
         aside = {
             index: tuning.other_choice(run, new.runs[0].choices) for index, run in runs.items() if index not in kept
         }
-        return comparison, aside | {kept[index]: text for index, text in disturbed.items()}
+        return comparison, aside | {kept[index]: text for index, text in interfered.items()}
 
-    def _undisturbed(self, gate_tail: bool) -> tuple[Comparison, dict[int, str]]:
+    def _without_interference(self, gate_tail: bool) -> tuple[Comparison, dict[int, str]]:
         everything = self._compare(self.new.runs, gate_tail)
         if self.paired or everything.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
             return self._with_margin_hint(everything), {}
@@ -84,7 +87,7 @@ class Timing:
         }
         clean = [run for index, run in enumerate(self.new.runs) if index not in aside]
         if not clean:
-            reason = f"{aside[len(aside) - 1]} could account for it; measure again when the machine is undisturbed"
+            reason = f"{aside[len(aside) - 1]} could account for it; measure again when the machine is idle"
             return replace(everything, verdict=Verdict.INCONCLUSIVE, reason=reason), aside
         return self._with_margin_hint(self._compare(clean, gate_tail) if aside else everything), aside
 
@@ -111,7 +114,7 @@ class Timing:
         if comparison.verdict is not Verdict.INCONCLUSIVE or not within_margin:
             return comparison
         if revisions.differ(self.old, self.new):
-            reason = "the two sides were timed by different releases' methods, which alone can differ this much; "
+            reason = "the baseline was timed by another release of gpuperf, whose method can differ this much; "
             return replace(comparison, reason=reason + "save the baseline again, or run `gpuperf refresh`")
         if on_other_gpu(self.old, self.new):
             reason = "the baseline is from another physical GPU, and two GPUs can differ this much; "

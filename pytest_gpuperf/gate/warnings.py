@@ -23,12 +23,12 @@ NOTABLE_HOST_S = 5e-6  # about one more launch; less is within what a busier hos
 STALE_IMPROVEMENT = 0.10  # a baseline this much too slow would hide a regression of several thresholds
 
 _UNHELD = {
-    "synchronises": "it waits for the GPU, so the host's launch time is in the figure. If that is meant, sync=True "
-    "saves the second spent finding out",
+    "synchronises": "it waits for the GPU, so the host's launch time is in the figure. If that is intended, set "
+    "sync=True, which saves the second that it takes to detect this",
     "queue full": "it makes more launches than a stream can queue, so the GPU starts before the last is queued and may "
     'wait for the host. timer="graph" has no such limit',
     "serialised": "a profiler or CUDA_LAUNCH_BLOCKING serialises launches, so the host's launch time is in the figure",
-    "side streams": "a side stream does not wait for the hold, so a span includes the host's time between launches",
+    "side streams": "a side stream does not wait for the hold, so the figure includes the host's time between launches",
     "declared": "sync=True, so the host's launch time is in the figure",
 }
 
@@ -65,7 +65,7 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
     if leaked := benchmark.footprint.leaked_bytes:
         yield Note("leak", f"each call leaves {units.size(leaked)} of device memory allocated")
     if mostly(lambda run: run.idle):
-        advice = "" if benchmark.method.timer.startswith("cupti") else '; timer="cupti" finds any on another stream'
+        advice = "" if benchmark.method.timer.startswith("cupti") else '; timer="cupti" also sees work on other streams'
         yield Note("no GPU work", f"no work was seen on the GPU{advice}")
     if (benchmark.peak_share or 0) > 1:
         yield Note("over peak", "its bandwidth is above the GPU's peak: check bytes=, or whether the data sat in L2")
@@ -80,18 +80,18 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
             "To pin its choice, set TRITON_CACHE_AUTOTUNING=1 or give it one configuration",
         )
     if any(run.origin == "in place" for run in runs):
-        yield Note("in place", "a second process could not have the GPU, so it was measured again in this one")
+        yield Note("in place", "a second process could not use the GPU, so it was measured again in this one")
     if mostly(lambda run: not run.steady):
-        yield Note("unsteady", "its time was still moving when the warm-up had to end; raise max_time")
+        yield Note("unsteady", "its time was still changing when the warm-up reached its time limit; raise max_time")
     if mostly(lambda run: not run.precise and not run.summarized):
-        yield Note("capped", "sampling reached its limit before the estimate was tight")
+        yield Note("capped", "sampling reached its limit before the median was precise enough")
     if mostly(lambda run: run.bimodal):
         yield Note("bimodal", "its launches fall into a fast and a slow group")
     if mostly(lambda run: run.outliers > MANY_OUTLIERS * run.summary.count):
         share = sum(run.outliers for run in runs) / sum(run.summary.count for run in runs)
         cluster = next((run.outlier_cluster for run in runs if run.outlier_cluster), None)
         where = {None: "", "scattered": ", in bursts"}.get(cluster, f", clustered {cluster} in the run")
-        yield Note("outliers", f"{share:.0%} of its launches lie far from the rest{where}; none is dropped")
+        yield Note("outliers", f"{share:.0%} of its launches lie far from the rest{where}; they are all counted")
 
 
 def _throttling_that_shows(benchmark: Benchmark, comparison: Comparison | None) -> set[str]:
@@ -154,7 +154,8 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
     if tail and tail.verdict is Verdict.REGRESSED and comparison.verdict is not Verdict.REGRESSED:
         figures = f"{units.duration(tail.baseline_s)} -> {units.duration(tail.candidate_s)}"
         yield Note(
-            "tail", f"its 99th percentile grew, {figures} ({units.change(tail.change)}); tail_threshold gates it"
+            "tail",
+            f"its 99th percentile grew, {figures} ({units.change(tail.change)}); set tail_threshold to fail on that",
         )
 
 
@@ -162,7 +163,7 @@ def host_note(comparison: Comparison) -> Iterator[Note]:
     grown_s = (comparison.candidate_s or 0) - (comparison.baseline_s or 0)
     if comparison.verdict is Verdict.REGRESSED and grown_s > NOTABLE_HOST_S:
         figures = f"{units.duration(comparison.baseline_s)} -> {units.duration(comparison.candidate_s)}"
-        yield Note("host time", f"the host takes longer to launch it, {figures}; host_threshold gates that")
+        yield Note("host time", f"the host takes longer to launch it, {figures}; set host_threshold to fail on that")
 
 
 def on_other_gpu(old: Benchmark, new: Benchmark) -> bool:

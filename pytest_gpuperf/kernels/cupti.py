@@ -95,7 +95,7 @@ class Recorder:
         self._calls, self._activities = [], []
         ours = [call for call in calls if call.name == "cuCtxSynchronize"]
         if not any(call.start_ns <= after and before <= call.end_ns for call in ours):
-            fault = "stamps its records by another clock" if ours else "delivers no records"
+            fault = "takes its timestamps from another clock" if ours else "delivers no records"
             raise CuptiUnavailableError(f"CUPTI {fault}, as it can after another profiler has used it in this process")
         return calls, activities
 

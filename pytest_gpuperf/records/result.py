@@ -50,7 +50,7 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     causes: tuple[Cause, ...] = ()
     """For a change, the most likely first."""
     set_aside: dict[int, str] = {}
-    """Runs, by index, that a disturbance could have slowed, each with that disturbance."""
+    """Runs, by index, that interference could have slowed, each with its cause."""
     renamed_from: str | None = None
     """The id of the entry that it was compared with, if that is another."""
     benchmark: Benchmark | None = None

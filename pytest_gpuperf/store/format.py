@@ -117,7 +117,7 @@ def _decode(text: str) -> Document:
     try:
         document = _parse(text)
     except RecursionError:
-        raise GpuperfError("it is nested far more deeply than any file of ours") from None
+        raise GpuperfError("it is nested far more deeply than any baseline or result file") from None
     except msgspec.ValidationError as error:
         raise GpuperfError(f"it is damaged ({error}). {restore}") from None
     except msgspec.DecodeError as error:

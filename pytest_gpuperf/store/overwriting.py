@@ -26,7 +26,7 @@ _SIGNS = {
 
 def check_replaceable(path: Path) -> None:
     if kind := _kind(path):
-        raise GpuperfError(f"{path} is {kind}, which results would replace whole. Choose another path")
+        raise GpuperfError(f"{path} is {kind}, and writing results there would destroy it. Choose another path")
 
 
 def _kind(path: Path) -> str | None:

@@ -64,7 +64,7 @@ def open_storage(given: str | None, base: Path, default: Path, change_test: Chan
     if not rest.startswith("//"):
         raise GpuperfError(f"the storage {scheme}:{rest} lacks a slash: a URL starts with {scheme}://")
     if scheme == "memory":
-        raise GpuperfError("a memory:// storage is gone when the process ends; give a folder or a lasting URL")
+        raise GpuperfError("a memory:// storage is gone when the process ends; give a folder or another URL")
     if scheme != "file":
         return Storage(default, given, change_test)
     return Storage(base / unquote(re.sub(r"^//(localhost(?=/))?", "", rest)), None, change_test)

@@ -171,7 +171,7 @@ def test_an_interruption_leaves_nothing_behind(project, outside, interruption):
     [
         (["no-such-thing"], "not a git revision here, a folder or a Python interpreter"),
         (["."], "the working tree itself"),
-        (["HEAD", "--pairs=1"], "--pairs of 2 or more"),
+        (["HEAD", "--pairs=1"], "--pairs must be 2 or more"),
         (["HEAD", "--threshold=soon"], "--threshold"),
         (["HEAD", "--build=exit 3"], "the build command ended with status 3"),
     ],

@@ -108,7 +108,7 @@ def test_each_cause_is_named(project):
     assert causes("shape") == [("launch", "grid 8 -> 4")]
     assert causes("clocks") == [
         ("clocks", "SM clock 1980 -> 1650 MHz"),
-        ("throttling", "held back by software thermal, as the baseline was not"),
+        ("throttling", "throttled by software thermal, unlike the baseline"),
         same,
     ]
     at_equal_clocks = results["clocks"]["causes"][0]["guess"].rpartition(" ")[2]
@@ -159,7 +159,7 @@ def test_a_failure_in_pytest_names_the_other_card_and_the_versions(project):
         [
             "*most likely cause first*",
             "  - the baseline is from another physical GPU",
-            "    (a guess: cards of one model *)",
+            "    (a guess: GPUs of one model *)",
             "  - driver 535.1 -> *",
             "  baseline |*|",
         ]

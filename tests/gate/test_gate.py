@@ -67,7 +67,7 @@ def test_a_lower_version_does_not_start_afresh():
 def test_beginning_to_synchronise_fails_even_where_only_regressions_do():
     result = judge(benchmark(each_run={"unheld": "synchronises"}), fail_on="regressed")
     assert result.fails
-    assert "used to run held and now synchronises" in result.judgements[0].reason
+    assert "has begun to wait for the GPU" in result.judgements[0].reason
 
 
 @pytest.mark.parametrize("changed", [{"ns": 200_000}, {"method": Method("events", "warm")}])

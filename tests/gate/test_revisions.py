@@ -69,7 +69,7 @@ def test_only_a_change_beyond_a_microsecond_counts(old_ns, new_ns, verdict, pair
 def test_the_margin_holds_with_the_later_revision_as_the_baseline():
     result = judge(benchmark(ns=4800, method=NOW), benchmark(ns=5410))
     assert result.verdict == "inconclusive"
-    assert "different releases" in result.comparison.reason
+    assert "another release" in result.comparison.reason
 
 
 def test_one_revision_on_both_sides_has_no_margin():

@@ -41,4 +41,4 @@ def test_a_callable_that_begins_to_synchronise_fails_and_says_so(project):
     project.write("test_k.py", test.replace("WAIT", "cupy.cuda.Device().synchronize()"))
     result = project.pytest("--gpuperf", "--gpuperf-max-time=30ms")
     result.assert_outcomes(failed=1)
-    assert "used to run held and now synchronises" in result.text
+    assert "has begun to wait for the GPU" in result.text

@@ -32,7 +32,7 @@ def separate(stream: Any) -> None:
         or cuda.cuStreamUpdateCaptureDependencies(handle, ctypes.byref(node), ctypes.c_size_t(1), _SET_DEPENDENCIES)
     )
     if status:
-        raise RuntimeError(f"adding an empty node answered {status}")
+        raise RuntimeError(f"adding an empty node to the graph failed with status {status}")
 
 
 def capture(stream: Any, record: Callable[[], None]) -> Callable[[], None]:

@@ -60,7 +60,7 @@ class Sides:
             fact = f"{series.name} loaded {file.relative_to(own.tree)}, and {other_series.name} did not load its own"
             if _changed_ns(file) <= self.built[0] and not is_tracked(file):
                 raise GpuperfError(
-                    f"{fact}. Git does not track that file and no build made it just now, so the sides would differ "
+                    f"{fact}. Git does not track that file and --build did not make it, so the sides would differ "
                     "in more than their source. Build both sides with --build, from scratch if that changes nothing"
                 )
             yield f"{fact}. Unless the change adds or drops that library, the sides were not built alike"
@@ -136,7 +136,7 @@ def _side(
 def _refuse_strays(name: str, imports: Imports) -> None:
     if stray := next(imports.strays(), None):
         raise GpuperfError(
-            f"{name} imported {stray[0]} from {stray[1]}, not from its own tree, so that code would not be its own. "
+            f"{name} imported {stray[0]} from {stray[1]}, not from its own tree, so it would measure the wrong code. "
             "Uninstall that copy, build in place with --build, or install each side in an environment of its own "
             "and give that interpreter"
         )

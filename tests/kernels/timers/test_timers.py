@@ -80,7 +80,7 @@ def test_a_slower_wrapper_fails_only_where_host_time_is_gated(project):
     result = project.pytest("--gpuperf", *MEASURE, env={"EXTRA_S": "500e-6"})
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.re_match_lines([r"FAILED test_k.py::test_gated"])
-    assert "host_threshold gates that" in result.text
+    assert "set host_threshold to fail on that" in result.text
     before, after = (measured(project, name)["test_gated"] for name in (".gpuperf/baseline.json", "results.json"))
     assert after["runs"][0]["summary"]["median_s"] == before["runs"][0]["summary"]["median_s"]
 
