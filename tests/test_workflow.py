@@ -10,6 +10,8 @@ from pytest_gpuperf import cli
 from pytest_gpuperf.store.storage import Storage
 from repositories import commit, git
 
+pytestmark = pytest.mark.slow
+
 DOCS = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[1] / "docs/how-to").glob("*.md"))
 RELEASE = "pytest --gpuperf-save=v1.4"
 MAIN = "pytest --gpuperf-save=main --gpuperf-compare=v1.4"

@@ -14,7 +14,7 @@ from pytest_gpuperf.bench.collection import GONE, CollectedTests
 from pytest_gpuperf.bench.items import REPORT_ATTRIBUTE, outcome_of
 from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.gate import speedups
-from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate
+from pytest_gpuperf.gate.evaluate import NOT_REACHED, Allowances, Report, document, evaluate
 from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
@@ -214,7 +214,7 @@ class RunFinisher:
             "passed": GONE,
             "skipped": f"its test was skipped: {message}",
             "failed": "its test failed" + ("" if outcome.failed_by_verdict else f": {message}"),
-            "checked": "it was not reached, since its test ends at a kernel that is compiled and not launched",
+            "checked": NOT_REACHED,
         }[outcome.status]
 
     def _selects_device(self, entry: Benchmark) -> bool:

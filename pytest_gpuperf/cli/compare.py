@@ -34,6 +34,9 @@ def run(options: argparse.Namespace) -> int:
             f"{options.old} is from {tools[0]} and {options.new} from {tools[1]}. They time in different ways, "
             "so a difference would not be the code's. Measure both sides with one tool"
         )
+    if tool_of(old.benchmarks):  # such a file lists every entry that failed, also those that never had a time
+        timed = {benchmark.test for benchmark in old.benchmarks}
+        new = replace(new, failed_tests={test: why for test, why in (new.failed_tests or {}).items() if test in timed})
     before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
     report = command.gate.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
     return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old, new.partial)

@@ -13,6 +13,8 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Absence, Race, Result
 from pytest_gpuperf.store.format import Document, results_document
 
+NOT_REACHED = "it was not reached, since its test ends at a kernel that is compiled and not launched"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -71,7 +73,7 @@ def evaluate(
     entries = {new.key: old for result in run.results if (new := result.benchmark) and (old := gate.entry_for(new))}
     compared = {old.key for old in entries.values()}
     reasons = {key: why_absent(entry) for key, entry in gate.entries.items() if key not in compared}
-    missing = [gate.missing(gate.entries[key], reason) for key, reason in reasons.items() if reason]
+    missing = [_missing(gate, gate.entries[key], reason) for key, reason in reasons.items() if reason]
     entries |= {key: gate.entries[key] for key, reason in reasons.items() if reason}
     report = replace(run, results=[*run.results, *missing], baseline=name, entries=entries)
     if allowances is None:
@@ -81,6 +83,11 @@ def evaluate(
     targets = {result.target for result in run.results}
     shard = any(reason is None and target in targets for (target, _), reason in reasons.items())
     return allowances.apply(report, list(check_run(name, gate.entries.values(), report.results, shard)))
+
+
+def _missing(gate: Gate, entry: Benchmark, reason: str) -> Result:
+    """What the compile backend cannot reach is listed, but no run could do better, so it never fails."""
+    return (Gate((), frozenset()) if reason == NOT_REACHED else gate).missing(entry, reason)
 
 
 def document(report: Report, partial: bool) -> Document:

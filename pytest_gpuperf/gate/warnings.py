@@ -34,7 +34,7 @@ _UNHELD = {
 
 # These describe how a figure was taken. They ask for nothing, so they are shown only beside a verdict in doubt.
 _BACKGROUND = frozenset(
-    {"throttled", "shared", "in place", "unsteady", "capped", "bimodal", "outliers"}
+    {"shared", "in place", "unsteady", "capped", "bimodal", "outliers"}
     | {"restated", "versions", "other card", "autotuner"}
 )
 

@@ -57,7 +57,10 @@ class Children:
     def run_before_tests(self, runs: int, tests: Tests) -> None:
         """While this process has no fixtures, and holds none of the GPU's memory."""
         for number in range(2, runs + 1):
-            self._run_all(f"run {number}", tests, {}, keep_fixtures=False)
+            self._run_all(label := f"run {number}", tests, {}, keep_fixtures=False)
+            measured = [benchmark for _, reply in self._replies[label,] for benchmark in reply.benchmarks()]
+            if measured and not any(benchmark.runs for benchmark in measured):
+                return  # its kernels are only compiled, and once is enough for that
 
     def reply(self, label: str, to_come: Callable[[], Tests], choices: Mapping[str, Choices]) -> Reply:
         """A child's run of the running test. `to_come` gives the tests behind it that a child may go on to."""

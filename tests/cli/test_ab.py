@@ -11,6 +11,8 @@ import pytest
 from projects import Finished
 from repositories import commit, environment, snapshot
 
+pytestmark = pytest.mark.slow
+
 SCRIPTED = ("--", "--gpuperf-backend=scripted")
 TEST = "import mine\ndef test_a(gpu_bench): gpu_bench(mine.work)"
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from factories import A100, benchmark, write
-from pytest_gpuperf.records.benchmark import Method, Policy
+from pytest_gpuperf.records.benchmark import Method, Policy, Workload
 
 
 @pytest.fixture
@@ -30,8 +30,9 @@ def compare(gpuperf, tmp_path):
         ({"ns": 110_000, "policy": Policy(gate=False)}, (), 0, "1 regressed"),
         ({"ns": 110_000, "test_failed": True}, (), 1, "1 regressed"),
         ({"method": Method("events", "warm")}, (), 1, "1 incomparable"),
-        ({"id": "renamed"}, (), 0, "1 new, 1 missing"),
-        ({"id": "renamed"}, ("--fail-on=missing",), 1, "1 new, 1 missing"),
+        ({"id": "renamed", "ns": 110_000}, (), 1, "1 regressed"),
+        ({"id": "other", "workload": Workload(arguments=("int",))}, (), 0, "1 new, 1 missing"),
+        ({"id": "other", "workload": Workload(arguments=("int",))}, ("--fail-on=missing",), 1, "1 new, 1 missing"),
     ],
 )
 def test_the_exit_status_follows_the_verdicts(compare, changed, args, status, tally):

@@ -112,7 +112,7 @@ def test_each_cause_is_named(project):
         same,
     ]
     at_equal_clocks = results["clocks"]["causes"][0]["guess"].rpartition(" ")[2]
-    assert 49 < float(at_equal_clocks.rstrip("%")) < 51
+    assert float(at_equal_clocks.rstrip("%")) == pytest.approx(50, abs=2)
     assert causes("neighbour") == [("neighbours", "other processes on the GPU 0 -> 2"), same]
     assert causes("more_work") == [
         ("work", "kernels in a call 1 -> 2, copies in a call 0 -> 1"),

@@ -83,7 +83,7 @@ def test_auto_checks_kernels_for_each_architecture_and_ends_the_test_there(proje
     assert "resources checked, not timed" in project.gpuperf("show").text
 
 
-def test_later_measurements_are_not_reached_and_never_missing(project):
+def test_later_measurements_are_listed_as_not_reached_and_never_fail(project):
     project.write(
         "test_a.py",
         KERNELS
@@ -98,9 +98,7 @@ def test_later_measurements_are_not_reached_and_never_missing(project):
     project.pytest("--gpuperf-save=baseline", COMPILE, env={"SECOND_TOO": "1"})
     result = project.pytest("--gpuperf", COMPILE, "--gpuperf-fail-on=regressed,missing")
     assert result.ret == 0
-    assert (
-        "Not reached, since a test ends at a kernel that is not launched: test_a.py::test_both::second" in result.text
-    )
+    assert "missing (test_both::second): it was not reached" in result.text
     assert "Against baseline: 1 unchanged " in result.text
 
     other = project.pytest("--gpuperf", COMPILE, "--gpuperf-arch=sm_80,sm_90", env={"CI": "true"})

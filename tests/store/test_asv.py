@@ -101,3 +101,8 @@ def test_a_file_that_is_cut_short_or_holds_no_results(tmp_path):
     for name, cause in ("cut", "truncated"), ("machine.json", "only describes asv's results"):
         with pytest.raises(GpuperfError, match=cause):
             importers.read(tmp_path / name)
+
+
+def test_a_benchmark_that_had_a_time_and_now_fails_fails_the_comparison(gpuperf, put):
+    done = gpuperf("compare", OUTPUT, put({"b.time_sleep": [None], "b.time_new": [[0.5]]}), "--allow=nothing-compared")
+    assert (done.status, "FAILED b.time_sleep: failed" in done.text) == (1, True)

@@ -14,9 +14,9 @@ import reports
 from github_mock import BOT, LONGEST_COMMENT, REPOSITORY, GitHub
 from pytest_gpuperf.report.markdown import markdown
 from repositories import commit, git
-
-pytest.importorskip("yaml", reason="PyYAML is not installed")
 from workflow_runner import Runner, zipped
+
+pytestmark = pytest.mark.slow
 
 FORK, PULL = "guest/kernels", 7
 # Measuring takes a dozen processes. This notes what would be measured, and writes a report with a link.

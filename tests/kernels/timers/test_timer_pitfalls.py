@@ -121,4 +121,4 @@ def test_a_stale_slow_baseline_is_pointed_out(project):
     scripted(project, a=23_000)
     project.save()
     scripted(project, a=10_000)
-    assert "save it again, or a slowdown back to it would pass" in project.gate().text
+    assert "a slowdown back to that would pass" in project.gate().text
