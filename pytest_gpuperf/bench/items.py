@@ -120,7 +120,7 @@ class ItemHooks:
             by_verdict = item.stash.get(_BY_VERDICT, False) and not report.failed
             outcome = self._with_absence(item, self._outcome(item, by_verdict))
             if rivals.is_reference(item):
-                self._role.measuring.keep_reference(outcome)
+                process.keep_reference(outcome)
             setattr(report, REPORT_ATTRIBUTE, msgspec.json.encode(outcome).decode())
         return report
 

@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _without_baseline(command: CompareCommand, options: argparse.Namespace) -> int:
     results = sources.load(options.old, options)
-    if not any(benchmark.policy.min_speedup for benchmark in results.benchmarks):
-        raise GpuperfError(f"nothing in {options.old} has a min_speedup, so give both sides: gpuperf compare A B")
+    if results.kind != "results" or not any(benchmark.policy.min_speedup for benchmark in results.benchmarks):
+        raise GpuperfError(f"{options.old} is no result file with a min_speedup, so give both sides: compare A B")
     report = command.gate.report("a baseline", (), results)
     return command.finish(dataclasses.replace(report, baseline=None), None, results.partial)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate.comparability import changes
+from pytest_gpuperf.gate.interference import interference
 from pytest_gpuperf.gate.run_checks import NO_REFERENCE, RunProblem
 from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN, observations
 from pytest_gpuperf.gate.warnings import on_other_gpu
@@ -174,7 +175,8 @@ def confirm(benchmark: Benchmark, reference: Benchmark, measure: Callable[[Bench
         found = _against_required(benchmark, reference)
         # The rule expects only one side to gain runs, so it would give up on a shortfall that both can prove.
         open_question = done == 0 or (found.change or 0) > found.systematic
-        if not (stats.needs_confirmation(found, done) or (found.verdict is Verdict.INCONCLUSIVE and open_question)):
+        doubtful = found.verdict is Verdict.INCONCLUSIVE and open_question
+        if not (stats.needs_confirmation(found, done) or doubtful or (done == 0 and _flattered(benchmark, reference))):
             break
         benchmark = measure(benchmark, done + 1)
     return benchmark
@@ -192,6 +194,13 @@ def own_checks(results: Sequence[Result], allowed: Collection[str]) -> list[RunP
     if verdicts == {Verdict.INCONCLUSIVE}:
         return [RunProblem("every required speed-up is inconclusive, so this run shows nothing", "inconclusive")]
     return [] if verdicts or NO_REFERENCE in allowed else None
+
+
+def _flattered(benchmark: Benchmark, reference: Benchmark) -> bool:
+    """Whether it may only seem fast enough because something disturbed its reference."""
+    found = (interference(benchmark, run) for run in reference.runs)
+    slowed = max((cause.factor for cause in found if cause), default=0.0)
+    return ratio(benchmark, reference).value < slowed * (benchmark.policy.min_speedup or 0)
 
 
 def _against_required(benchmark: Benchmark, reference: Benchmark) -> Comparison:

@@ -36,7 +36,7 @@ def speedup_table(found: Table) -> str:
 
 def _wide(found: Table, labels: Sequence[Sequence[str]]) -> str | None:
     """A column for each figure. None if that does not fit."""
-    lines = [list(line) for line in labels]
+    lines = [list(line) if any(labels[0]) else [] for line in labels]
     means = [_MEAN, *[""] * (len(labels[0]) - 1)]
     for index, name in enumerate(found.columns):
         headers = [printable(name), *["memory"] * _has_memory(found), *["speed-up"] * bool(index)]
@@ -45,7 +45,7 @@ def _wide(found: Table, labels: Sequence[Sequence[str]]) -> str | None:
         ):
             line += cells
         means += [*[""] * (len(headers) - 1), _mean(found, index)]
-    text = aligned([*lines, *[means] * _has_means(found)], "l" * len(labels[0]) + "r" * len(means))
+    text = aligned([*lines, *[means] * _has_means(found)], "l" * sum(map(bool, labels[0])) + "r" * len(means))
     return "\n".join(text) if len(text[1]) <= WIDTH else None
 
 
@@ -75,7 +75,7 @@ def _has_memory(found: Table) -> bool:
 
 
 def _has_means(found: Table) -> bool:
-    return len(found.rows) > 1 and any(found.means)
+    return len({row.labels for row in found.rows}) > 1 and any(found.means)
 
 
 def _mean(found: Table, index: int) -> str:

@@ -52,13 +52,14 @@ def test_a_table_and_a_csv_need_no_baseline(project, gpuperf):
     assert {row["extra:model"] for row in rows} == {"'=7B"}
 
 
-def test_a_speedup_that_is_met_passes_in_ci_with_no_baseline_or_that_of_another_gpu(project):
+def test_a_speedup_that_is_met_passes_in_ci_with_no_baseline_or_that_of_another_gpu(project, gpuperf):
     suite = by_parameter(project, "min_speedup=2")
     ran = suite.gate("100", env=CI)
     assert (ran.ret, suite.children) == (0, 0)
     assert "Required speed-ups: 2 met" in ran.text
     assert project.save(env={"SCRIPTED_MODEL": "Other"}).ret == 0
     assert suite.gate("100", env=CI).ret == 0
+    assert gpuperf("compare", project.path / ".gpuperf/baseline.json").status == 2  # the other side was forgotten
     assert suite.gate("100", "-k", "eager", env=CI).ret == 1  # nothing was checked
     project.write("test_b.py", "def test_b(gpu_bench): gpu_bench(lambda: 1000)")
     assert "nothing was compared" in suite.gate("100", env=CI).text  # this one needs its baseline

@@ -6,10 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 import reports
-from factories import A100, environment
+from factories import A100, environment, run, state
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import document, recorded
 from pytest_gpuperf.records.benchmark import Method, Policy
+from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Absence
 from pytest_gpuperf.report.contents import overview
@@ -82,3 +83,20 @@ def test_only_a_like_measurement_shows_a_required_speedup(fused, verdict, fails)
     results = speedups.settled(reports.report([], [new, eager]).results, (), speedups.failing(without_reference=True))
     found = speedups.judgement_of(results[0])
     assert (found.verdict, found.fails, results[1].fails) == (verdict, fails, False)
+
+
+def test_a_speedup_over_a_throttled_reference_is_measured_again():
+    hot = Conditions(during=state(sm_clock_mhz=990, throttle_reasons=("hardware thermal",)))
+    eager = reports.rival("eager", 64, 200_000, each_run={"conditions": hot})
+    usual = {"each_run": {"conditions": Conditions(during=state())}, "policy": Policy(min_speedup=1.5)}
+
+    def measure(new, number):
+        more = (run(100_000, seed=number, origin="confirmation"),)
+        relative = new.relative
+        return replace(
+            new, relative=replace(relative, runs=relative.runs + more, reference_runs=relative.reference_runs + more)
+        )
+
+    fused = speedups.confirm(reports.rival("fused", 64, **usual), eager, measure)
+    [result] = reports.report([], [fused]).results
+    assert speedups.judged(result, eager, speedups.failing()).fails
