@@ -31,6 +31,8 @@ REPORT_ATTRIBUTE = "gpuperf"
 _CHECKED_ATTRIBUTE = "gpuperf_checked"
 _RECORDER = pytest.StashKey[BenchmarkRecorder]()
 _BY_VERDICT = pytest.StashKey[bool]()
+_BY_GATE = pytest.StashKey[bool]()
+"""By a verdict, or by an error in reaching one."""
 _ENDING = pytest.StashKey[tuple[Literal["failed", "skipped", "checked"], str]]()
 
 
@@ -105,12 +107,12 @@ class ItemHooks:
             process.share(call, report, by_verdict=False)
             return report
         if call.when == "setup":  # a test that is run again starts afresh
-            item.stash[_BY_VERDICT] = False
+            item.stash[_BY_VERDICT] = item.stash[_BY_GATE] = False
             if _ENDING in item.stash:
                 del item.stash[_ENDING]
         if report.skipped and hasattr(report, "wasxfail"):
             _overrule_xfail(item, report)
-        if process.share(call, report, call.when == "call" and item.stash.get(_BY_VERDICT, False)):
+        if process.share(call, report, call.when == "call" and item.stash.get(_BY_GATE, False)):
             item.stash[_BY_VERDICT] = False
         if report.failed or (report.skipped and hasattr(report, "wasxfail")):
             item.stash[_ENDING] = ("failed", call.excinfo.exconly() if call.excinfo else report.longreprtext)
@@ -154,7 +156,7 @@ class ItemHooks:
                 item, [pair for name, result in recorder.results for pair in properties(name, result)]
             )
             if failures := recorder.failures():
-                item.stash[_BY_VERDICT] = not recorder.errors
+                item.stash[_BY_GATE], item.stash[_BY_VERDICT] = item.stash[_BY_GATE] = True, not recorder.errors
                 raise pytest.fail.Exception("\n\n".join(failures), pytrace=False) from None
 
     def _backends_in_use(self) -> list[Backend]:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,9 @@ from pytest_gpuperf.ranks.place import Place
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.ranks import named
 from pytest_gpuperf.records.units import parse_duration
+from pytest_gpuperf.store.project import find_project
+
+_RUN_ENDS = "gpuperf: the ranks cannot go on together, so the run ends here"
 
 
 class Ending(Struct, frozen=True):
@@ -50,6 +53,7 @@ class RankHooks:
         self._config = config
         self._session: pytest.Session | None = None
         self._item: pytest.Item | None = None
+        self._had_group = False
         self._stack = ExitStack()
         self._stack.enter_context(joined(self.group))
         own = rendezvous.own_keys(connect(), place, session)
@@ -79,9 +83,16 @@ class RankHooks:
             pairs = sorted(zip(tests, session.items, strict=True), key=lambda pair: places[pair[0]])
             session.items[:] = [item for _, item in pairs]
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        assert self._session
-        self._item = next((item for item in self._session.items if item.nodeid == nodeid), None)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        self._item = item
+
+    def pytest_fixture_post_finalizer(self) -> None:
+        """A fixture with parameters may destroy its process group and make the next within one phase."""
+        if self._had_group and not rendezvous.has_process_group():
+            self._had_group = False
+            with suppress(OutOfStepError):
+                self.group.agree("the end of a process group", None, lambda _: self._forget_process_groups())
 
     def share(self, call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool) -> bool:
         """Give the report the outcome of the whole group. Says whether another rank's ending changed it."""
@@ -89,8 +100,9 @@ class RankHooks:
         own, group.out_of_step = _ending(call, report, by_verdict, group.out_of_step), False
         if own.outcome != "passed" and not own.second_hand:
             group.met_at_s, group.trouble = clock.now_s(), f"{own.outcome}: {own.reason}"
+        self._had_group = rendezvous.has_process_group()
         try:
-            value = own, rendezvous.has_process_group()
+            value = own, self._had_group
             decided = group.agree(f"the end of the test's {call.when}", value, self._decide, Level.END_OF_PHASE)
         except OutOfStepError as error:
             pytest.exit(f"gpuperf: {error}")
@@ -117,7 +129,7 @@ class RankHooks:
         finally:
             status = self.group.agree("the end of its session", int(session.exitstatus), _status, Level.END_OF_SESSION)
             session.exitstatus = status
-            self._watchdog.stop()
+            self._watchdog.stop(failing=status != 0)
             # The store ends with rank 0 or its agent, so rank 0 stays until all have read the status.
             self._keys.set(f"left/{self.place.rank}", b"1")
             if self.place.rank == 0:
@@ -130,8 +142,11 @@ class RankHooks:
 
     def _decide(self, values: list[Any]) -> Ending | None:
         if not any(has_group for _, has_group in values):
-            rendezvous.forget_process_groups(self._store)
+            self._forget_process_groups()
         return agreed_ending([msgspec.convert(ending, Ending) for ending, _ in values])
+
+    def _forget_process_groups(self) -> None:
+        rendezvous.forget_process_groups(self._store)
 
     def _leave(self) -> None:
         if not self.group.abandoned:
@@ -147,7 +162,7 @@ class RankHooks:
         if capture := config.pluginmanager.get_plugin("capturemanager"):
             capture.suspend(in_=True)
         _tell_torchrun(watchdog.STATUS)
-        message = f"gpuperf: {finding}\nA rank cannot be called back from a collective, so the run ends here."
+        message = f"gpuperf: {finding}"
         if finding and not (self.place.rank == 0 and item):
             print(f"\n{message}", file=sys.stderr, flush=True)
         if finding and session and self.place.rank == 0:
@@ -156,6 +171,7 @@ class RankHooks:
                 config.hook.pytest_runtest_logreport(report=report)
             session._setupstate.stack.clear()  # a fixture's teardown would wait for the other ranks
             session.exitstatus = pytest.ExitCode.INTERRUPTED
+            config.hook.pytest_keyboard_interrupt(excinfo=_raised(pytest.exit.Exception(_RUN_ENDS)))
             config.hook.pytest_sessionfinish(session=session, exitstatus=session.exitstatus)
         sys.stdout.flush()
         config._ensure_unconfigure()
@@ -196,7 +212,8 @@ def agreed_ending(endings: list[Ending]) -> Ending | None:
     if everywhere or heaviest.second_hand or (list(by_reason.values()) == [[0]] and not heaviest.reason):
         return heaviest
     lines = [f"{named(ranks)} {heaviest.outcome}: {reason}" for reason, ranks in by_reason.items()]
-    return replace(heaviest, reason=lines[0], text="\n".join([*lines, "", heaviest.text]))
+    details = [] if heaviest.text.strip() == heaviest.reason else ["", heaviest.text]
+    return replace(heaviest, reason=lines[0], text="\n".join([*lines, *details]))
 
 
 def _ending(call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool, out_of_step: bool) -> Ending:
@@ -207,6 +224,7 @@ def _ending(call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: 
         reason = report.longrepr[2].removeprefix("Skipped: ")
     else:
         reason = (call.excinfo.exconly() if call.excinfo else report.longreprtext).strip().partition("\n")[0]
+        reason = reason.removeprefix("Failed: ")
     text, xfail = _encodable(report.longreprtext), getattr(report, "wasxfail", None)
     return Ending(report.outcome, "" if by_verdict else _encodable(reason), text, xfail, out_of_step)
 
@@ -228,7 +246,11 @@ def _status(statuses: list[int]) -> int:
 
 def _timeout_s(config: pytest.Config) -> float:
     def given(name: str) -> float | None:
-        value = config.getoption(f"gpuperf_{name}") or config.getini(f"gpuperf_{name}")
+        key = f"gpuperf_{name}"
+        try:
+            value = config.getoption(key) or config.getini(key)
+        except (TypeError, ValueError, pytest.UsageError):  # a TOML number, where pytest wants text
+            value = find_project(config.rootpath).settings.get(key)
         return parsed(parse_duration, value, flags.flag(name)) if value else None
 
     default_s = watchdog.DEFAULT_TIMEOUT_S
@@ -238,6 +260,6 @@ def _timeout_s(config: pytest.Config) -> float:
 def _tell_torchrun(status: int) -> None:
     """Its summary of a failure shows this text, in place of advice on how to get a traceback."""
     if status and (file := os.environ.get("TORCHELASTIC_ERROR_FILE")) and Path(file).parent.is_dir():
-        text = f"pytest exited with status {status}. Rank 0's report, above, says why."
+        text = f"pytest exited with status {status}. Its report, above, says why."
         details = {"py_callstack": text, "timestamp": str(int(clock.epoch_s()))}
         Path(file).write_text(json.dumps({"message": {"message": text, "extraInfo": details}}), encoding="utf-8")

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.bench.child import ChildHooks
-from pytest_gpuperf.bench.finish import WORKER_ERROR, RunFinisher
+from pytest_gpuperf.bench.finish import COLLECTED, WORKER_ERROR, RunFinisher
 from pytest_gpuperf.bench.gating import GatingProcess, own_launcher
 from pytest_gpuperf.bench.measuring import MeasuringProcess, PlainRun
 from pytest_gpuperf.bench.rank_hooks import RankHooks
@@ -182,6 +182,10 @@ class LeadingRank(Rank, MainProcess):
             return measure_here(choices)
 
         return measure_here and measure
+
+    def _refuse(self, session: pytest.Session, reason: str) -> None:
+        (self._scratch / COLLECTED).unlink(missing_ok=True)  # so that there is no run to finish
+        super()._refuse(session, reason)
 
     def _child_launcher(self, launcher: Launcher) -> RankLauncher:
         return RankLauncher(launcher, self.hooks.group, self.hooks.place, self.hooks.timeout_s)

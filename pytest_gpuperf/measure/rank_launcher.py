@@ -59,7 +59,7 @@ class RankLauncher:
             dataclasses.replace(self.launcher, environment=environment).run(request, folder, watch)
         reply, last_words = Reply.read(folder), ""
         if reply.ending is None and not watchdog.finding_of(keys):
-            watchdog.raise_alarm(keys, f"the process of rank {self.group.rank} ended early")
+            watchdog.raise_alarm(keys, f"rank {self.group.rank} crashed, or ended early")
             last_words = "\n".join([f"rank {self.group.rank} wrote:", *reply.log.strip().splitlines()[-_LOG_LINES:]])
         told = self.group.agree("the end of a fresh group", last_words, lambda found: next(filter(None, found), ""))
         if self.group.rank:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
-from statistics import median_low
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,7 +21,7 @@ from pytest_gpuperf.records.tuning import Choices
 
 _T = TypeVar("_T")
 
-ARRIVAL_LAUNCHES = 3  # the middle one then stands clear of one that was disturbed
+ARRIVAL_LAUNCHES = 3  # the quickest counts, since a busy host only ever adds to it
 _UNTIMED = "a launch that is not timed"
 
 
@@ -93,7 +92,7 @@ class RankTimer(Timer):
         arrivals = [self._arrival() for _ in range(ARRIVAL_LAUNCHES)]
         seen = [each.own_ns for each in arrivals if each.own_ns is not None]
         p10_ns, median_ns, p99_ns = map(round, np.percentile(self._own_ns[-run.summary.count :], (10, 50, 99)))
-        own = RankSummary(median_ns, p10_ns, p99_ns, median_low(seen) if seen else None)
+        own = RankSummary(median_ns, p10_ns, p99_ns, min(seen, default=None))
         ranks = msgspec.convert(self._group.agree("the end of a measurement", own, list), tuple[RankSummary, ...])
         return replace(run, ranks=ranks, collective=arrivals[-1].collective)
 

@@ -58,14 +58,15 @@ class Watchdog:
         self._thread = threading.Thread(target=self._watch, name="gpuperf-ranks", daemon=True)
         self._thread.start()
 
-    def stop(self) -> None:
-        """torchrun stops the other ranks as soon as one exits with a failure. They still exit with their own status."""
+    def stop(self, failing: bool = False) -> None:
+        """torchrun stops the other ranks as soon as one fails. A rank that is `failing` too exits by itself."""
         if not self._stopped:
             self._stopped = True
             os.write(self._wakeup, b"\0")
             self._thread.join()
+            if failing:
+                self._handlers[signal.SIGTERM] = signal.SIG_IGN
             self._restore_signals()
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
     def _restore_signals(self) -> None:
         if self._handlers:
@@ -131,9 +132,11 @@ class Watchdog:
     def _exit(self, finding: str | None) -> NoReturn:
         try:
             self._end(finding)
-            if finding:
-                self._store.set(_TOLD, b"1")
+        except BaseException:
+            traceback.print_exc()
         finally:
+            with suppress(RuntimeError):
+                self._store.add(_TOLD, 1)  # unlike `set`, it waits until the store has it
             for process in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
                     process.kill()
@@ -155,7 +158,9 @@ def diagnosis(cause: str, states: Sequence[State], size: int) -> str:
     silent = sorted(set(range(size)) - {state.rank for state in states})
     troubled = [state for state in states if state.trouble]
     busy = [state.rank for state in states if not state.waits]
-    if silent:
+    if cause.startswith("rank "):  # a rank that has not answered may still be starting
+        headline = cause
+    elif silent:
         headline = f"{named(silent)} crashed or froze, and {cause}"
     elif troubled:
         headline = f"rank {troubled[0].rank} {troubled[0].trouble}; then {cause}"

@@ -128,8 +128,14 @@ def test_only_like_ranks_are_compared(old, reason):
 
 
 def test_the_rank_that_changed_is_named_and_not_one_that_always_did_more():
-    result = judged(across(arrivals=(90_000, 0, 0, 0)), across(150_000, arrivals=(90_000, 0, 140_000, 0)))
-    assert result.causes[0].fact == "rank 2 fell behind the others: 0 ns -> 140 us to reach the collective"
+    old = across(10_000_000, arrivals=(9_000_000, 0, 0, 0))
+    result = judged(old, across(15_000_000, arrivals=(9_000_000, 0, 14_000_000, 0)))
+    assert result.causes[0].fact == "rank 2 fell behind the others: 0 ns -> 14 ms to reach the collective"
+
+
+def test_the_hosts_jitter_beside_a_short_kernel_names_no_rank():
+    entry = across(2_000, arrivals=(376_000, 257_000))
+    assert judged(entry, entry).notes == ()
 
 
 def test_a_rank_is_named_by_its_launches_where_there_is_no_collective():

@@ -87,7 +87,7 @@ def test_two_ranks_save_pass_and_name_the_slow_one(project):
     assert "REGRESSED" in slow.text
     assert "rank 1 fell behind the others" in slow.text
     assert "confirmation in a fresh process" in slow.text
-    assert "Rank 0's report, above, says why" in slow.text
+    assert "Its report, above, says why" in slow.text
 
 
 def test_four_ranks_on_two_machines_with_no_shared_folder(project):
@@ -130,9 +130,11 @@ def test_a_rank_that_fails_skips_or_hangs_ends_the_test_on_all(project):
     ]:
         assert found[name][0] == ending, name
         assert text in found.pop(name)[1]
-    assert [ending for ending, _ in found.values()] == ["passed"] * 11
+    assert [ending for ending, _ in found.values()] == ["passed"] * 10
     assert "rank 0: inside torch.distributed.all_reduce" in run.text
     assert (project.path / "sleeper.pid").exists()
+    assert not list(Path(project.base["TMPDIR"]).glob("gpuperf-*/collected.json"))
+    assert "6 failed, 10 passed, 2 skipped, 1 xfailed" in run.text
     assert "test_it.py::test_a_collective_in_the_setup" in project.stored("run.json")
 
 
@@ -168,7 +170,7 @@ def test_a_rank_that_crashes_is_named_and_the_baseline_stays(project):
     assert sorted(rank_statuses(run)) == [-9, 1]
     found = junit(project)
     assert "could not be measured in another process" in found["test_in_a_fresh_group"][1]
-    assert all(ending == "failure" and "rank 1 crashed or froze" in text for ending, text in found.values())
+    assert all(ending == "failure" and "rank 1 crashed" in text for ending, text in found.values())
     assert (project.path / ".gpuperf/baseline.json").read_bytes() == baseline
 
 
@@ -186,6 +188,7 @@ def test_ranks_that_collect_different_tests_run_none(project):
     [run] = torchrun(project, HOST, "--gpuperf")
     assert rank_statuses(run) == [4, 4]
     assert run.text.count("rank 1 has test_it.py::test_it[2], which rank 0 lacks") == 1
+    assert "incomplete" not in run.text
     assert not (project.path / "ran").exists()
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 RANK = int(os.environ["RANK"])
-pytestmark = pytest.mark.gpuperf(threshold="300%", max_time="100ms")
+pytestmark = pytest.mark.gpuperf(threshold="200%", max_time="100ms")
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def process_group():
 
 def test_all_reduce(gpu_bench, process_group):
     x = torch.zeros(1024)
-    delay_s = 0.3 if os.environ.get("SLOW_RANK") == str(RANK) else 0.01
+    delay_s = 0.4 if os.environ.get("SLOW_RANK") == str(RANK) else 0.02
 
     def step(x):
         time.sleep(delay_s)

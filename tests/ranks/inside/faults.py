@@ -77,11 +77,24 @@ def test_xfails():
     assert RANK != 1
 
 
-@pytest.mark.parametrize("turn", range(8) if RANK else reversed(range(8)))
+@pytest.mark.parametrize("turn", sorted(range(4), reverse=RANK == 0))
 def test_a_new_group_each_time_in_one_order(x, turn):
     x += turn
     dist.all_reduce(x)
     assert x[0] == 2 * turn
+
+
+@pytest.fixture(scope="class", params=range(3))
+def late_group(request):
+    time.sleep(0.2 * (request.param % 2 == RANK))
+    dist.init_process_group("gloo")
+    yield
+    dist.destroy_process_group()
+
+
+class TestGroupThatIsRemadeInOnePhase:
+    def test_it_works(self, late_group):
+        dist.barrier()
 
 
 def test_two_callables_in_turns(gpu_bench, x):
