@@ -24,7 +24,7 @@ def recover(error: Exception) -> bool:
 
 
 def _skip(*args: object, **kwargs: object) -> NoReturn:
-    pytest.skip(f"{SKIP_REASON}, and the rest of this test needs its result")
+    raise pytest.skip.Exception(f"{SKIP_REASON}, and the rest of this test needs its result", _use_item_location=True)
 
 
 class NoReferenceResult:
