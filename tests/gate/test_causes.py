@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 SUITE = '''
     import os
     import cupy, numpy, pytest

@@ -99,7 +99,7 @@ def test_later_measurements_are_listed_as_not_reached_and_never_fail(project):
     result = project.pytest("--gpuperf", COMPILE, "--gpuperf-fail-on=regressed,missing")
     assert result.ret == 0
     assert "missing (test_both::second): it was not reached" in result.text
-    assert "Against baseline: 1 unchanged " in result.text
+    assert "Against baseline: 1 unchanged, 1 missing " in result.text
 
     other = project.pytest("--gpuperf", COMPILE, "--gpuperf-arch=sm_80,sm_90", env={"CI": "true"})
     assert other.ret == 1
