@@ -156,7 +156,7 @@ class ItemHooks:
                 item, [pair for name, result in recorder.results for pair in properties(name, result)]
             )
             if failures := recorder.failures():
-                item.stash[_BY_GATE], item.stash[_BY_VERDICT] = item.stash[_BY_GATE] = True, not recorder.errors
+                item.stash[_BY_GATE], item.stash[_BY_VERDICT] = True, not recorder.errors
                 raise pytest.fail.Exception("\n\n".join(failures), pytrace=False) from None
 
     def _backends_in_use(self) -> list[Backend]:
@@ -230,7 +230,7 @@ def _overrule_xfail(item: pytest.Item, report: pytest.TestReport) -> None:
             del report.wasxfail
             report.outcome = "failed"
             report.longrepr = "\n\n".join([*recorder.failures(), "xfail does not cover this; gate=False does."])
-            item.stash[_BY_VERDICT] = True
+            item.stash[_BY_VERDICT] = item.stash[_BY_GATE] = True
 
 
 def _without_failing_limits(result: Result) -> Result:
