@@ -5,12 +5,13 @@ PyTorch's own code is told the truth.
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from pytest_gpuperf.kernels.dry_run.gpu import Gpu
 
@@ -27,18 +28,22 @@ class OnCpu(TorchFunctionMode):  # type: ignore[misc]
             return args[0]
         if func is torch._C.TensorBase.to or func is torch._C._nn._parse_to:
             args = tuple(map(_on_cpu, args))
+        if func in (torch.tensor, torch.as_tensor, torch.asarray) and args and isinstance(args[0], list | tuple):
+            # It would read the tensors in a list without the dispatcher, and so unseen.
+            for tensor in filter(torch.is_tensor, tree_leaves(args[0])):
+                tensor.tolist()
         return func(*args, **kwargs)
 
 
 class _Stream:
-    """There is no work to order or to wait for."""
+    """Also an event. There is no work to order or to wait for."""
 
     cuda_stream, device = 0, _CUDA
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
 
-    synchronize = wait_stream = wait_event = __init__
+    synchronize = wait_stream = wait_event = record_event = record = wait = __init__
 
 
 @contextmanager
@@ -57,13 +62,12 @@ def as_on_gpu(gpu: Gpu, is_available: Callable[[], bool]) -> Iterator[None]:
         "is_bf16_supported": lambda: gpu.capability() >= (8, 0),
         "is_current_stream_capturing": lambda: False,
         "current_stream": _Stream,
+        "stream": nullcontext,
         "set_device": lambda: None,
         "synchronize": lambda: None,
     }
-    functions: dict[str, Any] = {
-        name: _answering(getattr(torch.cuda, name), answer) for name, answer in answers.items()
-    }
-    shown = {"device": _CUDA, "is_cuda": True, "is_cpu": False}
+    functions: dict[str, Any] = {name: _answering(name, answers) for name in answers}
+    shown = {"device": _CUDA, "is_cuda": True, "is_cpu": False, "get_device": lambda: 0}
     properties: dict[str, Any] = {name: _showing(name, value) for name, value in shown.items()}
     run_backward = torch.autograd._engine_run_backward
 
@@ -72,20 +76,46 @@ def as_on_gpu(gpu: Gpu, is_available: Callable[[], bool]) -> Iterator[None]:
             return run_backward(*args, **kwargs)
 
     with ExitStack() as stack:
+        stack.callback(answers.clear)  # a module that was imported meanwhile may have kept one of the functions
         stack.enter_context(patch.multiple(torch.cuda, **functions))
-        stack.enter_context(patch.multiple(torch.cuda.device, __init__=_select, __enter__=_select, __exit__=_select))
+        stack.enter_context(patch.multiple(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing))
+        for kind in (torch.cuda.Stream, torch.cuda.Event):
+            stack.enter_context(patch.object(kind, "__new__", _Stream))
+        stack.enter_context(_autocast_on_cpu())
+        stack.enter_context(patch.multiple(torch.cuda.device, __init__=_nothing, __enter__=_nothing, __exit__=_nothing))
         stack.enter_context(patch.multiple(torch.Tensor, **properties))
         stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(OnCpu())
         yield
 
 
-def _select(*args: object, **kwargs: object) -> None:
-    """There is one device."""
+def _nothing(*args: object, **kwargs: object) -> None:
+    pass
 
 
-def _answering(original: Callable[..., Any], answer: Callable[[], object]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: answer() if _wrapper_asks() else original(*args, **kwargs)
+@contextmanager
+def _autocast_on_cpu() -> Iterator[None]:
+    """PyTorch would turn CUDA's autocast off, and the kernels would be compiled for other types."""
+    start, is_enabled, get_dtype = torch.autocast.__init__, torch.is_autocast_enabled, torch.get_autocast_dtype
+
+    def on_cpu(device_type: str) -> str:
+        return "cpu" if device_type == "cuda" else device_type
+
+    def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        start(self, on_cpu(device_type), dtype or get_dtype(device_type), *args, **kwargs)
+
+    queries: dict[str, Any] = {
+        "is_autocast_enabled": lambda device_type="cuda": is_enabled(on_cpu(device_type)),
+        "get_autocast_dtype": lambda device_type: get_dtype(on_cpu(device_type)),
+        "get_autocast_gpu_dtype": lambda: get_dtype("cpu"),
+    }
+    with patch.object(torch.autocast, "__init__", autocast), patch.multiple(torch, **queries):
+        yield
+
+
+def _answering(name: str, answers: dict[str, Callable[[], object]]) -> Callable[..., Any]:
+    original = getattr(torch.cuda, name)
+    return lambda *args, **kwargs: answers[name]() if answers and _wrapper_asks() else original(*args, **kwargs)
 
 
 def _showing(name: str, value: object) -> property:

@@ -58,12 +58,12 @@ class _Driver:
     def launcher_cls(self, source: object, metadata: object) -> Callable[..., None]:
         return lambda *args: None
 
-    def load_binary(self, name: str, image: bytes, *args: object) -> tuple[int, int, int, int, int]:
-        """The module, the function, the registers, the words of local memory, and the most threads in a block."""
+    def load_binary(self, name: str, image: bytes, *args: object) -> tuple[None, int, int, int, int]:
+        """No module to unload; the function, the registers, the words of local memory, and a block's most threads."""
         code = Cubin(image).outline(name)
         threads = occupancy.warps_by_registers(code.registers or 0) * occupancy.WARP_THREADS
         words = (code.local_bytes or 0) // _WORD_BYTES
-        return 0, 0, code.registers or 0, words, min(threads, occupancy.MAX_BLOCK_THREADS)
+        return None, 0, code.registers or 0, words, min(threads, occupancy.MAX_BLOCK_THREADS)
 
 
 @contextmanager

@@ -50,11 +50,11 @@ def test_each_test_gets_as_far_as_it_can(project):
     result = project.pytest(*arguments, env={"PYTHONPATH": str(project.path / "no_cupy")})
 
     ended = endings(result)
-    assert len(ended) == 23
+    assert len(ended) == 26
     assert ended == {name: name.split("_")[1].upper() for name in ended}
     for phrase in (
         "eager launches no Triton kernel, so it was not checked",
-        "what check_calls.py measures on line 32 was not reached: check_calls.py:31 needs real values",
+        "what check_calls.py measures on line 34 was not reached: check_calls.py:33 needs real values",
         "wrappers.py:90 needs real values for index, but no Triton kernel is launched without a GPU: "
         "`return scale(y[y > 0])`",
         "Triton refuses a kernel for sm_86: out of resource: shared memory",

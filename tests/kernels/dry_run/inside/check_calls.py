@@ -1,5 +1,7 @@
 """Each test's name says how it must end under the compile backend."""
 
+from importlib import import_module
+
 import pytest
 
 
@@ -58,12 +60,23 @@ def test_checked_once_overwritten(gpu_bench, torch, wrappers, x):
     gpu_bench(call)
 
 
+def test_checked_under_autocast_on_a_stream(gpu_bench, torch, wrappers, x):
+    def call(x):
+        (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+        with torch.autocast(x.device.type), torch.cuda.stream(stream), torch.cuda.nvtx.range("call"):
+            assert (x.get_device(), torch.is_autocast_enabled()) == (0, True)
+            return wrappers.scale(x @ x)
+
+    assert gpu_bench(call, x.view(32, 32)).dtype == torch.float16
+
+
 READS = {
     "item": lambda y: y[0].item(),
     "branch": lambda y: bool((y.view(2, -1) + 1).any()),
     "list": lambda y: y.tolist(),
     "numpy": lambda y: y.cpu().numpy(),
     "shape": lambda y: y.nonzero(),
+    "literal": lambda y: import_module("torch").tensor([y[0], y[1]]),
     "copy": lambda y: y.new_ones(2048)[:1024].copy_(y).max().item(),
 }
 
