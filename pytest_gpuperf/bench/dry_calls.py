@@ -79,7 +79,7 @@ class DryCalls:
                     raise
                 run.forget_answers(failure := error)
         elif not run.load():
-            pytest.skip(NO_KERNEL)
+            pytest.skip(f"{NO_KERNEL}. {run.obstacle}" if run.obstacle else NO_KERNEL)
         found = [self._compile(run, call, architecture) for architecture in self._architectures()]
         if compiled := [each for each in found if each.recording.launches]:
             self.checked = True

@@ -18,6 +18,14 @@ EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of op
 EDITED_SHARE = 0.25  # or this share of them, if it is a large kernel
 _WORD_BYTES = 4
 
+# The edit that usually lies behind each kind of finding. Those that come with the findings are for CUDA C++.
+_GUESSES = {
+    "local memory": "too few warps for so large a block?",
+    "width": "a pointer or a size that is no longer a multiple of 16, or too small a block?",
+    "tensor cores": "another `input_precision`, type or block size in `tl.dot`?",
+    "copies": "fewer `num_stages`?",
+}
+
 
 @dataclass(eq=False)
 class _Kernel:
@@ -117,7 +125,9 @@ def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:
 
 
 def _named(kernel: _Kernel, finding: Finding) -> Finding:
-    return finding if finding.kind == "compiler" else replace(finding, fact=f"{kernel.work.name}: {finding.fact}")
+    if finding.kind == "compiler":
+        return finding
+    return replace(finding, fact=f"{kernel.work.name}: {finding.fact}", guess=_GUESSES.get(finding.kind))
 
 
 def _unpaired(kernels: list[_Kernel], wholly: str, partly: str) -> Iterator[Finding]:

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from pytest_gpuperf.kernels.dry_run.values import UnknownValues
 
 
+_OLDEST_TRITON = (3, 6)  # the driver's interface changes between releases
+
+
 @dataclass
 class Recording:
     launches: list[footprint.Compiled] = field(default_factory=list)
@@ -48,6 +51,16 @@ class DryRun(ExitStack):
     @property
     def started(self) -> bool:
         return self._gpu is not None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the Triton that is loaded cannot be used."""
+        if not hasattr(triton := sys.modules.get("triton"), "compiler"):
+            return None
+        assert triton
+        if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+            return f"Triton {triton.__version__} is older than {'.'.join(map(str, _OLDEST_TRITON))}"
+        return "TRITON_INTERPRET is set, so Triton compiles nothing" if triton.knobs.runtime.interpret else None
 
     def load(self) -> bool:
         """Whether a callable might launch a Triton kernel. It may be the callable itself that imports Triton."""
@@ -100,8 +113,8 @@ class DryRun(ExitStack):
     def _start(self) -> None:
         if self.started or not all(hasattr(sys.modules.get(name), "compiler") for name in ("torch", "triton")):
             return
-        if sys.modules["triton"].knobs.runtime.interpret:
-            return  # its kernels run on the CPU, and are not compiled
+        if self.obstacle:
+            return
         from pytest_gpuperf.kernels.dry_run import triton_driver
 
         self._gpu = gpu = Gpu(self._architecture())
