@@ -20,7 +20,7 @@ test: $(VENV)/installed-dev
 # The tests that start many processes, or need PyTorch and Triton. They need no GPU either.
 test-slow:
 	$(MAKE) VENV=$(SLOW_VENV) $(SLOW_VENV)/installed-dev
-	$(SLOW_VENV)/bin/python -m pip install --quiet --disable-pip-version-check 'torch==2.13.0'
+	$(SLOW_VENV)/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 triton==3.6.0 liger-kernel==0.8.7
 	$(SLOW_VENV)/bin/pytest -n 2 --dist=worksteal -m slow $(ARGS)
 
 lint: $(VENV)/installed-dev

@@ -195,7 +195,7 @@ def test_a_card_that_is_out_of_memory_is_measured_again_in_place(project):
     result = suite.gate("200")
     result.assert_outcomes(failed=1)
     assert suite.runs() == [("main", 200), ("in place", 200)]
-    assert "a second process could not have the GPU" in result.text
+    assert "a second process could not use the GPU" in result.text
 
 
 @pytest.mark.parametrize("at_import", ["", "\n    cupy.empty(1)"], ids=["in the test", "at import"])

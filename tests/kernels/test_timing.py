@@ -12,7 +12,7 @@ def test_held_timing(project):
     runs = {name.partition("::")[2]: entry["runs"][0] for name, entry in project.stored("results.json").items()}
     assert runs["test_a_callable_that_synchronises_is_timed_unheld"]["unheld"] == "synchronises"
     assert runs["test_one_late_stall_times_the_hold_out_and_its_launches_are_timed_again[sync]"]["discarded"] > 0
-    assert "sync=True saves" in result.text
+    assert "set sync=True, which saves" in result.text
     assert "serialises launches" in result.text
 
 
