@@ -1,14 +1,10 @@
-"""A Triton kernel, measured through the wrapper that its users call."""
+"""A Triton kernel, measured through the wrapper that its users call. It is timed on a GPU, or checked with none."""
 
 import pytest
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU"),
-    pytest.mark.gpuperf(backend="cuda"),
-]
 
 
 @triton.jit

@@ -61,7 +61,7 @@ def kernel_facts(work: Work) -> dict[str, object]:
     facts = {
         "num_warps": work.num_warps,
         "num_stages": work.num_stages,
-        "spills": work.spills,
+        "spills": None if work.spills is None else units.size(triton.local_bytes(work)),
         "registers": work.registers,
         "shared memory": None if work.shared_bytes is None else units.size(work.shared_bytes),
         "grid": work.grid and units.shape(work.grid),

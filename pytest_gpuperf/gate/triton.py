@@ -119,7 +119,8 @@ def _harm(was: _Kernel, now: _Kernel) -> list[Finding]:
 
 def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:
     yield from code.compare(was.code, now.code) if was.code and now.code else _harm(was, now)
-    figures = ((name, getattr(was.work, name), getattr(now.work, name)) for name in ("num_warps", "num_stages", "grid"))
+    names = ("num_warps", "num_stages", "grid", "shared_bytes")
+    figures = ((name, getattr(was.work, name), getattr(now.work, name)) for name in names)
     if moved := [f"{name} {before} -> {after}" for name, before, after in figures if before != after]:
         yield Finding("launch", ", ".join(moved))
 

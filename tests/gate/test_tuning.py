@@ -90,7 +90,7 @@ def test_what_changed_in_a_kernel_is_named_and_what_one_side_lacks_is_not():
     )
     result = Gate([old], frozenset()).judge(new)
     assert [each.fact for each in result.causes] == [
-        "_softmax: num_warps 8 -> 1, spills 0 -> 412",
+        "_softmax: num_warps 8 -> 1, spills 0 B -> 1.609 KiB",
         "torch 2.10 -> 2.11",
     ]
     assert [note.text for note in result.notes] == ["since the baseline: torch 2.10 -> 2.11"]
