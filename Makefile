@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # A CUDA 12 driver cannot run CUDA 13. With no driver at all, either does.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA( UMD)? Version: *12\.'),cuda12,cuda13)
 
-.PHONY: demo test test-slow lint card release schema
+.PHONY: demo test test-slow install-slow lint card release schema
 .NOTPARALLEL:
 
 # Save a baseline of a copy of an example, edit one line, and watch the gate fail: with timings if there is a GPU.
@@ -18,10 +18,12 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal -m "not slow" $(ARGS)
 
 # The tests that start many processes, or need PyTorch and Triton. They need no GPU either.
-test-slow:
+test-slow: install-slow
+	$(SLOW_VENV)/bin/pytest -n 2 --dist=worksteal -m slow $(ARGS)
+
+install-slow:
 	$(MAKE) VENV=$(SLOW_VENV) $(SLOW_VENV)/installed-dev
 	$(SLOW_VENV)/bin/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 triton==3.6.0 liger-kernel==0.8.7
-	$(SLOW_VENV)/bin/pytest -n 2 --dist=worksteal -m slow $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -32,6 +32,7 @@ def plugins(*modules):
     return [f"-p{module}" for module in modules]
 
 
+@pytest.mark.slow
 def test_save_and_gate_with_all_of_them_at_once(project):
     project.write("test_k.py", SUITE)
     options = [

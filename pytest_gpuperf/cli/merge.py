@@ -1,7 +1,6 @@
 """`gpuperf merge SHARD... -o OUT`"""
 
 import argparse
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,11 +8,10 @@ from msgspec.structs import replace
 from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.gate.evaluate import document, recorded
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.summary import tally
 from pytest_gpuperf.report.text import wrapped
-from pytest_gpuperf.store import files, format, importers, shards
+from pytest_gpuperf.store import files, format, shards
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +43,3 @@ def _check_paths(given: list[Path], output: Path) -> None:
     if output.resolve() in given:
         raise GpuperfError(f"{output} is both a shard and the output. Write the output elsewhere")
     format.check_result_path(output)
-    present = None
-    with suppress(GpuperfError):
-        present = importers.read(output) if output.is_file() else None
-    if present and (present.kind == "baseline" or tool_of(present.benchmarks)):
-        raise GpuperfError(f"{output} is a baseline or another tool's file. Choose another path")

@@ -1,5 +1,7 @@
 """Disturbances from NVML's readings to the verdict, on the stand-in."""
 
+import pytest
+
 from suites import CONFTEST
 
 KERNELS = """
@@ -40,6 +42,7 @@ KERNELS = """
 """
 
 
+@pytest.mark.slow
 def test_a_disturbance_excuses_only_what_it_could_have_done(project):
     limits = "repeats.MOST_PAUSES, repeats.TESTS_WITH_OWN_CHILDREN = 1, 0"
     project.write("conftest.py", f"{CONFTEST}\n    from pytest_gpuperf.measure import repeats\n    {limits}")

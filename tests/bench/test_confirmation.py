@@ -97,6 +97,7 @@ def test_the_measurements_of_one_test_share_a_child(project):
     assert suite.children == 1
 
 
+@pytest.mark.slow
 def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
     monkeypatch.setattr(repeats, "TESTS_WITH_OWN_CHILDREN", 2)
     suite = Suite(project, MANY_TESTS).save()
@@ -105,6 +106,7 @@ def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
     assert suite.runs("test_a[29]") == [("main", 200), ("confirmation", 200)]
 
 
+@pytest.mark.slow
 def test_a_regression_under_xdist_is_confirmed_by_a_plain_child(project):
     suite = Suite(project, TWO_TESTS + "    assert not (CHILD and 'PYTEST_XDIST_WORKER' in os.environ)").save()
     result = suite.gate("200", "-p", "xdist.plugin", "-n", "2", "--gpuperf-runs=2")

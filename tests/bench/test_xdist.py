@@ -11,6 +11,7 @@ SUITE = """
 """
 
 
+@pytest.mark.slow
 def test_workers_save_one_baseline_and_a_regression_fails_its_test(project):
     project.write("test_a.py", SUITE)
     project.pytest(*WORKERS, "--gpuperf-save=baseline", "--gpuperf-runs=1").assert_outcomes(passed=4)

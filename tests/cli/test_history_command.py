@@ -89,6 +89,7 @@ def test_nothing_to_show_is_an_error(gpuperf, recorded, args, phrase):
     assert (done.status, phrase in done.text) == (2, True)
 
 
+@pytest.mark.slow
 def test_bisect_skips_what_it_cannot_judge_and_finds_the_slow_commit(project, tmp_path):
     def git(*args):
         command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *map(str, args)]

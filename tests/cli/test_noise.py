@@ -7,6 +7,7 @@ from suites import Suite
 SCRIPTED = ("--", "--gpuperf-backend=scripted")
 
 
+@pytest.mark.slow
 def test_each_benchmark_gets_its_noise_and_the_threshold_that_it_can_hold(project):
     suite = Suite(
         project,

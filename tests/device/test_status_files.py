@@ -126,6 +126,7 @@ def test_a_transfer_needs_a_direction(folder):
         pass
 
 
+@pytest.mark.slow
 def test_xdist_workers_and_their_children_publish(project):
     project.write("test_seen.py", SEEN_FROM_INSIDE)
     result = project.pytest("-p", "xdist", "-n1", "--gpuperf-backend=scripted", "--gpuperf", "--gpuperf-runs=2")

@@ -86,6 +86,7 @@ SUITE = '''
 '''
 
 
+@pytest.mark.slow
 def test_each_cause_is_named(project):
     project.write("test_a.py", SUITE)
     project.use_standin(cupti=True, code=True)
@@ -145,6 +146,7 @@ def test_each_cause_is_named(project):
     assert project.stored()["test_a.py::test_leak"]["footprint"]["leaked_bytes"] == 0
 
 
+@pytest.mark.slow
 def test_a_failure_in_pytest_names_the_other_card_and_the_versions(project):
     project.write("test_a.py", SUITE)
     project.use_standin()
@@ -168,6 +170,7 @@ def test_a_failure_in_pytest_names_the_other_card_and_the_versions(project):
     )
 
 
+@pytest.mark.slow
 def test_limits_on_a_callable(project):
     project.write(
         "test_a.py",

@@ -26,6 +26,7 @@ KERNELS = '''
 '''
 
 
+@pytest.mark.slow
 def test_an_edit_that_makes_an_example_spill_fails_its_test_with_both_figures(project):
     example = Path(shutil.copy(EXAMPLES / "test_matmul.py", project.path))
     project.pytest("--gpuperf-save=baseline", COMPILE, "-k", "500").assert_outcomes(passed=1, deselected=1)
@@ -51,6 +52,7 @@ def test_an_edit_that_makes_an_example_spill_fails_its_test_with_both_figures(pr
     assert "spill stores 0 B -> " in offline.text
 
 
+@pytest.mark.slow
 def test_auto_checks_kernels_for_each_architecture_and_ends_the_test_there(project):
     project.write(
         "test_a.py",
@@ -83,6 +85,7 @@ def test_auto_checks_kernels_for_each_architecture_and_ends_the_test_there(proje
     assert "resources checked, not timed" in project.gpuperf("show").text
 
 
+@pytest.mark.slow
 def test_later_measurements_are_listed_as_not_reached_and_never_fail(project):
     project.write(
         "test_a.py",

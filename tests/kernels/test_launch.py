@@ -80,6 +80,7 @@ HEADER_TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_every_way_of_compiling_sees_an_edited_header_and_compiles_it_once(project):
     project.write("kernels.py", KERNELS)
     project.write("conftest.py", "from kernels import launched\nin_conftest = launched('conftest')")

@@ -15,6 +15,7 @@ LEAKING = """
 """
 
 
+@pytest.mark.slow
 def test_a_setting_that_an_ordinary_test_leaves_is_in_every_run_and_is_named(project):
     project.write("test_a.py", LEAKING)
     project.save("--gpuperf-runs=2", env={"FACTOR": "0.8"})

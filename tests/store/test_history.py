@@ -105,6 +105,7 @@ def test_a_revision_with_nothing_recorded_is_an_error(storage, repository, tmp_p
         storage.require(reference, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_gated_against_its_merge_base(project):
     def git(*args):
         subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *args], check=True)

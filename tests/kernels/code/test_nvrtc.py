@@ -317,6 +317,7 @@ COMPARISON = """
 """
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_cupys_own_compile(project):
     project.use_standin()
     done = project.python(project.write("compare.py", COMPARISON), json.dumps(LIKE_CUPY))

@@ -22,6 +22,7 @@ def measured(project, name="results.json"):
     return {name.partition("::")[2]: entry for name, entry in project.stored(name).items()}
 
 
+@pytest.mark.slow
 def test_what_each_timer_reads_and_records(project):
     project.use_standin(cupti=True)
     result = project.check_inside(INSIDE / "check_timers.py", *MEASURE)
@@ -41,6 +42,7 @@ def test_cupti(project):
     assert "launch time is in the figure" not in result.text
 
 
+@pytest.mark.slow
 def test_escapes(project):
     project.use_standin(cupti=True, devices=[{}, {"sm_clock_mhz": 1410}])
     project.check_inside(INSIDE / "check_escapes.py", *MEASURE)
@@ -63,6 +65,7 @@ def test_a_marker_overrides_the_option_and_events_report_their_floor_and_step(pr
     assert "(floor 3.072 us, step 1.024 us)" in result.text
 
 
+@pytest.mark.slow
 def test_a_slower_wrapper_fails_only_where_host_time_is_gated(project):
     tests = """
     def wrapper():
