@@ -24,16 +24,15 @@ _ORIGINS = {
 
 def failure_message(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool = False) -> str:
     """`baseline` is the stored baseline's name, if any. One that is `only_compared` with may be a pinned release."""
-    lines: list[str] = []
-    for judgement in result.judgements:
-        if judgement.fails:
-            lines += _finding(result, judgement, old)
-    if old and result.benchmark and any(each.fails and each.metric not in _ABSOLUTE for each in result.judgements):
+    failing = [each for each in result.judgements if each.fails]
+    lines = [line for each in failing if each.metric not in _ABSOLUTE for line in _finding(result, each, old)]
+    if old and result.benchmark and lines:
         lines += _explanation(result, result.benchmark)
         if result.comparison and not any(run.summarized for run in (*old.runs, *result.benchmark.runs)):
             lines += histograms(old, result.benchmark)
         if result.comparison and not tool_of([old]):
             lines += _runs(result)
+    lines += [wrapped(f"{result.id} fails: {each.reason}") for each in failing if each.metric in _ABSOLUTE]
     lines += [wrapped(f"warning: {note.text}", "  ") for note in result.notes]
     lines += _ways_out(result, old, baseline, only_compared)
     return "\n".join(lines)
@@ -44,8 +43,6 @@ def _finding(result: Result, judgement: Judgement, old: Benchmark | None) -> Ite
     if comparison is None or old is None:
         if judgement.metric == "time":
             yield wrapped(f"{result.id} is {judgement.verdict}: {judgement.reason or 'the baseline does not have it'}")
-        elif judgement.metric in _ABSOLUTE:
-            yield wrapped(f"{result.id} fails: {judgement.reason}")
         else:
             where = "" if result.benchmark and result.benchmark.runs else f" on {result.target.model}"
             yield wrapped(f"{judgement.metric} {judgement.verdict}: {judgement.reason}")
