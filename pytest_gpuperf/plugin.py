@@ -27,11 +27,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
-    """A conftest.py may compile a kernel as it is imported, which is before the options are parsed."""
+    """A conftest.py may compile a kernel or ask about the GPU as it is imported, before the options are parsed."""
     if any(arg.startswith("--gpuperf") for arg in args) or early_config.pluginmanager.has_plugin(flags.CHILD_PLUGIN):
         from pytest_gpuperf.kernels.compile_cache import track_headers
 
         track_headers()
+    if flags.early_backend(early_config) == "compile":
+        from pytest_gpuperf.bench.dry_imports import DryImports
+
+        early_config.pluginmanager.register(DryImports(early_config))
 
 
 @pytest.hookimpl(tryfirst=True)

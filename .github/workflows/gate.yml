@@ -6,7 +6,7 @@ on:
   workflow_call:
     inputs:
       install:
-        description: The command that installs the project with pytest-gpuperf and its cuda12 or cuda13 extra
+        description: The command that installs the project with pytest-gpuperf and its extras, code and either cuda12 or cuda13
         type: string
         required: true
       storage:

@@ -4,7 +4,7 @@ import ast
 import inspect
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import NamedTuple, NoReturn
@@ -14,6 +14,7 @@ import pytest
 from pytest_gpuperf.backends import Backend, Call
 from pytest_gpuperf.bench import ids
 from pytest_gpuperf.bench.measurement import Measurement
+from pytest_gpuperf.kernels.dry_run.gpu import Gpu
 from pytest_gpuperf.kernels.dry_run.run import DryRun, Recording
 from pytest_gpuperf.kernels.dry_run.stops import TritonLaunch, ValuesNeeded
 from pytest_gpuperf.records.benchmark import Workload
@@ -21,6 +22,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Note
 
 NO_KERNEL = "the compile backend checks only kernels, CUDA's and Triton's; auto also times other callables, on the host"
+_NO_GPU_NOTE = "gpuperf: this was a dry run with no GPU, where tensors are on the CPU and most of torch.cuda is missing"
 _MEASURING = ("kernel", "resources", "assert_faster", "options")
 
 
@@ -63,14 +65,20 @@ class DryCalls:
             self._run = DryRun(lambda: self._architectures()[0], eager=not backend.launches)
             self._item.addfinalizer(self._run.close)
 
-    def launch_or_compile(self, call: Call, name: str, backend: Backend, launch: Callable[[], None]) -> list[Compiled]:
-        """Empty if the call was launched, or has been noted as one that cannot be checked."""
+    def launch_or_compile(
+        self, call: Call, name: str, backend: Backend, launch: Callable[[], None], stored: Callable[[], Collection[str]]
+    ) -> list[Compiled]:
+        """Empty if the call was launched, or has been noted as one that cannot be checked.
+
+        `stored` gives the architectures for which the baseline has a dry run of it. Those are compared even if the
+        call now launches no kernel.
+        """
         self.start(backend)
         if (run := self._run) is None:
             launch()
             return []
-        failure = None
-        if backend.launches and not run.skipped_launches:
+        failure, expected = None, stored()
+        if backend.launches and not run.skipped_launches and not (expected and run.load()):
             try:
                 if self.launch(launch):
                     return []
@@ -80,9 +88,10 @@ class DryCalls:
                 run.forget_answers(failure := error)
         elif not run.load():
             pytest.skip(f"{NO_KERNEL}. {run.obstacle}" if run.obstacle else NO_KERNEL)
-        found = [self._compile(run, call, architecture) for architecture in self._architectures()]
-        if compiled := [each for each in found if each.recording.launches]:
+        found = [self._compile(run, call, each, each in expected) for each in self._architectures()]
+        if compiled := [each for each in found if each.recording.launches or each.architecture in expected]:
             self.checked = True
+            self._note_imports()
             return compiled
         if stop := next((each.stop for each in found if each.stop), None):
             _skip(str(stop))
@@ -132,7 +141,16 @@ class DryCalls:
         if self.notes and not measured():
             _skip(NO_KERNEL)
 
-    def _compile(self, run: DryRun, call: Call, architecture: str) -> Compiled:
+    def _note_imports(self) -> None:
+        for place, architecture in list(Gpu.asked_at_import.items())[:1]:
+            text = (
+                f"{place} asked about the GPU as it was imported, so it takes every architecture for {architecture}. "
+                "Give each --gpuperf-arch a run of its own"
+            )
+            if len(self._architectures()) > 1 and Note("unchecked", text) not in self.notes:
+                self.notes.append(Note("unchecked", text))
+
+    def _compile(self, run: DryRun, call: Call, architecture: str, expected: bool) -> Compiled:
         from triton.errors import TritonError
 
         recording, workload = Recording(), Workload()
@@ -148,7 +166,8 @@ class DryCalls:
             cause = f"\n{error.__cause__}" if isinstance(error.__cause__, TritonError) else ""
             raise GpuperfError(f"Triton refuses a kernel for {architecture}: {error}{cause}") from None
         except Exception as error:
-            if recording.launches or isinstance(error, GpuperfError) or _involves_triton(error):
+            if expected or recording.launches or isinstance(error, GpuperfError) or _involves_triton(error):
+                error.add_note(_NO_GPU_NOTE)
                 raise
             pytest.skip(f"{NO_KERNEL}. This one reached no Triton kernel, and raised {error!r}")
         return Compiled(architecture, workload, recording, None)

@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -41,7 +41,7 @@ VALUES = {
     "fail_on": ("VERDICTS", "the verdicts that fail, or none (default: regressed,incomparable)"),
     "allow": (
         "CASES",
-        "pass in these cases, although nothing was shown: no-baseline, inconclusive, nothing-compared, no-reference",
+        "pass although nothing was shown: no-baseline, inconclusive, nothing-compared, no-reference, no-code",
     ),
     "tag": ("TAG", "compare only with entries saved under this tag, such as a runner pool or a library version"),
     "backend": ("NAME", "cuda (default), host, compile or auto"),
@@ -98,16 +98,25 @@ def measuring(config: pytest.Config) -> bool:
     return asked or config.pluginmanager.has_plugin(CHILD_PLUGIN)
 
 
+def given(config: pytest.Config, name: str) -> Any:
+    """On the command line or in the ini file, unchecked. It works even before conftest.py is loaded."""
+    key = f"gpuperf_{name}"
+    return vars(config.option).get(key) or vars(config.known_args_namespace).get(key) or config.getini(key)
+
+
 def early_device(config: pytest.Config) -> int:
     """The device option as far as it is known before collection; 0 if it is absent or bad."""
     try:
-        return max(0, int(config.getoption("gpuperf_device") or config.getini("gpuperf_device") or 0))
+        return max(0, int(given(config, "device") or 0))
     except (TypeError, ValueError, pytest.UsageError):
         return 0
 
 
 def early_backend(config: pytest.Config) -> str:
-    return str(config.getoption("gpuperf_backend") or config.getini("gpuperf_backend") or "cuda")
+    try:
+        return str(given(config, "backend") or "cuda")
+    except (TypeError, ValueError, pytest.UsageError):  # told once the options are read
+        return "cuda"
 
 
 def switch_off(options: Namespace, values: dict[str, object]) -> None:

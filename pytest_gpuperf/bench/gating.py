@@ -83,6 +83,17 @@ class GatingProcess(MeasuringProcess):
             super().environment(backend), tests_before=len(before), previous_test=before[-1] if before else None
         )
 
+    def stored_dry_runs(self, benchmark_id: str) -> list[str]:
+        return self._dry_runs[benchmark_id]
+
+    @cached_property
+    def _dry_runs(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for entry in self.gate.entries.values():
+            if entry.footprint.dry_run and entry.target.tag == self.options.tag:
+                found[entry.id].append(entry.target.model)
+        return found
+
     def judge(self, item: pytest.Item, benchmark: Benchmark, measure_here: MeasureHere | None) -> Result:
         if measure_here is None or self._children is None:
             result = self.gate.judge(benchmark)

@@ -65,6 +65,10 @@ class PlainRun:
     def locate(self, tests: Path) -> None:
         self._options = self._options or read_options(self.config, tests)
 
+    def stored_dry_runs(self, benchmark_id: str) -> list[str]:
+        """The architectures for which the baseline has the benchmark's Triton kernels."""
+        return []
+
     def settings(self, item: pytest.Item) -> Settings:
         self.locate(item.path.parent)
         settings = self.options.settings

@@ -157,3 +157,11 @@ class _Source:
             return self.config.getini(key)
         except (TypeError, ValueError, pytest.UsageError):  # a TOML number, where pytest wants text
             return self.project.settings.get(key)
+
+
+def early_value(config: pytest.Config, name: str) -> object:
+    """An option as it was given, for what is needed before the tests are collected."""
+    try:
+        return flags.given(config, name)
+    except (TypeError, ValueError, pytest.UsageError):  # a TOML number or list, where pytest wants text
+        return find_project(config.rootpath).settings.get(f"gpuperf_{name}")

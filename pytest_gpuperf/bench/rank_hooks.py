@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.bench import flags
+from pytest_gpuperf.bench.options import early_value
 from pytest_gpuperf.bench.settings import parsed
 from pytest_gpuperf.ranks import rendezvous, watchdog
 from pytest_gpuperf.ranks.exchange import Level, OutOfStepError, StoreGroup
@@ -25,7 +26,6 @@ from pytest_gpuperf.ranks.place import Place
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.ranks import named
 from pytest_gpuperf.records.units import parse_duration
-from pytest_gpuperf.store.project import find_project
 
 _RUN_ENDS = "gpuperf: the ranks cannot go on together, so the run ends here"
 
@@ -246,11 +246,7 @@ def _status(statuses: list[int]) -> int:
 
 def _timeout_s(config: pytest.Config) -> float:
     def given(name: str) -> float | None:
-        key = f"gpuperf_{name}"
-        try:
-            value = config.getoption(key) or config.getini(key)
-        except (TypeError, ValueError, pytest.UsageError):  # a TOML number, where pytest wants text
-            value = find_project(config.rootpath).settings.get(key)
+        value = early_value(config, name)
         return parsed(parse_duration, value, flags.flag(name)) if value else None
 
     default_s = watchdog.DEFAULT_TIMEOUT_S

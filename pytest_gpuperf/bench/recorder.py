@@ -92,7 +92,8 @@ class BenchmarkRecorder:
         name = self._reserve_name(settings)
         launch = partial(self._launch, name, call, settings, kernel)
         label = settings.name or getattr(call.function, "__name__", "the callable")
-        if compiled := self.dry_calls.launch_or_compile(call, label, self.backend(settings), launch):
+        stored = partial(self._role.stored_dry_runs, ids.benchmark_id(self.test, settings))
+        if compiled := self.dry_calls.launch_or_compile(call, label, self.backend(settings), launch, stored):
             self._check_triton(compiled, settings)
         return self.measurements.setdefault(name, CompiledMeasurement())
 

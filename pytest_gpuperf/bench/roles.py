@@ -135,6 +135,9 @@ class Rank(MeasuringProcess):
         versions = found.versions | (rendezvous.versions() if backend.name == "cuda" else {})
         return replace(found, versions=versions, ranks=rendezvous.describe(self.hooks.place))
 
+    def stored_dry_runs(self, benchmark_id: str) -> list[str]:
+        return self.hooks.group.first("a call with no GPU", super().stored_dry_runs(benchmark_id))
+
     def share(self, call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool) -> bool:
         return self.hooks.share(call, report, by_verdict)
 

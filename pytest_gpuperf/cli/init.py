@@ -131,7 +131,7 @@ def _installed_cuda() -> str:
 
 
 def _install_command(top: Path, root: Path, source: str, cuda: str) -> str:
-    extra, place = f"[cuda{cuda}]", "." if root == top else f"./{root.relative_to(top).as_posix()}"
+    extra, place = f"[cuda{cuda},code]", "." if root == top else f"./{root.relative_to(top).as_posix()}"
     words = ["pip", "install", f"{source}{extra}" if source[0] in "./" else f"{_DISTRIBUTION}{extra} @ {source}"]
     if _is_package(root):
         words += ["-e", place]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from pytest_gpuperf.gate import triton, tuning
+from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import all_changes, changes
 from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.gate.ranks import rank_causes
@@ -33,7 +33,7 @@ def causes(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
 
 
 def _kernels(old: Benchmark, new: Benchmark) -> _Found:
-    if triton.is_dry_run(new.footprint):  # `_code` says it all, and follows a kernel under another name
+    if new.footprint.dry_run:  # `_code` says it all, and follows a kernel under another name
         return
     earlier = {each.name: each for each in old.footprint.work}
     for each in new.footprint.work:

@@ -20,6 +20,7 @@ LONGER_BY = 40  # and by this many at least, which a bounds check or an activati
 FMA_FOR_MMA = (
     8  # multiply-adds that must appear for each tensor core instruction that goes; a real swap brings 32 or more
 )
+SPILL_NOISE_BYTES = 32  # a kernel that spills already gains or loses a few words with any edit, even of brackets
 VECTOR_BITS = 128  # no scalar type is this wide, so such an access is always a vector
 
 _FP64 = ("fp64 multiplication", "fp64 multiply-add", "fp64 addition", "fp64 comparison", "fp64 conversion")
@@ -68,6 +69,10 @@ def harmful(old: Code, new: Code) -> list[Finding]:
     known = bool(old.mix and new.mix)
     found = [*(finding for rule in rules if known for finding in rule(old, new)), *_local_memory(old, new)]
     return found or (list(_length(old, new)) if known else [])
+
+
+def spills_more(before_bytes: int, after_bytes: int) -> bool:
+    return after_bytes > before_bytes + SPILL_NOISE_BYTES * bool(before_bytes)
 
 
 def describe(code: Code) -> str:
@@ -190,7 +195,7 @@ def _debugging(old: Code, new: Code) -> Iterator[Finding]:
 def _local_memory(old: Code, new: Code) -> Iterator[Finding]:
     if _count(new, "printf call") > _count(old, "printf call") == 0:
         return  # its arguments lie there, and it is named itself
-    if old.local_bytes is not None and new.local_bytes is not None and new.local_bytes > old.local_bytes:
+    if old.local_bytes is not None and new.local_bytes is not None and spills_more(old.local_bytes, new.local_bytes):
         was = f", up from {old.local_bytes}" if old.local_bytes else ""
         fact = f"spills or keeps {new.local_bytes} bytes in local memory{was}{_at(new, *_LOCAL)}"
         yield Finding("local memory", fact, True, "too few registers, or an array that is indexed at run time?")

@@ -97,7 +97,7 @@ class Changes:
 
 def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
     """None if nothing is known on both sides."""
-    if triton.is_dry_run(old) and triton.is_dry_run(new):
+    if old.dry_run and new.dry_run:
         return _changes(*triton.compare(old, new))
     before, after, pairs = old.resources, new.resources, _paired(old, new)
     if not (before and after) and not (old.code and new.code):

@@ -10,7 +10,7 @@ from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 
 NO_REFERENCE = "no-reference"
-ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared", NO_REFERENCE)
+ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared", NO_REFERENCE, "no-code")
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,13 @@ def check_run(
             yield RunProblem(f"{text}. It has only other devices ({others})", "nothing-compared")
         else:
             yield RunProblem(text, "no-baseline")
+    with_code = {entry.key for entry in baseline if entry.footprint.code}
+    compiled = (new for result in gated if (new := result.benchmark) and not new.runs and new.key in with_code)
+    if any((new.footprint.resources or new.footprint.work) and not new.footprint.code for new in compiled):
+        text = (
+            f"{name} has machine code that was not compared, since this run could not read any. Install the code extra"
+        )
+        yield RunProblem(text, "no-code")
     if verdicts == {Verdict.INCONCLUSIVE}:
         advice = "`gpuperf noise` says what threshold this machine can hold"
         which = "every verdict" if len(timed) == len(gated) else "every verdict on time"

@@ -4,8 +4,12 @@ Kernels come, go and are renamed, and one kernel may be launched in several form
 the launch that it most probably was.
 """
 
+import math
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 from msgspec.structs import replace
@@ -13,10 +17,15 @@ from msgspec.structs import replace
 from pytest_gpuperf.gate import code
 from pytest_gpuperf.records.code import Code, Finding
 from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.units import counted
 
 EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of operation, as when `*` becomes `/`
 EDITED_SHARE = 0.25  # or this share of them, if it is a large kernel
+FEWER_BLOCKS = 8  # the same code on this many times fewer blocks leaves each one that much more to do
+FEW_BLOCKS = 32  # and with under this many, most of any GPU's multiprocessors are idle
+MORE_LAUNCHES = 8  # a few more may be a split into chunks; this many times as many is a loop in Python
 _WORD_BYTES = 4
+_LOST = "a fallback to PyTorch's own operators?"
 
 # The edit that usually lies behind each kind of finding. Those that come with the findings are for CUDA C++.
 _GUESSES = {
@@ -43,10 +52,6 @@ class _Kernel:
         return set((self.work.operations or "").split())
 
 
-def is_dry_run(footprint: Footprint) -> bool:
-    return any(each.operands is not None for each in footprint.work)
-
-
 def local_bytes(work: Work) -> int:
     return _WORD_BYTES * (work.spills or 0)
 
@@ -56,8 +61,12 @@ def compare(old: Footprint, new: Footprint) -> tuple[list[Finding], bool]:
     before, after = ([_Kernel(each, side.code.get(each.name), each.count) for each in side.work] for side in (old, new))
     pairs = _pairs(before, after)
     found = [_named(now, finding) for was, now in pairs for finding in _differences(was, now)]
+    found += _repeated(before, after)
     found += _unpaired(after, "new", "more")
-    if not new.stopped_at:
+    if before and not after and not new.stopped_at:
+        names = ", ".join(dict.fromkeys(each.function for each in before))
+        found.append(Finding("kernel", f"it no longer launches any Triton kernel, and did launch {names}", True, _LOST))
+    elif not new.stopped_at:
         found += _unpaired(before, "gone", "less")
     elif not old.stopped_at or any(each.unpaired for each in before):
         fact = f"it now waits for a kernel's results before its work is done, at {new.stopped_at}"
@@ -114,15 +123,34 @@ def _harm(was: _Kernel, now: _Kernel) -> list[Finding]:
     if was.code and now.code:
         return [] if _same_code(was, now) else code.harmful(was.code, now.code)
     before, after = local_bytes(was.work), local_bytes(now.work)
-    return [Finding("local memory", f"spills {after} bytes, up from {before}", True)] * (after > before)
+    return [Finding("local memory", f"spills {after} bytes, up from {before}", True)] * code.spills_more(before, after)
 
 
 def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:
     yield from code.compare(was.code, now.code) if was.code and now.code else _harm(was, now)
-    names = ("num_warps", "num_stages", "grid", "shared_bytes")
+    blocks_before, blocks = (math.prod(each.work.grid or ()) for each in (was, now))
+    if _same_code(was, now) and blocks < FEW_BLOCKS and blocks_before >= FEWER_BLOCKS * blocks:
+        yield Finding("grid", f"the same code runs on {counted(blocks, 'block')}, down from {blocks_before}", True)
+    names = ("num_warps", "num_stages", "grid", "shared_bytes", "operands")
     figures = ((name, getattr(was.work, name), getattr(now.work, name)) for name in names)
     if moved := [f"{name} {before} -> {after}" for name, before, after in figures if before != after]:
         yield Finding("launch", ", ".join(moved))
+
+
+def _repeated(before: list[_Kernel], after: list[_Kernel]) -> Iterator[Finding]:
+    was, now = map(_launches, (before, after))
+    for function in now:
+        if was[function] and now[function] >= MORE_LAUNCHES * was[function]:
+            fact = f"{function} is launched {now[function]} times, up from {was[function]}"
+            yield Finding("kernel", fact, True, "a loop in the wrapper?")
+
+
+def _launches(kernels: list[_Kernel]) -> Counter[str]:
+    """Of each function. Only one of an autotuner's configurations would run."""
+    by_config: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for each in kernels:
+        by_config[each.work.config][each.function] += each.work.count
+    return reduce(operator.or_, by_config.values(), Counter())
 
 
 def _named(kernel: _Kernel, finding: Finding) -> Finding:
@@ -134,5 +162,11 @@ def _named(kernel: _Kernel, finding: Finding) -> Finding:
 def _unpaired(kernels: list[_Kernel], wholly: str, partly: str) -> Iterator[Finding]:
     for each in kernels:
         if each.unpaired:
-            state = wholly if each.unpaired == each.work.count else f"launched {partly} often"
+            state = (
+                wholly if each.unpaired == each.work.count else f"launched {counted(each.unpaired, 'time')} {partly}"
+            )
+            if state == "gone" and each.work.config:
+                state += ", or no longer fits"
+            elif state == "new" and each.work.spills:
+                state += f", and spills {local_bytes(each.work)} bytes"
             yield Finding("kernel", f"{each.work.name} is {state}")

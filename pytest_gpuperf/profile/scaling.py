@@ -89,7 +89,11 @@ def scale_by_counts(pairs: list[Pair]) -> Scale:
     # A few small kernels that launch more often do not make this a longer recording, and must not shrink its total.
     recurring = [(old, new) for old, new in pairs if (old.launches, new.launches) != (1, 1)]
     unexplained_ns = sum(new.time_ns for old, new in recurring if not scale.fits(old, new))
-    if scale.factor == 1 or (scale.factor < 1 and 2 * unexplained_ns > sum(new.time_ns for _, new in recurring)):
+    # Nor do a few that launch less often make it a shorter one, if the bulk of the work is launched as often as it was.
+    gone = {old.launches for old, new in recurring if not new.launches}
+    steady_ns = sum(new.time_ns for old, new in recurring if new.launches in ({old.launches} if old.launches else gone))
+    against_ns = unexplained_ns if scale.factor < 1 else steady_ns
+    if scale.factor == 1 or 2 * against_ns > sum(new.time_ns for _, new in recurring):
         return Scale("totals")
     return scale
 

@@ -78,6 +78,8 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The machine code of its kernels, by name. Empty where that is unknown, as without the `code` extra."""
     scalars: tuple[str, ...] | None = None
     """The numbers among its arguments. They may change without making timings incomparable."""
+    dry_run: bool = False
+    """Whether its work is the Triton kernels that it would launch, which were only compiled."""
     stopped_at: str | None = None
     """The file and line at which a call that was only compiled needed real values, so its later work is unknown."""
 

@@ -96,7 +96,7 @@ def _speedup(benchmark: Benchmark, references: speedups.References) -> dict[str,
 
 
 def _text(column: str, value: str) -> str:
-    """An apostrophe goes before what would not stay text. A real commit and a real time are left for programs."""
-    usual = {"commit": r"[0-9a-f]{40,64}", "measured_at": r"\d[-\d:T.+]+Z?"}.get(column)
+    """An apostrophe goes before what would not stay text. A commit, a time and a shape are left for programs."""
+    usual = {"commit": r"[0-9a-f]{40,64}", "measured_at": r"\d[-\d:T.+]+Z?"}.get(column, r"\(\d+(, \d+)+\)")
     text = printable(value)
-    return f"'{text}" if _NOT_TEXT.match(text) and not (usual and re.fullmatch(usual, text)) else text
+    return f"'{text}" if _NOT_TEXT.match(text) and not re.fullmatch(usual, text) else text

@@ -25,7 +25,7 @@ PAGE_URL = "GPUPERF_PAGE_URL"
 _CUT_NOTE_BYTES = 500
 _LONGEST_NAME, _LONGEST_SENTENCE = 300, 600
 _NAMES_SHOWN = 3
-_WORD = re.compile(r"`(gpuperf [a-z]+)`|[^ ]+")
+_WORD = re.compile(r"`(gpuperf [a-z]+)`|\[[-+\d.]+, [-+\d.]+\][:,;]?(?= |$)|[^ ]+")  # an interval is one word
 # Words that GitHub cannot take for markup, a link, a mention, an issue or an emoji.
 _PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))(?:->|(?:[^\W_]|[-+.,;%=/'\"()])+:?)", re.IGNORECASE)
 _LIST_MARKER = re.compile(r"[-+]+|\d+[.)]")

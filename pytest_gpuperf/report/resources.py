@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pytest_gpuperf.gate import code, tuning
 from pytest_gpuperf.gate.resources import kernel_facts
-from pytest_gpuperf.gate.triton import is_dry_run, local_bytes
+from pytest_gpuperf.gate.triton import local_bytes
 from pytest_gpuperf.kernels.code import tools
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -17,8 +17,7 @@ HEADERS = ("regs", "shared", "local", "spills", "occupancy")
 
 def cells(benchmark: Benchmark | None) -> Sequence[str]:
     found = benchmark.footprint.resources if benchmark else None
-    if benchmark and is_dry_run(benchmark.footprint):  # the most that any of its kernels takes
-        work = benchmark.footprint.work
+    if benchmark and benchmark.footprint.dry_run and (work := benchmark.footprint.work):  # the most that any takes
         shared, local = max(each.shared_bytes or 0 for each in work), max(map(local_bytes, work))
         return str(benchmark.footprint.registers), units.size(shared), units.size(local), units.UNKNOWN, units.UNKNOWN
     if found is None:

@@ -39,7 +39,7 @@ def test_it_installs_from_where_this_copy_came_and_installs_the_project(init, tm
     origin = {"url": "https://git.invalid/p.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     assert "Warning" not in init("--cuda=12", "--runner=h100", "--folder=perf", origin=origin).output
     text = (tmp_path / WORKFLOW).read_text()
-    assert "'pip install ''pytest-gpuperf[cuda12] @ git+https://git.invalid/p.git@abc'' -e .'\n" in text
+    assert "'pip install ''pytest-gpuperf[cuda12,code] @ git+https://git.invalid/p.git@abc'' -e .'\n" in text
     assert "pytest-args: 'perf'\n      gpu-runner: '[\"h100\"]'" in text
     assert not (tmp_path / "pytest.ini").exists()
 
@@ -49,7 +49,7 @@ def test_a_path_outside_the_repository_gets_a_warning(init, tmp_path, inside):
     (tmp_path / "vendor").mkdir()
     folder = tmp_path / "vendor" if inside else tmp_path.parent
     assert ("only this machine" in init(origin={"url": folder.as_uri()}).text) != inside
-    assert f"''{'./vendor' if inside else folder}[cuda13]'''\n" in (tmp_path / WORKFLOW).read_text()
+    assert f"''{'./vendor' if inside else folder}[cuda13,code]'''\n" in (tmp_path / WORKFLOW).read_text()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from factories import benchmark
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.run_checks import check_run
 from pytest_gpuperf.kernels.code import tools
 from pytest_gpuperf.records.benchmark import Launch, Method, Policy
 from pytest_gpuperf.records.code import Code
@@ -86,6 +87,12 @@ def test_spills_and_another_compiler_are_named():
 def test_code_that_one_side_lacks_is_unknown_and_that_is_said(old, new):
     result = judge(compiled(old), compiled(new))
     assert (result.fails, result.verdict, [note.code for note in result.notes]) == (False, "unchanged", ["no code"])
+
+
+@pytest.mark.parametrize(("old", "new", "problems"), [(PLAIN, None, ["no-code"]), (None, PLAIN, []), (None, None, [])])
+def test_a_run_that_cannot_read_the_baselines_code_has_a_problem(old, new, problems):
+    found = check_run("baseline", [compiled(old)], [judge(compiled(old), compiled(new))])
+    assert [problem.allowance for problem in found] == problems
 
 
 def test_what_the_extra_would_add_is_said_once(monkeypatch):

@@ -14,17 +14,22 @@ MIXES = {
 SCALE, SOFTMAX = "Add Mult arange load store", "Add Div Mult Sub arange exp load max store sum"
 
 
-def kernel(name, mix, operations=SCALE, operands="float32[8]", count=1):
+def kernel(name, mix, operations=SCALE, operands="float32[8]", count=1, blocks=256):
     config = name.partition("[")[2] or None
-    work = Work(name=name, count=count, operands=operands, operations=operations, config=config)
+    work = Work(name=name, count=count, operands=operands, operations=operations, config=config, grid=(blocks,))
     return work, Code(digest=mix, mix=MIXES[mix])
 
 
 def footprint(kernels, **more):
-    return Footprint(work=tuple(work for work, _ in kernels), code={work.name: code for work, code in kernels}, **more)
+    return Footprint(
+        work=tuple(work for work, _ in kernels), code={work.name: code for work, code in kernels}, dry_run=True, **more
+    )
 
 
 HARMFUL = {
+    "no kernel left": ([kernel("a", "wide")], []),
+    "on one block": ([kernel("a", "wide")], [kernel("a", "wide", blocks=1)]),
+    "in a loop": ([kernel("a", "wide")], [kernel("a", "wide", count=8)]),
     "beside a new kernel": ([kernel("a", "wide")], [kernel("b", "other wide", SOFTMAX), kernel("a", "narrow")]),
     "beside a new kernel with its old code": ([kernel("a", "wide")], [kernel("b", "wide"), kernel("a", "narrow")]),
     "beside a removed one with its new code": ([kernel("a", "wide"), kernel("b", "narrow")], [kernel("a", "narrow")]),
@@ -43,6 +48,11 @@ HARMFUL = {
     ),
 }
 HARMLESS = {
+    "still no kernel": ([], []),
+    "persistent": ([kernel("a", "wide", blocks=4096)], [kernel("a", "wide", blocks=132)]),
+    "larger blocks": ([kernel("a", "wide")], [kernel("a", "other wide", blocks=16)]),
+    "in two chunks": ([kernel("a", "wide")], [kernel("a", "wide", count=2, blocks=128)]),
+    "many more configurations": ([kernel("a[0]", "wide")], [kernel(f"a[{number}]", "wide") for number in range(9)]),
     "reordered": ([kernel("a", "wide"), kernel("a #2", "narrow")], [kernel("a", "narrow"), kernel("a #2", "wide")]),
     "a namesake in front": ([kernel("a", "wide")], [kernel("a", "narrow"), kernel("a #2", "wide")]),
     "a namesake removed": ([kernel("a", "wide"), kernel("a #2", "narrow")], [kernel("a", "narrow")]),
@@ -75,5 +85,11 @@ def test_a_call_may_stop_only_where_it_did():
 
 
 def test_spills_fail_without_the_code_extra():
-    old, new = (Footprint(work=(Work(name="a", count=1, operands="", spills=words),)) for words in (0, 103))
+    old, new = (Footprint(work=(Work(name="a", count=1, spills=words),), dry_run=True) for words in (0, 103))
     assert kernel_changes(old, new).reason == "a: spills 412 bytes, up from 0; too few warps for so large a block?"
+
+
+@pytest.mark.parametrize(("before", "after", "harm"), [(0, 1, True), (12, 16, False), (12, 21, True)])
+def test_a_kernel_that_spills_already_may_spill_a_few_words_more(before, after, harm):
+    old, new = (Footprint(work=(Work(name="a", count=1, spills=words),), dry_run=True) for words in (before, after))
+    assert bool(kernel_changes(old, new).harm) == harm

@@ -38,8 +38,8 @@ def footprint(launches: Sequence[Compiled], stopped_at: str | None) -> Footprint
         work.append(replace(each, name=name, count=count))
         if found := reader.read(cubin, each.name):
             code[name] = found
-    registers = max(each.registers or 0 for each in work)
-    return Footprint(registers=registers, work=tuple(work), code=code, stopped_at=stopped_at)
+    registers = max((each.registers or 0 for each in work), default=None)
+    return Footprint(registers=registers, work=tuple(work), code=code, dry_run=True, stopped_at=stopped_at)
 
 
 def tensors(args: Sequence[Any]) -> Iterator[Any]:

@@ -2,9 +2,10 @@
 
 import sys
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 from pytest_gpuperf.kernels.code import occupancy
+from pytest_gpuperf.kernels.dry_run.importing import kernel_module
 from pytest_gpuperf.records.errors import GpuperfError
 
 _REGISTERS = 65_536
@@ -33,6 +34,9 @@ def check_architecture(arch: str) -> str:
 
 
 class Gpu:
+    asked_at_import: ClassVar[dict[str, str]] = {}
+    """For each line that asked as its module was imported, the architecture that it keeps for the whole process."""
+
     def __init__(self, architecture: str) -> None:
         self.architecture = architecture
         self._caches: set[Any] = set()
@@ -53,8 +57,7 @@ class Gpu:
             frame = frame.f_back
 
     def capability(self) -> tuple[int, int]:
-        self.asked()
-        return divmod(int(self.architecture.removeprefix("sm_").rstrip("af")), 10)
+        return divmod(self._number(), 10)
 
     def torch_properties(self) -> SimpleNamespace:
         """As `torch.cuda.get_device_properties` gives them."""
@@ -78,7 +81,6 @@ class Gpu:
 
     def triton_properties(self) -> dict[str, int]:
         """As the `get_device_properties` of Triton's driver gives them."""
-        self.asked()
         return {
             "max_shared_mem": self._limits().block_shared_bytes,
             "max_num_regs": _REGISTERS,
@@ -86,9 +88,15 @@ class Gpu:
             "warpSize": occupancy.WARP_THREADS,
         }
 
+    def _number(self) -> int:
+        self.asked()
+        if place := kernel_module():
+            self.asked_at_import[place] = self.architecture
+        return int(self.architecture.removeprefix("sm_").rstrip("af"))
+
     def _model(self) -> tuple[str, int, int, int]:
         """An architecture with no model of its own takes that of the one before it."""
-        number = int(self.architecture.removeprefix("sm_").rstrip("af"))
+        number = self._number()
         return [model for name, model in _MODELS.items() if int(name.removeprefix("sm_")) <= number][-1]
 
     def _limits(self) -> occupancy.Multiprocessor:

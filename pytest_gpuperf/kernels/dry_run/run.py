@@ -1,4 +1,4 @@
-"""The dry run of one test. It imports neither PyTorch nor Triton before the test has."""
+"""The dry run of one test, or of pytest's imports. It imports neither PyTorch nor Triton before the tests have."""
 
 import sys
 import traceback
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 _OLDEST_TRITON = (3, 6)  # the driver's interface changes between releases
+_DYNAMO = "torch._dynamo"
 
 
 @dataclass
@@ -44,7 +45,7 @@ class DryRun(ExitStack):
         self._torch_patches: ExitStack | None = None
         self._recording: Recording | None = None
         self._in_call = self._on_host = False
-        sys.meta_path.insert(0, finder := _AfterImport(("torch", "triton"), self._start))
+        sys.meta_path.insert(0, finder := _AfterImport(("torch", "triton", _DYNAMO), self._start))
         self.callback(sys.meta_path.remove, finder)
         self._start()
 
@@ -111,6 +112,7 @@ class DryRun(ExitStack):
                     value.cache_clear()
 
     def _start(self) -> None:
+        self._leave_uncompiled()
         if self.started or not all(hasattr(sys.modules.get(name), "compiler") for name in ("torch", "triton")):
             return
         if self.obstacle:
@@ -121,7 +123,13 @@ class DryRun(ExitStack):
         self.callback(gpu.become, gpu.architecture)
         self.enter_context(triton_driver.compiling(gpu, self._reach_triton, self._skip_launch))
         self.callback(self._unpatch_torch)
+        self._begin(gpu)
+
+    def _begin(self, gpu: Gpu) -> None:
         if self._eager:
+            random = sys.modules["torch"].default_generator
+            self.callback(random.set_state, random.get_state())
+            random.manual_seed(0)  # random data can decide a size, and Triton compiles other code for another size
             self._patch_torch()
 
     def _patch_torch(self) -> None:
@@ -132,6 +140,12 @@ class DryRun(ExitStack):
             self._torch_patches = ExitStack()
             self._torch_patches.enter_context(torch_cuda.as_on_gpu(self._gpu, lambda: self._in_call))
             self._torch_patches.enter_context(self._values.following())
+            self._leave_uncompiled()
+
+    def _leave_uncompiled(self) -> None:
+        """`torch.compile` cannot trace the patches, and would compile for the CPU. Its function is called as it is."""
+        if self._torch_patches and _DYNAMO in sys.modules:
+            self._torch_patches.enter_context(sys.modules["torch"].compiler.set_stance("force_eager"))
 
     def _unpatch_torch(self) -> None:
         if patches := self._torch_patches:
@@ -152,6 +166,18 @@ class DryRun(ExitStack):
         self._values.written(tensors, writes.makes_pointers(ttir))
         if self._recording:
             self._recording.launches.append(footprint.compiled(launch))
+
+
+class ImportRun(DryRun):
+    """While pytest imports the tests, some of which are no benchmarks. Tensors are left as they are."""
+
+    def __init__(self, architecture: Callable[[], str]) -> None:
+        super().__init__(architecture, eager=False)
+
+    def _begin(self, gpu: Gpu) -> None:
+        from pytest_gpuperf.kernels.dry_run import torch_cuda
+
+        self.enter_context(torch_cuda.describing(gpu, lambda: False, only_imports=True))
 
 
 class _AfterImport:

@@ -14,9 +14,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from pytest_gpuperf.kernels.dry_run.gpu import Gpu
+from pytest_gpuperf.kernels.dry_run.importing import kernel_module
 
 _CUDA, _CPU = torch.device("cuda", 0), torch.device("cpu")
 _TOLD_THE_TRUTH = ("torch", "pytest_gpuperf")
+_answers: list[Callable[[str], Callable[[], object] | None]] = []
 
 
 class OnCpu(TorchFunctionMode):  # type: ignore[misc]
@@ -24,7 +26,8 @@ class OnCpu(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = {name: _on_cpu(value) if name == "device" else value for name, value in (kwargs or {}).items()}
-        if func is torch._C.TensorBase.cuda:
+        kwargs.pop("pin_memory", None)
+        if func in (torch._C.TensorBase.cuda, torch._C.TensorBase.pin_memory):
             return args[0]
         if func is torch._C.TensorBase.to or func is torch._C._nn._parse_to:
             args = tuple(map(_on_cpu, args))
@@ -33,6 +36,18 @@ class OnCpu(TorchFunctionMode):  # type: ignore[misc]
             for tensor in filter(torch.is_tensor, tree_leaves(args[0])):
                 tensor.tolist()
         return func(*args, **kwargs)
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __call__(cls, device: object = "cpu") -> Any:
+        return torch._C.Generator(_on_cpu(device))
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class _Generator(metaclass=_AnyGenerator):
+    """Its constructor passes no mode."""
 
 
 class _Stream:
@@ -47,10 +62,12 @@ class _Stream:
 
 
 @contextmanager
-def as_on_gpu(gpu: Gpu, is_available: Callable[[], bool]) -> Iterator[None]:
+def describing(gpu: Gpu, in_call: Callable[[], bool], only_imports: bool = False) -> Iterator[None]:
+    """The functions of `torch.cuda`. A GPU is available within a call, and to a module of kernels as it is imported."""
+
     def available() -> bool:
         gpu.asked()
-        return is_available()
+        return in_call() or bool(kernel_module())
 
     answers: dict[str, Callable[[], object]] = {
         "is_available": available,
@@ -59,14 +76,25 @@ def as_on_gpu(gpu: Gpu, is_available: Callable[[], bool]) -> Iterator[None]:
         "get_device_capability": gpu.capability,
         "get_device_properties": gpu.torch_properties,
         "get_device_name": lambda: gpu.torch_properties().name,
+        "mem_get_info": lambda: (gpu.torch_properties().total_memory,) * 2,
         "is_bf16_supported": lambda: gpu.capability() >= (8, 0),
         "is_current_stream_capturing": lambda: False,
         "current_stream": _Stream,
         "stream": nullcontext,
-        "set_device": lambda: None,
-        "synchronize": lambda: None,
+        "get_rng_state": torch.get_rng_state,
+        **dict.fromkeys(("set_device", "set_rng_state", "synchronize"), _nothing),
     }
-    functions: dict[str, Any] = {name: _answering(name, answers) for name in answers}
+    functions: dict[str, Any] = {name: _answering(name) for name in answers}
+    _answers.append(lambda name: None if only_imports and not kernel_module() else answers[name])
+    try:
+        with patch.multiple(torch.cuda, **functions):
+            yield
+    finally:
+        _answers.pop()
+
+
+@contextmanager
+def as_on_gpu(gpu: Gpu, in_call: Callable[[], bool]) -> Iterator[None]:
     shown = {"device": _CUDA, "is_cuda": True, "is_cpu": False, "get_device": lambda: 0}
     properties: dict[str, Any] = {name: _showing(name, value) for name, value in shown.items()}
     run_backward = torch.autograd._engine_run_backward
@@ -76,14 +104,14 @@ def as_on_gpu(gpu: Gpu, is_available: Callable[[], bool]) -> Iterator[None]:
             return run_backward(*args, **kwargs)
 
     with ExitStack() as stack:
-        stack.callback(answers.clear)  # a module that was imported meanwhile may have kept one of the functions
-        stack.enter_context(patch.multiple(torch.cuda, **functions))
+        stack.enter_context(describing(gpu, in_call))
+        stack.enter_context(patch.object(torch, "Generator", _Generator))
         stack.enter_context(patch.multiple(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing))
         for kind in (torch.cuda.Stream, torch.cuda.Event):
             stack.enter_context(patch.object(kind, "__new__", _Stream))
         stack.enter_context(_autocast_on_cpu())
         stack.enter_context(patch.multiple(torch.cuda.device, __init__=_nothing, __enter__=_nothing, __exit__=_nothing))
-        stack.enter_context(patch.multiple(torch.Tensor, **properties))
+        stack.enter_context(patch.multiple(torch.Tensor, record_stream=_nothing, **properties))
         stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", backward))
         stack.enter_context(OnCpu())
         yield
@@ -113,9 +141,15 @@ def _autocast_on_cpu() -> Iterator[None]:
         yield
 
 
-def _answering(name: str, answers: dict[str, Callable[[], object]]) -> Callable[..., Any]:
+def _answering(name: str) -> Callable[..., Any]:
+    """A module that is imported meanwhile may keep the function, so it serves whichever dry run is going on."""
     original = getattr(torch.cuda, name)
-    return lambda *args, **kwargs: answers[name]() if answers and _wrapper_asks() else original(*args, **kwargs)
+
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        found = _answers[-1](name) if _answers and _wrapper_asks() else None
+        return found() if found else original(*args, **kwargs)
+
+    return answer
 
 
 def _showing(name: str, value: object) -> property:
@@ -128,4 +162,6 @@ def _wrapper_asks() -> bool:
 
 
 def _on_cpu(value: object) -> object:
-    return _CPU if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+    """A number stands for the GPU with that index."""
+    named = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+    return _CPU if named or type(value) is int else value

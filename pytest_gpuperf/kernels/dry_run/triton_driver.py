@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 from triton.backends.compiler import GPUTarget
@@ -17,6 +17,7 @@ from triton.runtime.jit import JITFunction
 from pytest_gpuperf.kernels.code import occupancy
 from pytest_gpuperf.kernels.code.cubin import Cubin
 from pytest_gpuperf.kernels.dry_run.gpu import Gpu
+from pytest_gpuperf.kernels.dry_run.stops import ValuesNeeded
 from pytest_gpuperf.kernels.triton import config_text
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -54,6 +55,10 @@ class _Driver:
 
     def get_device_properties(self, device: object) -> dict[str, int]:
         return self._gpu.triton_properties()
+
+    def get_device_interface(self) -> NoReturn:
+        """Only `triton.testing.do_bench` asks for it."""
+        raise ValuesNeeded("a timing")
 
     def launcher_cls(self, source: object, metadata: object) -> Callable[..., None]:
         return lambda *args: None

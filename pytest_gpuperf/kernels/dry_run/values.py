@@ -43,12 +43,12 @@ class UnknownValues(TorchDispatchMode):  # type: ignore[misc]
     @contextmanager
     def following(self) -> Iterator[None]:
         """The methods that are patched reach a tensor's memory without the dispatcher."""
-        assert_close, describe, data_ptr = torch.testing.assert_close, torch.Tensor.__repr__, torch.Tensor.data_ptr
+        mismatches = torch.testing._comparison.not_close_error_metas
+        describe, data_ptr = torch.Tensor.__repr__, torch.Tensor.data_ptr
 
-        def compare(actual: Any, expected: Any, *args: Any, **kwargs: Any) -> None:
-            __tracebackhide__ = True
-            if not self._unknown([actual, expected]):
-                assert_close(actual, expected, *args, **kwargs)
+        def compare(actual: Any, expected: Any, *args: Any, **kwargs: Any) -> Any:
+            """For `assert_close`, however that was imported."""
+            return [] if self._unknown([actual, expected]) else mismatches(actual, expected, *args, **kwargs)
 
         def text(tensor: Any, **kwargs: Any) -> Any:
             unknown = f"tensor(<not computed>, size={tuple(tensor.shape)})"
@@ -61,7 +61,7 @@ class UnknownValues(TorchDispatchMode):  # type: ignore[misc]
         readers: dict[str, Any] = {name: self._reader(name) for name in ("tolist", "numpy", "__dlpack__")}
         with ExitStack() as stack:
             stack.enter_context(patch.multiple(torch.Tensor, __repr__=text, data_ptr=address, **readers))
-            stack.enter_context(patch.object(torch.testing, "assert_close", compare))
+            stack.enter_context(patch.object(torch.testing._comparison, "not_close_error_metas", compare))
             stack.enter_context(self)
             yield
 

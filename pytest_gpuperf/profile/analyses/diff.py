@@ -13,7 +13,7 @@ from pytest_gpuperf.profile.scaling import Basis, KernelWork, Pair, Scale, scale
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.profile.view import Selection, View, select
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.units import counted
+from pytest_gpuperf.records.units import counted, duration
 
 THRESHOLD_PCT = 5.0  # Two recordings of the same code often differ by a few percent.
 THRESHOLD_US = 10.0  # A smaller change in a step's time is not worth a failed build, whatever its percentage.
@@ -90,6 +90,12 @@ def diff(view: View, baseline: View, n: int | None = ROWS) -> Difference:
             f"The baseline ran on {old_gpus}, and this profile on {new_gpus}.",
         ),
     )
+    if scale.basis == "launch counts" and scale.factor > 1 and any(not was.launches for was, _ in pairs):
+        recorded = duration(sum(now.time_ns for _, now in pairs) * 1e-9)
+        notes += (
+            "The new kernels are scaled up too. If they replace the missing launches, as fusion does, this is no "
+            f"shorter recording, and its GPU time is {recorded}. To settle it, mark the steps or use `region`.",
+        )
     if renamed:
         example = f"{renamed[0].kernel[:NAME_WIDTH]} was {(renamed[0].baseline_kernel or '')[:NAME_WIDTH]}"
         notes += (f"The baseline has other names for {counted(len(renamed), 'kernel')}. For example, {example}.",)

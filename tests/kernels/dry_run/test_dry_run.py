@@ -50,7 +50,7 @@ def test_each_test_gets_as_far_as_it_can(project):
     result = project.pytest(*arguments, env={"PYTHONPATH": str(project.path / "no_cupy")})
 
     ended = endings(result)
-    assert len(ended) == 26
+    assert len(ended) == 30
     assert ended == {name: name.split("_")[1].upper() for name in ended}
     for phrase in (
         "eager launches no Triton kernel, so it was not checked",
@@ -81,6 +81,7 @@ def test_harmful_edits_fail_and_harmless_ones_are_silent(project):
         ('"tf32"', '"ieee"'),
         ("x[0:1024]", "x[3:1027]"),
         ("    return scale(y)\n", "    return scale(y) if y.any() else y\n"),
+        ("return scale(x, block=512)", "return 2 * x"),
         ("scale_block", "scale_tile"),
         ("    value = tl.load", "    # one element for each lane\n    element = tl.load"),
         ("value * factor", "element * factor"),
@@ -88,11 +89,12 @@ def test_harmful_edits_fail_and_harmless_ones_are_silent(project):
     result = project.pytest("check_gate.py", "-v", COMPILE, "--gpuperf")
 
     assert [name for name, ending in endings(result).items() if ending != "FAILED"] == ["test_scale"]
-    assert re.search(r"test_scale [^|]*? unchanged test_twice", result.text)
+    assert re.search(r"test_scale [^|]*? unchanged test_fallback", result.text)
     assert "(test_scale)" not in result.text
     for phrase in (
         "softmax_rows: spills or keeps",
         "num_warps 8 -> 1",
+        "it no longer launches any Triton kernel, and did launch scale_block",
         "matmul_tile: no longer uses tensor cores",
         "scale_tile: 128-bit loads became 32-bit, at wrappers.py:57",
         "it now waits for a kernel's results before its work is done, at wrappers.py:96",
@@ -139,14 +141,51 @@ def test_auto_times_the_host_and_checks_triton(project):
     }
 
 
+def test_a_module_of_kernels_finds_the_gpu_as_it_is_imported(project):
+    project.write("conftest.py", "import hopper")
+    project.write(
+        "hopper.py",
+        """
+        import torch, triton, wrappers
+        from torch.cuda import get_device_name
+
+        DEVICE = triton.runtime.driver.active.get_active_torch_device()
+        IS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 9
+
+        def scale(x):
+            assert x.device == DEVICE and "NVIDIA" in get_device_name()
+            return wrappers.scale(x, block=512 if IS_HOPPER else 128)
+        """,
+    )
+    project.write(
+        "test_hopper.py",
+        """
+        import hopper, pytest, torch, triton
+
+        @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+        def test_needs_a_gpu():
+            torch.ones(1).cuda()
+
+        def test_scale(gpu_bench):
+            gpu_bench(hopper.scale, torch.ones(1024))
+        """,
+    )
+    result = project.pytest("test_hopper.py", "-v", COMPILE, SAVE, "--gpuperf-arch=sm_90,sm_80")
+
+    assert list(endings(result).values()) == ["SKIPPED", "CHECKED"]
+    assert kernels(project, "sm_90")["test_scale"][0].grid == (2, 1, 1)
+    assert "hopper.py:6 asked about the GPU as it was imported, so it takes every architecture for sm_90" in result.text
+
+
 def test_ligers_kernels(project):
     if not util.find_spec("liger_kernel"):
         pytest.skip("needs liger-kernel")
-    shutil.copy(Path(__file__).parents[3] / "examples/frameworks/test_liger.py", project.path)
+    for name in ("test_liger.py", "test_triton.py"):
+        shutil.copy(Path(__file__).parents[3] / "examples/frameworks" / name, project.path)
 
-    result = project.pytest("test_liger.py", "-v", COMPILE, SAVE)
+    result = project.pytest("test_liger.py", "test_triton.py", "-v", COMPILE, SAVE)
 
-    assert list(endings(result).values()) == ["CHECKED"] * 6
+    assert list(endings(result).values()) == ["CHECKED"] * 8
     found = kernels(project, "sm_90")
-    assert len({each.name for work in found.values() for each in work}) == 11
+    assert len({each.name for work in found.values() for each in work} - {"softmax_rows"}) == 11
     assert found["test_rms_norm::backward"][0].grid[0] % 132 == 0

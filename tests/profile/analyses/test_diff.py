@@ -157,3 +157,16 @@ def test_a_kernel_that_is_added_moves_the_counters_of_the_later_ones():
     (row,) = profile.regressions(numbered(40, 15, 900, 130, 400), before).slower
     assert (row.baseline_kernel, row.kernel) == ("fusion_10", "fusion_11")
     assert names(profile.regressions(numbered(40, 100, 400), before).gone) == ["fusion_9"]
+
+
+def test_fewer_launches_of_small_kernels_do_not_make_a_shorter_recording():
+    small = [("add", 10), ("mul", 10)]
+    old = training(10, [("gemm_a", 1000), *small * 4], marked=False)
+    new = training(10, [("other_product", 900), *small * 2], marked=False)
+    assert not profile.regressions(new, old).regressed
+
+
+def test_fusion_that_looks_like_a_shorter_recording_is_named():
+    small = [("add", 100), ("mul", 100)]
+    old, new = (training(10, step, marked=False) for step in (small * 4, [*small, ("fused", 110)] * 2))
+    assert "no shorter recording, and its GPU time is 7.1 ms" in " ".join(profile.regressions(new, old).notes)

@@ -70,6 +70,33 @@ def test_checked_under_autocast_on_a_stream(gpu_bench, torch, wrappers, x):
     assert gpu_bench(call, x.view(32, 32)).dtype == torch.float16
 
 
+def test_checked_with_the_rest_of_cuda(gpu_bench, torch, wrappers, x):
+    def call(x):
+        generator = torch.Generator(device=x.device)
+        assert isinstance(generator, torch.Generator)
+        noise = torch.rand(1024, device=torch.cuda.current_device(), generator=generator)
+        x.record_stream(torch.cuda.current_stream())
+        torch.cuda.set_rng_state(torch.cuda.get_rng_state())
+        assert torch.cuda.mem_get_info()[0] > 1 << 30
+        return wrappers.scale(torch.ones(1024, pin_memory=True).pin_memory().to(x.get_device()) + noise)
+
+    gpu_bench(call, x)
+
+
+def test_checked_on_the_same_random_data(gpu_bench, torch, wrappers):
+    x = torch.rand(1024)
+    assert torch.equal(x, torch.rand(1024, generator=torch.Generator().manual_seed(0)))
+    gpu_bench(wrappers.scale, x)
+
+
+def test_checked_through_torch_compile(gpu_bench, torch, wrappers, x):
+    gpu_bench(torch.compile(wrappers.scale), x)
+
+
+def test_skipped_at_a_timing(gpu_bench, wrappers, x):
+    gpu_bench(import_module("triton.testing").do_bench, lambda: wrappers.scale(x))
+
+
 READS = {
     "item": lambda y: y[0].item(),
     "branch": lambda y: bool((y.view(2, -1) + 1).any()),

@@ -1,5 +1,6 @@
 import torch
 import wrappers
+from torch.testing import assert_close
 
 
 def ones(gpu_bench, *shape):
@@ -16,7 +17,12 @@ def test_matmul(gpu_bench):
 
 
 def test_scale(gpu_bench):
-    gpu_bench(wrappers.scale, ones(gpu_bench, 1024))
+    assert_close(wrappers.scale(x := ones(gpu_bench, 1024)), -x)
+    gpu_bench(wrappers.scale, x)
+
+
+def test_fallback(gpu_bench):
+    gpu_bench(wrappers.double, ones(gpu_bench, 1024))
 
 
 def test_twice(gpu_bench):

@@ -93,3 +93,7 @@ def scale_positive(x):
 def scale_again(x):
     y = scale(x)
     return scale(y)
+
+
+def double(x):
+    return scale(x, block=512)
