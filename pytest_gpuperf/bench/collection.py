@@ -1,13 +1,14 @@
 """What collection found, from which a benchmark that is gone can be told from one that is merely deselected."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 from msgspec import Struct
 
 from pytest_gpuperf.bench import flags, ids
+from pytest_gpuperf.records.benchmark import split_case
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store.project import Project, find_project
 
@@ -24,6 +25,8 @@ class CollectedTests(Struct, frozen=True, kw_only=True):
     """Those of them that use the fixture."""
     files: dict[str, bool]
     """Every file that was collected, and whether all of its tests were."""
+    names: dict[str, frozenset[str]]
+    """For each file that was collected in part, and each class of it that pytest looked into: what it defines."""
     unusable_files: dict[str, str]
     """Files and folders that were skipped or had an error, each with which."""
     partial: bool
@@ -54,9 +57,14 @@ class CollectedTests(Struct, frozen=True, kw_only=True):
         return None if self.ignores_files else "pytest did not collect its file; see collect_ignore and python_files"
 
     def is_gone(self, project: Project, test: str) -> bool:
-        """Also where its file lay outside what this run searched."""
-        deleted = project.root is not None and not (project.root / test.partition("::")[0]).exists()
-        return deleted or self.why_not_run(project, test) == GONE
+        """Also where its file lay outside what this run searched, or was collected only in part."""
+        if test in self.tests:
+            return False
+        path = split_case(test)[0].split("::")
+        scopes = (self.names.get("::".join(path[:depth])) for depth in range(1, len(path)))
+        undefined = any(names is not None and name not in names for names, name in zip(scopes, path[1:], strict=True))
+        deleted = project.root is not None and not (project.root / path[0]).exists()
+        return undefined or deleted or self.why_not_run(project, test) == GONE
 
     def _loose_file_exists(self, file: str) -> bool:
         """A loose file's id has no folder, so it may be anywhere beside what was searched."""
@@ -69,6 +77,7 @@ class CollectionRecorder:
         self._config = config
         self._files: dict[str, Path] = {}
         self._folders: dict[str, Path] = {}
+        self._names: dict[pytest.Collector, set[str]] = defaultdict(set)
         self._skipped: set[Path] = set()
         self._broken: set[Path] = set()
 
@@ -77,6 +86,10 @@ class CollectionRecorder:
             self._files[collector.nodeid] = collector.path
         elif isinstance(collector, pytest.Directory):  # its conftest.py may skip it
             self._folders[collector.nodeid] = collector.path
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str) -> None:
+        self._names[collector].add(name)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         name = report.nodeid.partition("::")[0]
@@ -117,6 +130,11 @@ class CollectionRecorder:
             benchmarks=frozenset(benchmarks.values()),
             files={
                 project.relative(path): not filtered and path.resolve() not in partial for path in self._files.values()
+            },
+            names={
+                "::".join([project.relative(collector.path), *collector.nodeid.split("::")[1:]]): frozenset(names)
+                for collector, names in self._names.items()
+                if (filtered or collector.path.resolve() in partial) and collector.path not in self._broken
             },
             unusable_files={project.relative(path): "its file was skipped" for path in self._skipped}
             | {project.relative(path): "its file could not be collected" for path in self._broken},

@@ -20,9 +20,10 @@ from pytest_gpuperf.bench.collection import CollectedTests
 from pytest_gpuperf.bench.finish import COLLECTED, check_outputs
 from pytest_gpuperf.bench.measuring import MeasuringProcess
 from pytest_gpuperf.bench.shares import REFERENCES
-from pytest_gpuperf.gate import renames, speedups
+from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.confirm import confirm
 from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.gate.renames import Renames
 from pytest_gpuperf.gate.run_checks import NO_REFERENCE
 from pytest_gpuperf.measure.launcher import Launcher
 from pytest_gpuperf.measure.rank_launcher import RankLauncher
@@ -147,9 +148,7 @@ class GatingProcess(MeasuringProcess):
         own = [entry for entry in self._entries_by_test[unknown[0].test] if entry.key not in keys]
         # What a test has not measured is gone only if the test ran to its end, or has no more than these.
         gone = own if whole_test or len({entry.id for entry in own}) <= len({new.id for new in unknown}) else []
-        return renames.apply(
-            self.gate, unknown, [*gone, *self._gone_entries.get(renames.function(unknown[0].test), ())]
-        )
+        return self._renames.match(unknown, gone)
 
     @cached_property
     def _entries_by_test(self) -> dict[str, list[Benchmark]]:
@@ -159,12 +158,11 @@ class GatingProcess(MeasuringProcess):
         return found
 
     @cached_property
-    def _gone_entries(self) -> dict[str, list[Benchmark]]:
-        """By the test function that is likely to have taken their place, whichever tests this process runs."""
+    def _renames(self) -> Renames:
         collected, project = self._collected, self.options.project
         new = [test for test in collected.benchmarks if not self._entries_by_test.get(test)]
         gone = [entry for entry in self.gate.entries.values() if collected.is_gone(project, entry.test)]
-        return renames.by_successor(new, gone)
+        return Renames(self.gate, new, gone)
 
     def _prepare(self, session: pytest.Session) -> None:
         super()._prepare(session)

@@ -114,9 +114,14 @@ class ItemHooks:
             _overrule_xfail(item, report)
         if process.share(call, report, call.when == "call" and item.stash.get(_BY_GATE, False)):
             item.stash[_BY_VERDICT] = False
-        if report.failed or (report.skipped and hasattr(report, "wasxfail")):
+        xfailed = report.skipped and hasattr(report, "wasxfail")
+        if xfailed:  # for a limit, which leaves the benchmark sound
+            excused = item.stash.get(_BY_VERDICT, False)
+        else:  # a child checks no limits, so there a strict xfail finds that the test passes
+            excused = not process.gates and report.longreprtext.startswith("[XPASS")
+        if (report.failed or xfailed) and not excused:
             item.stash[_ENDING] = ("failed", call.excinfo.exconly() if call.excinfo else report.longreprtext)
-        elif report.skipped and call.excinfo:
+        elif report.skipped and call.excinfo and not xfailed:
             item.stash.setdefault(_ENDING, ("skipped", str(call.excinfo.value)))
         if call.when == "teardown":
             by_verdict = item.stash.get(_BY_VERDICT, False) and not report.failed

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
+from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.measure.ab.sides import prepare_sides
 from pytest_gpuperf.measure.suite_runs import scratch_folder
 from pytest_gpuperf.records.errors import GpuperfError
@@ -40,4 +41,7 @@ def run(options: argparse.Namespace) -> int:
     old, new = sides.old, sides.new
     measured = Document(kind="results", benchmarks=tuple(new.benchmarks()), absences=new.absences())
     report = command.gate.report(old.name, old.benchmarks(), measured, paired=True)
-    return command.finish(report.adding(new.problems(), [*warnings, *old.problems()]), None)
+    unmeasured = old.unmeasured({benchmark.test for benchmark in measured.benchmarks})
+    report = report.adding(new.problems(), [*warnings, *(each for each in old.problems() if each not in unmeasured)])
+    problems = [RunProblem(f"{reason}. So it was not compared", "no-baseline") for reason in unmeasured]
+    return command.finish(command.gate.allowances.apply(report, problems), None)

@@ -3,15 +3,17 @@
 import argparse
 import dataclasses
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
-from pytest_gpuperf.gate import renames, run_checks, speedups
+from pytest_gpuperf.gate import run_checks, speedups
 from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate, recorded
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.renames import Renames
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import parse_percent
@@ -50,7 +52,7 @@ def declare_judging(parser: argparse._ActionsContainer) -> None:
         "--allow",
         metavar="CASES",
         default="",
-        help="pass in these cases, although nothing was shown: inconclusive, nothing-compared, no-reference",
+        help="pass in these cases, although nothing was shown: " + ", ".join(run_checks.ALLOWANCES),
     )
 
 
@@ -66,7 +68,7 @@ class GateOptions:
         except GpuperfError as error:
             raise GpuperfError(f"--threshold: {error}") from None
         self._fail_on = parse_fail_on(DEFAULT_FAIL_ON if options.fail_on is None else options.fail_on)
-        self._allowances = Allowances(run_checks.parse_allowances(options.allow), "--allow")
+        self.allowances = Allowances(run_checks.parse_allowances(options.allow), "--allow")
 
     def report(self, name: str, old: Sequence[Benchmark], new: format.Document, paired: bool = False) -> Report:
         gate, run = Gate(old, self._fail_on, paired), recorded(new)
@@ -84,15 +86,21 @@ class GateOptions:
         absent = [entry for key, entry in gate.entries.items() if key not in measured]
         former = {(result.target, result.renamed_from) for result in run.results}
         gone = [entry for entry in absent if entry.key in former or (why_absent(entry) or "").startswith(_GONE)]
-        renames.apply(gate, [benchmark for benchmark in new.benchmarks if gate.entry_for(benchmark) is None], gone)
+        unknown = defaultdict(list)
+        for benchmark in new.benchmarks:
+            if gate.entry_for(benchmark) is None:
+                unknown[benchmark.test].append(benchmark)
+        renames = Renames(gate, unknown, gone)
+        for benchmarks in unknown.values():
+            renames.match(benchmarks)
         results = [gate.judge(self._with_threshold(benchmark)) for benchmark in gate.one_each(new.benchmarks)]
-        failing = speedups.failing(self._fail_on, run_checks.NO_REFERENCE not in self._allowances.names)
+        failing = speedups.failing(self._fail_on, run_checks.NO_REFERENCE not in self.allowances.names)
         results = speedups.settled(results, new.absences, failing)
         ids, backends = {result.id for result in run.results}, {target.backend for target in targets}
         unused = {str(entry.target) for entry in absent if entry.target.backend not in backends and entry.id not in ids}
         warnings = [f"{name} also has benchmarks for {target}, which were not measured" for target in sorted(unused)]
         run = dataclasses.replace(run, results=results, problems=run.errors, warnings=[] if new.partial else warnings)
-        return evaluate(run, name, gate, why_absent, self._allowances)
+        return evaluate(run, name, gate, why_absent, self.allowances)
 
     def _with_threshold(self, benchmark: Benchmark) -> Benchmark:
         if self._threshold is None or benchmark.policy.own_threshold:

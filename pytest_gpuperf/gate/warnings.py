@@ -118,7 +118,8 @@ def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
         yield Note(
             "renamed",
             f"it is new, and is compared with {old.id}, which is gone. To keep that baseline and its history, run: "
-            f"{shlex.join(['gpuperf', 'rename', old.id, new.id])}. If they are not the same, save with --gpuperf-prune",
+            f"{shlex.join(['gpuperf', 'rename', old.id, new.id])}. If they are not the same, mark the new one with "
+            f"@pytest.mark.gpuperf(version={old.version + 1})",
         )
     if found := changes(old.environment.versions, new.environment.versions):
         yield Note("versions", f"since the baseline: {', '.join(found)}")
@@ -148,7 +149,7 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
             "order",
             f"the baseline was measured after {units.counted(was.tests_before or 0, 'other test')}, the last being "
             f"{was.previous_test}, and this run after {now.tests_before}. If one of those leaves a setting changed, "
-            "the time depends on it: select the same tests to find out",
+            "the time depends on it: run the same tests in the same order, with the same -n, to find out",
         )
     tail = comparison.tail
     if tail and tail.verdict is Verdict.REGRESSED and comparison.verdict is not Verdict.REGRESSED:

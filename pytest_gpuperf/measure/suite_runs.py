@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -101,6 +101,17 @@ class SuiteRuns:
             if outcome.status == "failed"
         }
         return sorted(failures) + [each for each in self._merged() if isinstance(each, str)]
+
+    def unmeasured(self, tests: Collection[str]) -> list[str]:
+        """Why it has no benchmark of each of these tests that it ran."""
+        measured = {benchmark.test for benchmark in self.benchmarks()}
+        reasons = {
+            outcome.test: f"{outcome.test} {outcome.status} on {self.name}: {outcome.message.partition(chr(10))[0]}"
+            for reply in self.replies
+            for outcome in reply.outcomes.values()
+            if outcome.status in ("failed", "skipped") and outcome.test in tests and outcome.test not in measured
+        }
+        return sorted(reasons.values())
 
     def _merged(self) -> Iterator[Benchmark | str]:
         """Each benchmark of a test that did not fail, or what is wrong with it."""

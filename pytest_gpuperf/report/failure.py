@@ -13,7 +13,6 @@ from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.report.histogram import histograms
 from pytest_gpuperf.report.text import printable, wrapped
 
-_ABSOLUTE = ("budget", "limit", "speed-up")  # these fail whatever the baseline says
 _ORIGINS = {
     "main": "this process",
     "extra": "another process",
@@ -25,14 +24,14 @@ _ORIGINS = {
 def failure_message(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool = False) -> str:
     """`baseline` is the stored baseline's name, if any. One that is `only_compared` with may be a pinned release."""
     failing = [each for each in result.judgements if each.fails]
-    lines = [line for each in failing if each.metric not in _ABSOLUTE for line in _finding(result, each, old)]
+    lines = [line for each in failing if not each.absolute for line in _finding(result, each, old)]
     if old and result.benchmark and lines:
         lines += _explanation(result, result.benchmark)
         if result.comparison and not any(run.summarized for run in (*old.runs, *result.benchmark.runs)):
             lines += histograms(old, result.benchmark)
         if result.comparison and not tool_of([old]):
             lines += _runs(result)
-    lines += [wrapped(f"{result.id} fails: {each.reason}") for each in failing if each.metric in _ABSOLUTE]
+    lines += [wrapped(f"{result.id} fails: {each.reason}") for each in failing if each.absolute]
     lines += [wrapped(f"warning: {note.text}", "  ") for note in result.notes]
     lines += _ways_out(result, old, baseline, only_compared)
     return "\n".join(lines)
@@ -100,7 +99,7 @@ def _runs(result: Result) -> Iterator[str]:
 
 def _ways_out(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool) -> Iterator[str]:
     new = result.benchmark
-    if (old and tool_of([old])) or all(each.metric in _ABSOLUTE for each in result.judgements if each.fails):
+    if (old and tool_of([old])) or all(each.absolute for each in result.judgements if each.fails):
         return
     ways = []
     if marker := acceptance.marker(result, old):

@@ -121,6 +121,57 @@ def test_a_likely_rename_is_compared(saved, gpuperf, monkeypatch, file, source, 
     assert gpuperf("compare", "baseline", "r.json").status == 1
 
 
+def test_a_rename_is_found_beside_a_new_test_with_a_more_alike_name(project):
+    test = "def test_{}(gpu_bench): gpu_bench(lambda data: {}, bytes({}))\n".format
+    project.write("test_a.py", test("norm", 100_000, 64))
+    project.save()
+    project.write("test_a.py", test("layernorm_forward", 300_000, 64) + test("rmsnorm", 900_000, 8))
+    result = project.gate()
+    result.assert_outcomes(passed=1, failed=1)
+    assert "FAILED test_a.py::test_layernorm_forward" in result.text
+
+
+@pytest.mark.parametrize("selection", ["--lf", "test_b.py::test_matmul", "-kmatmul"])
+def test_every_selection_compares_a_rename(saved, selection):
+    saved.write("test_b.py", f"def test_matmul(gpu_bench): {SLOW}")
+    saved.gate().assert_outcomes(passed=1, failed=1)
+    saved.gate(selection).assert_outcomes(failed=1)
+
+
+def test_a_new_test_in_another_file_is_no_rename_of_a_deleted_one(project):
+    project.write("test_a.py", GEMM + "def test_kept(gpu_bench): gpu_bench(lambda: 1000)")
+    project.save()
+    project.write("test_a.py", "def test_kept(gpu_bench): gpu_bench(lambda: 1000)")
+    project.write("test_sorting.py", f"def test_sort(gpu_bench): {SLOW}")
+    result = project.gate()
+    assert (result.ret, "1 new, 1 missing" in result.text) == (0, True)
+
+
+def test_a_test_that_asks_for_the_fixture_as_it_runs_is_not_gone(project):
+    test = "def test_late(request): request.getfixturevalue('gpu_bench')(lambda: 1000)\n"
+    project.write("test_a.py", test + GEMM)
+    project.save()
+    project.write("test_a.py", f"{test}{GEMM}def test_added(gpu_bench): {SLOW}")
+    project.gate().assert_outcomes(passed=3)
+
+
+def test_a_parameter_that_is_added_makes_a_test_incomparable(saved):
+    saved.write("test_b.py", f"import pytest\n@pytest.mark.parametrize('n', [1])\ndef test_gemm(gpu_bench, n): {SLOW}")
+    result = saved.gate()
+    result.assert_outcomes(passed=1, failed=1)
+    assert "is incomparable: parameter n (none) -> 1" in result.text
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_benchmark_whose_budget_is_excused_is_saved_and_gated(project, strict):
+    marks = f"pytestmark = [pytest.mark.xfail(strict={strict}), pytest.mark.gpuperf(budget='1us')]\n"
+    project.write("test_b.py", GEMM + marks)
+    project.save("--gpuperf-runs=2").assert_outcomes(xfailed=1)
+    assert len(project.stored()["test_b.py::test_gemm"]["runs"]) == 2
+    project.write("test_b.py", f"import pytest\n{marks}def test_gemm(gpu_bench): {SLOW}")
+    project.gate().assert_outcomes(failed=1)
+
+
 def test_a_new_benchmark_with_other_arguments_is_no_rename(saved):
     saved.write("test_b.py", "def test_other(gpu_bench): gpu_bench(lambda data: 300_000, b'abc')")
     result = saved.gate()

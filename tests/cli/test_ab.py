@@ -110,6 +110,19 @@ def test_a_folder_is_built_like_the_working_tree_and_equal_code_passes(project, 
     assert "1 unchanged" in done.text
 
 
+def test_a_benchmark_that_only_the_other_side_skips_fails_in_ci(project, outside):
+    skipping = "import pathlib, pytest\n@pytest.mark.skipif(not pathlib.Path('weights').exists(), reason='no weights')"
+    for root in (project.path, outside):
+        (root / "pytest.ini").write_text("[pytest]\n")
+        (root / "test_a.py").write_text("def test_a(gpu_bench): gpu_bench(abs, 1000)")
+        (root / "test_b.py").write_text(f"{skipping}\ndef test_b(gpu_bench): gpu_bench(abs, 1000)")
+    project.write("weights", "")
+    project.base["CI"] = "true"
+    done = ab(project, outside, *SCRIPTED)
+    assert done.status == 1
+    assert f"test_b.py::test_b skipped on {outside}: no weights" in done.text
+
+
 def test_another_interpreter_uses_what_it_has_installed(project, outside):
     slowed(project, ".")
     project.write("shared.py", "")

@@ -120,3 +120,9 @@ def test_of_the_recorded_runs_only_those_that_slowed_down_are_called_throttled(r
 @pytest.mark.parametrize(("ns", "marked"), [(100_000, False), (125_000, True)])
 def test_against_a_baseline_throttling_is_named_only_if_the_time_moved(ns, marked):
     assert throttled(judge(benchmark(), benchmark(ns=ns, each_run=CAPPED))) == marked
+
+
+@pytest.mark.parametrize(("new_ns", "verdict"), [(29_000, "inconclusive"), (400_000, "regressed")])
+def test_the_flush_hid_the_hosts_time_for_an_unheld_launch(new_ns, verdict):
+    old, new = (replace(benchmark(), runs=(run(ns, unheld="declared"),)) for ns in (21_000, new_ns))
+    assert judge(old, replace(new, method=NOW)).verdict == verdict
