@@ -1,4 +1,4 @@
-"""What a release wrote must open whole for ever. The files in format-1 came from the stand-in; never remake them."""
+"""What a release wrote must open whole for ever. The files in format-* came from no real GPU; never remake them."""
 
 import json
 from pathlib import Path
@@ -11,9 +11,9 @@ from pytest_gpuperf.store import format
 from pytest_gpuperf.store.schema import schema
 from pytest_gpuperf.store.storage import Storage
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
 PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/baseline.schema.json").read_text(encoding="utf-8"))
-FILES = sorted(FORMAT_1.rglob("*.json"))
+FILES = sorted([*FORMAT_1.rglob("*.json"), *FORMAT_2.rglob("*.json")])
 
 
 def within(old, new):
@@ -24,7 +24,7 @@ def within(old, new):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
-def test_nothing_in_a_format_1_file_is_lost(path):
+def test_nothing_in_a_released_file_is_lost(path):
     written = json.loads(path.read_bytes())
     assert within(written, json.loads(format.encode(format.read(path)))) == written
     jsonschema.validate(written, PUBLISHED)
@@ -37,6 +37,13 @@ def test_format_1_gives_the_verdicts_and_the_history_that_it_gave(gpuperf):
     assert "1 regressed, 1 unchanged" in done.text
     backends = sorted(entry.target.backend for entry in Storage(FORMAT_1).history("baseline"))
     assert backends == ["compile", "cuda", "cuda", "cuda", "host"]
+
+
+def test_format_2_gives_the_verdicts_that_it_gave(gpuperf):
+    done = gpuperf("compare", "baseline", FORMAT_2 / "results.json", "--storage", FORMAT_2)
+    assert done.status == 1
+    assert "regressed: 200 us -> 240 us (+20.0%) in test_kernels.py::test_norm[fused]" in done.text
+    assert "1 regressed, 2 unchanged Required speed-ups: 1 met" in done.text
 
 
 def test_the_published_schema_is_the_current_one():
