@@ -46,6 +46,8 @@ def shown(result: Result) -> list[Note]:
     hidden = set(_BACKGROUND)
     if result.benchmark and result.benchmark.unheld == "declared":
         hidden.add("unheld")
+    if result.set_aside:  # the time that is shown then includes runs that the change does not
+        hidden.discard("autotuner")
     if result.target.on_host:  # any other process moves a host's slowest launches
         hidden.add("tail")
     return [note for note in result.notes if note.code not in hidden]
