@@ -193,6 +193,8 @@ class RunFinisher:
             problem = RunProblem(
                 f"{absent}, so nothing was compared. Save one: pytest --gpuperf-save {name}", "no-baseline"
             )
+            if allowances and options.save:  # its job is to save, and it named no baseline to compare with
+                return run.adding(warnings=[problem.text])
             return allowances.apply(run, [problem]) if allowances else run
         report = evaluate(run, name, self._process.gate, self._why_absent, allowances)
         if source := self._process.compared:

@@ -53,6 +53,8 @@ class RankHooks:
         self._config = config
         self._session: pytest.Session | None = None
         self._item: pytest.Item | None = None
+        self._tests: dict[pytest.Item, str] = {}
+        self._exit_reason = ""
         self._had_group = False
         self._stack = ExitStack()
         self._stack.enter_context(joined(self.group))
@@ -78,6 +80,7 @@ class RankHooks:
         problem, order = self.group.agree("the end of collection", own, agreed_tests)
         if problem:
             raise GpuperfError(problem)
+        self._tests = dict(zip(session.items, tests, strict=True))
         if order != tests:
             places = {test: place for place, test in enumerate(order)}
             pairs = sorted(zip(tests, session.items, strict=True), key=lambda pair: places[pair[0]])
@@ -86,6 +89,18 @@ class RankHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
         self._item = item
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        """A plugin may run a test again on some ranks only, which would then measure beside another test."""
+        try:
+            self.group.agree(f"the start of {self._tests.get(item)}", None, len, Level.END_OF_PHASE)
+        except OutOfStepError as error:
+            pytest.exit(f"gpuperf: {error}")
+        return (yield)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._exit_reason = _encodable(str(excinfo.value))
 
     def pytest_fixture_post_finalizer(self) -> None:
         """A fixture with parameters may destroy its process group and make the next within one phase."""
@@ -127,6 +142,11 @@ class RankHooks:
         try:
             return (yield)
         finally:
+            # Only rank 0 prints, so another rank's reason for stopping early has to travel.
+            topic = "the end of its session" + f" ({self._exit_reason})" * bool(self._exit_reason)
+            if self._exit_reason:
+                with suppress(OutOfStepError):
+                    self.group.agree(topic, None, len, Level.LEAVING)
             status = self.group.agree("the end of its session", int(session.exitstatus), _status, Level.END_OF_SESSION)
             session.exitstatus = status
             self._watchdog.stop(failing=status != 0)

@@ -57,6 +57,10 @@ def run(options: argparse.Namespace) -> int:
     else:
         for line in binaries.changes(rows, options.all) if options.new else binaries.listing(rows):
             print(printable(line))
+    architectures = [{kernel.module.architecture.rstrip("af") for kernel in side} for side in sides]
+    if options.new and all(architectures) and not set.intersection(*architectures):
+        print("ERROR: the files are built for different architectures, so nothing was compared", file=sys.stderr)
+        return FAILED
     return FAILED if any(row.harmful for row in rows) else OK
 
 

@@ -60,7 +60,9 @@ def check_run(
             f"{name} has machine code that was not compared, since this run could not read any. Install the code extra"
         )
         yield RunProblem(text, "no-code")
-    if verdicts == {Verdict.INCONCLUSIVE}:
+    # An upgrade of this package must not fail unchanged code. Each such result asks for a new baseline itself.
+    old_method = any(note.code == "old method" for result in timed for note in result.notes)
+    if verdicts == {Verdict.INCONCLUSIVE} and not old_method:
         advice = "`gpuperf noise` says what threshold this machine can hold"
         which = "every verdict" if len(timed) == len(gated) else "every verdict on time"
         yield RunProblem(f"{which} is inconclusive, so this run shows nothing. {advice}", "inconclusive")

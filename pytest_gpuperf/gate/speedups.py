@@ -80,8 +80,11 @@ class References:
             return absence
         if measured:
             return Absence(test=name[0], reason=f"it was measured on another device ({measured[0].target})")
-        ran = name[0] in self._tests
-        return Absence(test=name[0], reason=f"its test made no measurement called {name[1]}" if ran else NOT_SELECTED)
+        if name[0] not in self._tests:
+            return Absence(test=name[0], reason=NOT_SELECTED)
+        labels = benchmark.relative.row if benchmark.relative else {}
+        hint = f'; for a parameter, write relative_to={{"NAME": "{name[1]}"}}' * bool(labels)
+        return Absence(test=name[0], reason=f"its test made no measurement called {name[1]}{hint}")
 
 
 def unlike(benchmark: Benchmark, reference: Benchmark) -> str | None:

@@ -111,7 +111,8 @@ class Timing:
 
     def _with_margin_hint(self, comparison: Comparison) -> Comparison:
         within_margin = comparison.threshold < abs(comparison.change or 0) <= (comparison.detectable or 0)
-        if comparison.verdict is not Verdict.INCONCLUSIVE or not within_margin:
+        method_decides = revisions.margin(self.old, self.new) > comparison.threshold
+        if comparison.verdict is not Verdict.INCONCLUSIVE or not (within_margin or method_decides):
             return comparison
         if revisions.differ(self.old, self.new):
             reason = "the baseline was timed by another release of gpuperf, whose method can differ this much; "

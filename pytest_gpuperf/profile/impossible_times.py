@@ -24,6 +24,7 @@ APART_NS = 3600 * 10**9  # A recording seldom pauses for an hour, and a wrong cl
 CLOCK_SKEW_NS = 10**8  # The GPU's and the host's clocks may differ by milliseconds, but not by this much.
 OVERRUN_NS = 100_000  # Programmatic dependent launch overlaps neighbours on a stream, but does not reorder their ends.
 TRAILING_NS = 10**9  # Stopping a profiler waits for the GPU, so no work ends this long after all else.
+ALONE_NS = 60 * 10**9  # Work that has no namesakes to compare with needs to trail by this much.
 UNUSUAL = 10  # So many times its median makes a launch's duration suspect, given a contradiction as well.
 WITNESSES = 3  # So many other events that contradict one are no accident.
 NAME_WIDTH = 120  # Enough of a name to search the file for.
@@ -195,7 +196,8 @@ def _after_the_recording(events: _Events, tables: Tables) -> Flags:
     if events.start_ns[last] - others_end_ns > max(TRAILING_NS, UNUSUAL * (others_end_ns - events.start_ns.min())):
         found[last] = _launch_ns(events, tables)[last] != UNKNOWN
     elif ends_ns[last] - others_end_ns > TRAILING_NS:
-        found[last] = _unusual(events, tables, np.array([last]))[0]
+        alone_ns = max(ALONE_NS, UNUSUAL * (others_end_ns - events.start_ns.min()))
+        found[last] = ends_ns[last] - others_end_ns > alone_ns or _unusual(events, tables, np.array([last]))[0]
     return found
 
 

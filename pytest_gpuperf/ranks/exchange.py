@@ -1,6 +1,7 @@
 """A group of several ranks. In one exchange, each rank leaves a value in the store and rank 0 leaves the answer."""
 
 import os
+import signal
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -32,7 +33,8 @@ class Level(IntEnum):
 
     STEP = 0
     END_OF_PHASE = 1
-    END_OF_SESSION = 2
+    LEAVING = 2
+    END_OF_SESSION = 3
 
 
 class _Message(Struct, array_like=True):
@@ -68,10 +70,11 @@ class StoreGroup(Group):
         self._offset_s = self._delay_s = 0.0
 
     def agree(self, topic: str, value: Any, decide: Callable[[list[Any]], _T], level: Level = Level.STEP) -> _T:
-        while (answer := self._exchange(_Message(topic, level, self._delay_s, value), decide)).disagreement:
-            if level == answer.lowest:
-                self.out_of_step = True
-                raise OutOfStepError(f"the ranks are out of step: {answer.disagreement}")
+        with _alarm_deferred():
+            while (answer := self._exchange(_Message(topic, level, self._delay_s, value), decide)).disagreement:
+                if level == answer.lowest:
+                    self.out_of_step = True
+                    raise OutOfStepError(f"the ranks are out of step: {answer.disagreement}")
         decided: _T = answer.value
         return decided
 
@@ -143,6 +146,22 @@ class StoreGroup(Group):
         answer = msgspec.msgpack.encode(_answer([_decode(each) for each in received], decide))
         store.set(f"answer/{number}", answer)
         return answer
+
+
+@contextmanager
+def _alarm_deferred() -> Iterator[None]:
+    """pytest-timeout raises from its handler, and an exchange that one rank leaves halfway would never end."""
+    handler, rang = signal.getsignal(signal.SIGALRM), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGALRM, lambda *arguments: rang.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        if rang:
+            handler(*rang[0])
 
 
 _decode = msgspec.msgpack.Decoder(_Message).decode

@@ -52,7 +52,7 @@ class Watchdog:
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
         # A handler runs only when the main thread does. The descriptor is written at once.
-        self._handlers = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}
+        self._handlers = {number: signal.signal(number, _leave_to_watchdog) for number in _SIGNALS}
         signal.set_wakeup_fd(self._wakeup)
         os.register_at_fork(after_in_child=self._restore_signals)
         self._thread = threading.Thread(target=self._watch, name="gpuperf-ranks", daemon=True)
@@ -78,7 +78,8 @@ class Watchdog:
         try:
             while not self._store.check([_ALARM]):
                 ready = select.select([self._signals], [], [], _POLL_S)[0]
-                signalled = ready and set(os.read(self._signals, 64)) & set(_SIGNALS)
+                numbers = set(os.read(self._signals, 64)) & set(_SIGNALS) if ready else ()
+                signalled = any(signal.getsignal(each) is _leave_to_watchdog for each in numbers)  # or a test's own
                 if self._stopped:
                     return
                 if cause := "the ranks were told to stop" if signalled else self._overdue():
@@ -141,6 +142,10 @@ class Watchdog:
                 with suppress(psutil.Error):
                     process.kill()
             os._exit(STATUS)
+
+
+def _leave_to_watchdog(number: int, frame: object) -> None:
+    """Its thread learns of the signal through the wake-up descriptor."""
 
 
 def raise_alarm(store: Any, cause: str) -> None:

@@ -139,8 +139,8 @@ def _row(row: Row, series: Sequence[Trend], of_history: bool) -> dict[str, objec
     spread = new.spread if new and new.runs else None
     memory = next((each.verdict for each in result.judgements if each.metric == "memory"), "")
     found: dict[str, object] = {
-        "id": printable(result.id),
-        "key": "" if row.key == printable(result.id) else row.key,
+        "id": row.name,
+        "key": "" if row.key == row.name else row.key,
         "group": printable((side.group or "") if (side := new or row.old) else ""),
         "label": label,
         "tone": tone,

@@ -109,7 +109,7 @@ def _page() -> str:
 
 
 def _name(row: Row) -> str:
-    page, name = _page(), _code(row.result.id)
+    page, name = _page(), _code(row.name)
     return f"[{name}]({page}#{urlencode({'open': row.key}, safe='/:')})" if page else name
 
 

@@ -9,7 +9,7 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.model import flags, ranked
-from pytest_gpuperf.report.summary import change_with_interval
+from pytest_gpuperf.report.summary import change_with_interval, with_values
 from pytest_gpuperf.report.text import printable
 
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
@@ -24,6 +24,11 @@ class Row:
     """Names the row in the page's address."""
     test_failed: bool
     """For a reason other than a verdict, so not merely because another of its measurements regressed."""
+
+    @property
+    def name(self) -> str:
+        """Its id, with a parameter's value where pytest has only numbered it."""
+        return printable(with_values(self.result.id, self.result.benchmark or self.old))
 
     @property
     def deciding(self) -> Judgement:

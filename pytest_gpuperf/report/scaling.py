@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.records import units
@@ -77,11 +78,13 @@ def charts(rows: Sequence[Row], tables: Sequence[Table]) -> tuple[list[Chart], d
     """The charts, in the order of the rows, and for each row's key the indices of the charts that show it."""
     tests: dict[tuple[Target, str], list[_Case]] = defaultdict(list)
     ratios = {(table.target, cell.id): cell.speedup for table in tables for row in table.rows for cell in row.cells}
+    benchmarks = filter(None, (row.result.benchmark for row in rows))
+    places = {each.test: each.relative for each in benchmarks if each.relative and not each.relative.column}
     for row in rows:
         if (benchmark := row.result.benchmark) and row.new_s and (parts := split_case(benchmark.test))[1]:
-            tests[benchmark.target, parts[0]].append(
-                _Case(row, benchmark, _values(benchmark), ratios.get(benchmark.key))
-            )
+            # Only one of a test's measurements need say which of them is the reference.
+            values = _values(replace(benchmark, relative=benchmark.relative or places.get(benchmark.test)))
+            tests[benchmark.target, parts[0]].append(_Case(row, benchmark, values, ratios.get(benchmark.key)))
     found: list[Chart] = []
     shown_in: dict[str, list[int]] = defaultdict(list)
     for (_, test), cases in tests.items():

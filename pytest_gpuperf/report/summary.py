@@ -77,7 +77,7 @@ def speedup_tally(results: Sequence[Result]) -> str:
 def display_names(benchmarks: Mapping[str, Benchmark | None]) -> dict[str, str]:
     """Short names by id, with a parameter's value where pytest has only numbered it, as in `dtype0`."""
     short = short_names(benchmarks)
-    names = {name: _with_values(short[name], benchmark) for name, benchmark in benchmarks.items()}
+    names = {name: with_values(short[name], benchmark) for name, benchmark in benchmarks.items()}
     uses = Counter(names.values())
     return {name: text if uses[text] == 1 else short[name] for name, text in names.items()}
 
@@ -149,7 +149,7 @@ def _timer_advice(results: Sequence[Result]) -> str:
     )
 
 
-def _with_values(name: str, benchmark: Benchmark | None) -> str:
+def with_values(name: str, benchmark: Benchmark | None) -> str:
     if benchmark is None:
         return name
     values = {key: str(parameter_value(text)) for key, text in benchmark.workload.parameters.items()}

@@ -190,6 +190,12 @@ def test_gpuperf_gates_a_save_unless_it_comes_from_addopts(saved, name):
     assert saved.save(env={"PYTEST_ADDOPTS": "--gpuperf"}).ret == 0
 
 
+def test_a_gated_save_under_another_name_needs_no_baseline(project):
+    project.write("test_b.py", GEMM)
+    result = project.save("--gpuperf", "--gpuperf-save=main", env={"CI": "true"})
+    assert (result.ret, "there is no baseline called baseline" in result.text) == (0, True)
+
+
 def test_a_threshold_without_measuring_is_pointed_out(saved):
     assert (
         "--gpuperf-threshold needs --gpuperf"

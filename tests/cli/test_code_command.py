@@ -68,6 +68,17 @@ def test_nothing_is_disassembled_where_nothing_differs(code, monkeypatch):
     assert rows(done, "name", "status") == [*[("_Z5scalePf", "same")] * 2, ("b", "new"), ("a", "gone")]
 
 
+def test_another_template_argument_does_not_hide_a_change(code):
+    tile = "template <int N> __global__ void tile(float* x) { x[N] *= %s; }\ntemplate __global__ void tile<%d>(float*);"
+    done = code(cubin(tile % ("0.1f", 128)), cubin(tile % ("0.1", 256)), options=["--json"])
+    assert (done.status, rows(done, "status", "harmful")) == (1, [("new", True), ("gone", None)])
+
+
+def test_files_for_different_architectures_do_not_pass(code):
+    done = code(cubin(FAST), fatbin(cubin(FAST, "sm_80"), architecture=80))
+    assert (done.status, "nothing was compared" in done.text) == (1, True)
+
+
 def test_other_parameters_do_not_hide_a_change(code):
     done = code(cubin(FAST), cubin(SCALE % ("double", "0.1")), options=["--json"])
     assert done.status == 1

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from factories import benchmark, run, state
 from pytest_gpuperf.gate.gate import Gate, parse_fail_on
+from pytest_gpuperf.gate.run_checks import check_run
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions
@@ -126,3 +127,11 @@ def test_against_a_baseline_throttling_is_named_only_if_the_time_moved(ns, marke
 def test_the_flush_hid_the_hosts_time_for_an_unheld_launch(new_ns, verdict):
     old, new = (replace(benchmark(), runs=(run(ns, unheld="declared"),)) for ns in (21_000, new_ns))
     assert judge(old, replace(new, method=NOW)).verdict == verdict
+
+
+def test_a_suite_of_short_kernels_is_not_failed_by_the_change_of_method():
+    old = benchmark(each_run={"summary": replace(run(2048, noise=0).summary, tie_s=128e-9)})
+    result = judge(old, replace(old, method=NOW))
+    assert result.verdict == "inconclusive"
+    assert "another release of gpuperf" in result.comparison.reason
+    assert not list(check_run("baseline", [old], [result]))

@@ -76,6 +76,12 @@ def test_other_events(recording, cat, fault):
     assert not any(profile.regressions(*pair).regressed for pair in ((sound, spoiled), (spoiled, sound)))
 
 
+@pytest.mark.parametrize(("duration_us", "kept"), [(2**32 - 1, False), (5_000_000, True)])
+def test_a_last_kernel_with_no_namesake(recording, duration_us, kept):
+    found = profile.stats(recording("kernel", 7, name="once", tid=9, dur=duration_us))
+    assert (found.span_ns > 10**9, "cannot be true" in " ".join(found.notes)) == (kept, not kept)
+
+
 def test_a_saved_profile_remembers_what_was_set_aside(recording, shell):
     shell(recording("kernel", 3, dur=3_000_000))("save spoiled")
     assert not shell(recording()).json("regressions spoiled")["regressed"]

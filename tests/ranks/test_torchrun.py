@@ -113,7 +113,8 @@ def test_four_ranks_on_two_machines_with_no_shared_folder(project):
 
 def test_a_rank_that_fails_skips_or_hangs_ends_the_test_on_all(project):
     project.write("test_it.py", (INSIDE / "faults.py").read_text())
-    [run] = torchrun(project, HOST, "--gpuperf-json=run.json", "--junitxml=junit.xml", "--gpuperf-rank-timeout=15s")
+    outputs = "--gpuperf-json=run.json", "--junitxml=junit.xml"
+    [run] = torchrun(project, HOST, *outputs, "--gpuperf-rank-timeout=15s", "-p", "timeout")
     assert rank_statuses(run) == [1, 1]
     found = junit(project)
     for name, ending, text in [
@@ -125,16 +126,17 @@ def test_a_rank_that_fails_skips_or_hangs_ends_the_test_on_all(project):
         ("test_skips_before_its_fixtures", "skipped", "rank 1 skipped: by a marker"),
         ("test_measures_on_one_rank", "failure", "rank 1 reached the end of the test's call"),
         ("test_ordinary_test_fails", "failure", "rank 1 failed: AssertionError: not a benchmark"),
+        ("test_times_out_while_it_waits", "failure", "Timeout"),
         ("test_xfails", "skipped", "known"),
         ("test_hangs_while_timed", "failure", "rank 1 kept the others waiting, and the ranks did not meet for 15 s"),
     ]:
         assert found[name][0] == ending, name
         assert text in found.pop(name)[1]
-    assert [ending for ending, _ in found.values()] == ["passed"] * 10
+    assert [ending for ending, _ in found.values()] == ["passed"] * 11
     assert "rank 0: inside torch.distributed.all_reduce" in run.text
     assert (project.path / "sleeper.pid").exists()
     assert not list(Path(project.base["TMPDIR"]).glob("gpuperf-*/collected.json"))
-    assert "6 failed, 10 passed, 2 skipped, 1 xfailed" in run.text
+    assert "7 failed, 11 passed, 2 skipped, 1 xfailed" in run.text
     assert "test_it.py::test_a_collective_in_the_setup" in project.stored("run.json")
 
 
@@ -190,6 +192,34 @@ def test_ranks_that_collect_different_tests_run_none(project):
     assert run.text.count("rank 1 has test_it.py::test_it[2], which rank 0 lacks") == 1
     assert "incomplete" not in run.text
     assert not (project.path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "phrase"),
+    [
+        ("raise OSError", "rank 1 reached the start of test_it.py::test_first"),
+        ("pytest.exit('no data here')", "rank 1 reached the end of its session (no data here)"),
+    ],
+)
+def test_ranks_that_part_ways_end_the_run(project, fault, phrase):
+    project.write(
+        "test_it.py",
+        f"""
+        import os, pytest
+
+        @pytest.mark.flaky(reruns=1, condition=os.environ["RANK"] == "1")
+        def test_first(gpu_bench):
+            if os.environ["RANK"] == "1":
+                {fault}
+
+        def test_second(gpu_bench):
+            gpu_bench(int)
+        """,
+    )
+    [run] = torchrun(project, HOST, "--gpuperf-json=run.json", "-p", "rerunfailures")
+    assert rank_statuses(run) == [2, 2]
+    assert phrase in run.text
+    assert not project.stored("run.json")
 
 
 def test_the_cuda_backend_over_the_standin(project):

@@ -1,9 +1,11 @@
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 
 import factories
 import reports
+from pytest_gpuperf.records.benchmark import Relative
 from pytest_gpuperf.report.rows import rows
 from pytest_gpuperf.report.scaling import charts
 from pytest_gpuperf.report.speedups import tables
@@ -36,6 +38,20 @@ def test_the_chart_has_the_tables_reference_and_figures_also_where_that_is_the_f
     assert ratios.title == "Speed-up over eager in test_k.py::test_norm"
     expected = [f"fused, rows={row.labels[0]}: {row.cells[1].speedup}" for row in table.rows[:2]]
     assert [mark.tip for mark in ratios.lines[0].marks] == expected
+
+
+def test_a_reference_that_does_not_name_itself_stays_with_its_rival():
+    cases = [reports.case("t", ns * n, name, n=n) for name, ns in RIVALS for n in SIZES]
+    for index, (each, n) in enumerate(zip(cases, SIZES, strict=False)):
+        cases[index] = replace(each, relative=Relative(row={"n": str(n)}, reference="eager", reference_case=f"[{n}]"))
+    assert [names(chart) for chart in drawn(cases)] == [["eager", "fused"], ["fused"]]
+
+
+def test_a_row_is_named_by_the_values_of_its_parameters():
+    name = "test_k.py::t[dtype0]"
+    case = replace(reports.case("t", 100, None, dtype="float16"), id=name, test=name)
+    [row] = rows(reports.report([], [case]))
+    assert (row.name, row.key) == ("test_k.py::t[float16]", name)
 
 
 def test_rivals_without_a_size_are_set_side_by_side():

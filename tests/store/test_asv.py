@@ -98,7 +98,12 @@ def test_a_bad_file_is_refused_with_its_cause(put, results, top, cause):
 def test_a_file_that_is_cut_short_or_holds_no_results(tmp_path):
     (tmp_path / "cut").write_text(OUTPUT.read_text()[:900])
     (tmp_path / "machine.json").write_text('{"machine": "box", "version": 1}')
-    for name, cause in ("cut", "truncated"), ("machine.json", "only describes asv's results"):
+    (tmp_path / "in a word").write_text('{"commit_hash": "a", "results": {"time_a": [[1.5e')
+    for name, cause in (
+        ("cut", "truncated"),
+        ("in a word", "truncated"),
+        ("machine.json", "only describes asv's results"),
+    ):
         with pytest.raises(GpuperfError, match=cause):
             importers.read(tmp_path / name)
 

@@ -54,6 +54,14 @@ def without_parameters(name: str) -> str:
     return text
 
 
+def template(name: str) -> str:
+    """Without its parameters and its template arguments."""
+    text = without_parameters(name)
+    while (shorter := re.sub(r"<[^<>]*>", "", text)) != text:
+        text = shorter
+    return text
+
+
 @cache
 def _cxx_library() -> dict[str, Any] | None:
     try:

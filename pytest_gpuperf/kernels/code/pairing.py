@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ class Pairing(NamedTuple):
     gone: list[Kernel]
     new: list[Kernel]
     successors: list[tuple[Kernel, Kernel]]
-    """Of the gone and the new ones, those that differ only in their parameters, or as sm_90 and sm_90a do."""
+    """The gone and new ones that differ only in parameters or template arguments, or as sm_90 and sm_90a do."""
 
 
 def pair(old: list[Kernel], new: list[Kernel]) -> Pairing:
@@ -27,11 +28,15 @@ def pair(old: list[Kernel], new: list[Kernel]) -> Pairing:
     if gone and added:
         for before, after in _groups(gone, added, _loosely):
             successors += _namesakes(before, after) if len(before) == len(after) else []
+        paired = {kernel for both in successors for kernel in both}
+        left = ([kernel for kernel in side if kernel not in paired] for side in (gone, added))
+        for before, after in _groups(next(left), next(left), partial(_loosely, short=names.template)):
+            successors += [(before[0], after[0])] if len(before) == len(after) == 1 else []
     return Pairing(pairs, gone, added, successors)
 
 
-def _loosely(kernel: Kernel) -> Hashable:
-    return names.without_parameters(kernel.name), kernel.module.architecture.rstrip("af")
+def _loosely(kernel: Kernel, short: Callable[[str], str] = names.without_parameters) -> Hashable:
+    return short(kernel.name), kernel.module.architecture.rstrip("af")
 
 
 def _groups(

@@ -144,9 +144,7 @@ def _summary(data: Selection, name: int) -> KernelSummary:
     hardware, each_ns = Hardware(data), data.kernels.duration_ns[data.kernels.name == name]
     sources: list[Struct | dict[str, Any] | None] = [occupancies(data, [name]).get(name), *_shapes(data, name)[:1]]
     if len(each_ns):
-        from pytest_gpuperf import stats  # the median of `variance`, which imports SciPy
-
-        median_ns = float(round(stats.variance(each_ns / 1e9).median_s * 1e9))
+        median_ns = float(round(np.median(each_ns)))
         sources.append({"median_ns": median_ns, "min_ns": int(each_ns.min()), "max_ns": int(each_ns.max())})
     if name in hardware:
         sources += [hardware.roof(name), {"dram_bytes_per_s": hardware.bytes_per_s(name)}]

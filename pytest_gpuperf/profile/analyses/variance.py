@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_gpuperf.profile import requirements
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Kernel, Notes, Shape, notes_if, ratio, record
@@ -84,18 +85,24 @@ def variance(view: View, kernel: Kernel, n: int = ROWS) -> KernelVariance:
     Each launch shape, GPU and process has its own row. The spread is a robust standard deviation divided by the median,
     as in the gate. Two modes in one row often mean that two problem sizes use the same grid.
     """
-    from pytest_gpuperf import stats
 
     data = select(view, requirements.LAUNCHES)
     name, own, notes = _measured_launches(data, kernel)
     series, shapes = _Series(own), []
     for rows in series.costliest(n):
-        found = stats.variance(own.duration_ns[rows] / 1e9)
+        found = _variance(own.duration_ns[rows])
         spread = found.spread if found.count > 1 else None
         modes = {"bimodal": found.bimodal, "modes_ns": tuple(map(_ns, found.modes_s))}
         place = data.row(own, rows[0])
         shapes.append(record(ShapeVariance, place, _in_ns(found), modes, launches=found.count, spread=spread))
     return KernelVariance(name, len(own), series.groups.count, tuple(shapes), notes)
+
+
+def _variance(each_ns: Ints) -> Variance:
+    """With the plain median, as every command gives it. The gate's own is estimated between the steps of a timer."""
+    from pytest_gpuperf import stats
+
+    return replace(stats.variance(each_ns / 1e9), median_s=float(np.median(each_ns)) / 1e9)
 
 
 class SlowLaunch(Struct, frozen=True):
@@ -141,7 +148,7 @@ def outliers(view: View, kernel: Kernel, n: int = ROWS) -> KernelOutliers:
         results.append(stats.outliers(each_ns[rows] / 1e9))
         median_ns[rows] = np.median(each_ns[rows])
         flagged[rows[list(results[-1].indices)]] = True
-    whole, worst = stats.variance(each_ns / 1e9), max(results, key=lambda found: found.count)
+    whole, worst = _variance(each_ns), max(results, key=lambda found: found.count)
     slowest = largest(each_ns + (flagged & (each_ns > median_ns)) * each_ns.max(), n)
     listed = (
         record(SlowLaunch, data.row(own, i), launch=i + 1, times_median=times, outlier=bool(flagged[i]))

@@ -122,8 +122,8 @@ function compareRows(first, second) {
 function drawTable() {
   const words = byId("filter").value.toLowerCase().split(/\s+/);
   const matches = (row) => {
-    const { id, group, target, label, flags, otherChanges } = row;
-    row.text ??= [id, group, data.targets[target], label, flags, otherChanges].join(" ").toLowerCase();
+    const { id, key, group, target, label, flags, otherChanges } = row;
+    row.text ??= [id, key, group, data.targets[target], label, flags, otherChanges].join(" ").toLowerCase();
     return words.every((word) => row.text.includes(word)) && (!view.show || FILTERS.get(view.show)(row));
   };
   const found = rows.filter(matches).sort(compareRows);

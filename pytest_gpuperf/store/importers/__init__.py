@@ -23,6 +23,7 @@ from pytest_gpuperf.store.unpacking import unpacked
 
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % format.FORMAT.encode())
 _THEIRS = re.compile(rb'"(?:machine_info|devices|context|benchmarks|commit_hash|machine|param_names)"\s*:')
+_LAST_WORD = re.compile(r"[-+.\w]*\s*")  # what is left of a number or a literal in a file that is cut short
 # Each tool's reader, and the keys at the top of its files.
 _READERS = {
     PYTEST_BENCHMARK: (pytest_benchmark.read, {"benchmarks", "machine_info"}),
@@ -67,7 +68,7 @@ def _parse(data: bytes) -> Any:
     except RecursionError:
         raise GpuperfError("it is nested far more deeply than any result file") from None
     except json.JSONDecodeError as error:
-        if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
+        if _LAST_WORD.fullmatch(error.doc, error.pos) or error.msg.startswith("Unterminated"):
             raise GpuperfError("it is truncated. If the tool crashed or was stopped, run it again") from None
         raise GpuperfError(f"it is not valid JSON at line {error.lineno}") from None
     except ValueError:

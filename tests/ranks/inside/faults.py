@@ -1,6 +1,7 @@
 """Tests in which rank 1 goes its own way. The last one ends the run."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -112,6 +113,21 @@ def test_a_pytest_that_a_test_starts_is_no_rank(tmp_path):
     options = ["--gpuperf-backend=host", "--gpuperf-save=inner", "--gpuperf-runs=1", "--gpuperf-max-time=1ms"]
     if RANK == 1:
         subprocess.run([sys.executable, "-m", "pytest", *options], cwd=tmp_path, check=True)
+
+
+@pytest.mark.timeout(1)
+def test_times_out_while_it_waits(gpu_bench):
+    time.sleep(2 * RANK)
+    gpu_bench(time.sleep, 0.001)
+
+
+def test_handles_a_signal_itself():
+    caught = []
+    before = signal.signal(signal.SIGTERM, lambda *_: caught.append(1))
+    signal.raise_signal(signal.SIGTERM)
+    time.sleep(0.5)
+    signal.signal(signal.SIGTERM, before)
+    assert caught
 
 
 def test_hangs_while_timed(gpu_bench, x):
