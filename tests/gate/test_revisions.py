@@ -130,7 +130,7 @@ def test_the_flush_hid_the_hosts_time_for_an_unheld_launch(new_ns, verdict):
 
 
 def test_a_suite_of_short_kernels_is_not_failed_by_the_change_of_method():
-    old = benchmark(each_run={"summary": replace(run(2048, noise=0).summary, tie_s=128e-9)})
+    old = benchmark(each_run={"summary": replace(run(2048, noise=0).summary, tie_s=1024e-9)})  # a coarse timer
     result = judge(old, replace(old, method=NOW))
     assert result.verdict == "inconclusive"
     assert "another release of gpuperf" in result.comparison.reason
