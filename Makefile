@@ -17,7 +17,7 @@ demo: $(VENV)/installed-$(CUDA),code
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal -m "not slow" $(ARGS)
 
-# The tests that start many processes, or need PyTorch and Triton. They need no GPU either.
+# The longer tests, and those that need PyTorch and Triton. They need no GPU either.
 test-slow: install-slow
 	$(SLOW_VENV)/bin/pytest -n 2 --dist=worksteal -m slow $(ARGS)
 

@@ -105,6 +105,7 @@ def test_a_rerun_after_the_tests_own_failure_is_saved_once(project):
 # The tests below send pytest-timeout's own signal at the moment that they are about, so that no clock decides it.
 
 
+@pytest.mark.slow
 def test_a_timeout_during_a_confirmation_ends_the_child_and_only_that_test(project):
     project.write("test_k.py", f"{ONE_TEST}\ndef test_b(gpu_bench): gpu_bench(lambda: 5000)")
     project.save()

@@ -65,6 +65,7 @@ def test_one_slow_process_fails_nothing_and_still_counts(project):
     assert "+1.0%" in result.text
 
 
+@pytest.mark.slow
 def test_confirming_ends_however_the_runs_scatter(project, monkeypatch):
     monkeypatch.setattr(stats, "MAX_CONFIRMATIONS", 4)
     suite = Suite(project).save()

@@ -27,6 +27,7 @@ def test_a_kernel_passes_until_it_gets_slower(project):
 
 
 @pytest.mark.parametrize(("factor", "failed"), [(1, 0), (2, 1)])
+@pytest.mark.slow
 def test_any_backend_goes_through_the_same_gate(project, factor, failed):
     project.write("test_a.py", "import os\ndef test_a(gpu_bench): gpu_bench(lambda: 1e4 * int(os.environ['FACTOR']))")
     project.pytest("--gpuperf-save=baseline", "--gpuperf-backend=scripted", "--gpuperf-runs=1", env={"FACTOR": "1"})

@@ -23,6 +23,7 @@ def assert_compared(result):
     ("marker", "text"),
     [("pytest.ini", ""), ("pyproject.toml", "[project]"), ("tox.ini", "[pytest]"), (".git/HEAD", ""), (None, None)],
 )
+@pytest.mark.slow
 def test_with_or_without_an_ini_file(project, marker, text):
     if marker:
         project.write(f"repo/{marker}", text)

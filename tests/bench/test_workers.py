@@ -2,6 +2,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
+import pytest
+
 XDIST = ("-p", "xdist.plugin", "-n")
 SUITE = """
     import json, os, time
@@ -30,6 +32,7 @@ def overlapping(found):
     return [(a, b) for a, b in combinations(found, 2) if a[0] == b[0] and a[1] < b[2] and b[1] < a[2]]
 
 
+@pytest.mark.slow
 def test_workers_spread_over_the_cards_of_one_model_and_never_overlap_on_one(project):
     project.write("test_a.py", SUITE)
     project.use_standin(devices=[{"name": "Stand-in A"}, {"name": "Stand-in B"}, {"name": "Stand-in A"}])
@@ -45,6 +48,7 @@ def test_workers_spread_over_the_cards_of_one_model_and_never_overlap_on_one(pro
     assert rows[:6] == [f"test_work[{index}]" for index in range(6)]
 
 
+@pytest.mark.slow
 def test_a_worker_that_crashes_loses_only_its_own_test(project):
     project.write("test_a.py", SUITE)
     project.use_standin()

@@ -34,6 +34,7 @@ NVBENCH = """
 """
 
 
+@pytest.mark.slow
 def test_it_measures_and_goes_on_past_missing_and_crashing_peers(project):
     project.use_standin(event_floor_ns=2048)
     project.write("shadow/torch/__init__.py", "")

@@ -83,6 +83,7 @@ def test_no_absurd_figure_in_a_file_ends_in_a_traceback(gpuperf, tmp_path, value
     assert crashes == []
 
 
+@pytest.mark.slow
 def test_the_command_and_the_plugin_agree(project):
     project.write("test_a.py", "import os\ndef test_a(gpu_bench): gpu_bench(int, os.environ['NS'])")
     project.save(env={"NS": "10000"})

@@ -25,6 +25,7 @@ CULPRITS = {
 
 
 @pytest.mark.parametrize(("culprit", "runs"), [("benchmark", 2), ("unawaited launch", 1), ("fixture", 1)])
+@pytest.mark.slow
 def test_the_culprit_is_named_and_what_came_before_is_saved(project, culprit, runs):
     project.write("test_k.py", SUITE.format(culprit=CULPRITS[culprit]))
     project.use_standin(kernels={"wild": {"fault": 700}})

@@ -48,6 +48,7 @@ def test_an_unknown_protocol_is_named_without_its_password():
     assert "hunter2" not in str(error.value)
 
 
+@pytest.mark.slow
 def test_s3(project, tmp_path, monkeypatch):
     """One test, since the server takes seconds to start and is killed at the end."""
     pytest.importorskip("s3fs")

@@ -93,6 +93,7 @@ def test_the_worked_profile(worked):
 
 
 @pytest.mark.parametrize("folder", ["kineto", "nsys", "ncu", "proton"])
+@pytest.mark.slow
 def test_real_profiles(recordings, folder):
     for path in sorted((recordings / folder).iterdir()):
         if "invalid" not in path.name:

@@ -74,6 +74,7 @@ def test_a_name_is_no_command_for_a_ci_runner(shell, name):
 
 
 @pytest.mark.parametrize("folder", ["kineto", "nsys", "ncu", "proton"])
+@pytest.mark.slow
 def test_real_files(recordings, shell, folder):
     expected = json.loads((recordings / "expected.json").read_text())["files"]
     paths = [path for path in sorted((recordings / folder).iterdir()) if "invalid" not in path.name]
