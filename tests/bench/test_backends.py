@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ONE_TEST = "def test_a(gpu_bench): gpu_bench(int)"
 
 
@@ -48,7 +50,6 @@ def test_auto_times_callables_on_the_host_and_says_so(project, no_cupy):
     assert project.stored("r.json")["test_a.py::test_a"]["target"]["backend"] == "host"
 
 
-@pytest.mark.slow
 def test_auto_takes_the_gpu_and_never_compares_it_with_the_host(project):
     project.write(
         "test_a.py",

@@ -9,6 +9,8 @@ import pytest
 
 from suites import Suite
 
+pytestmark = pytest.mark.slow
+
 SAVE = ("--gpuperf-backend=scripted", "--gpuperf-save=baseline")
 
 KERNEL = """
@@ -199,7 +201,6 @@ def test_a_card_that_is_out_of_memory_is_measured_again_in_place(project):
 
 
 @pytest.mark.parametrize("at_import", ["", "\n    cupy.empty(1)"], ids=["in the test", "at import"])
-@pytest.mark.slow
 def test_an_exclusive_card_is_measured_again_in_place(project, at_import):
     project.write("test_a.py", KERNEL + at_import)
     project.use_standin(kernels={"twice": 20_000}, devices=[{"exclusive": True}])

@@ -6,6 +6,8 @@ from pytest_gpuperf import stats
 from pytest_gpuperf.measure import repeats
 from suites import Suite
 
+pytestmark = pytest.mark.slow
+
 TWO_TESTS = """
     def test_a(gpu_bench): gpu_bench(work)
     def test_steady(gpu_bench): gpu_bench(lambda: 1e5)
@@ -65,7 +67,6 @@ def test_one_slow_process_fails_nothing_and_still_counts(project):
     assert "+1.0%" in result.text
 
 
-@pytest.mark.slow
 def test_confirming_ends_however_the_runs_scatter(project, monkeypatch):
     monkeypatch.setattr(stats, "MAX_CONFIRMATIONS", 4)
     suite = Suite(project).save()
@@ -98,7 +99,6 @@ def test_the_measurements_of_one_test_share_a_child(project):
     assert suite.children == 1
 
 
-@pytest.mark.slow
 def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
     monkeypatch.setattr(repeats, "TESTS_WITH_OWN_CHILDREN", 2)
     suite = Suite(project, MANY_TESTS).save()
@@ -107,7 +107,6 @@ def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
     assert suite.runs("test_a[29]") == [("main", 200), ("confirmation", 200)]
 
 
-@pytest.mark.slow
 def test_a_regression_under_xdist_is_confirmed_by_a_plain_child(project):
     suite = Suite(project, TWO_TESTS + "    assert not (CHILD and 'PYTEST_XDIST_WORKER' in os.environ)").save()
     result = suite.gate("200", "-p", "xdist.plugin", "-n", "2", "--gpuperf-runs=2")

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STEADY = "import os, pytest\ndef test_steady(gpu_bench): gpu_bench(lambda: 50_000)\n"
 GEMM = "import os, pytest\ndef test_gemm(gpu_bench): gpu_bench(lambda: 100_000)\n"
 SLOW = "gpu_bench(lambda: 300_000)"

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
     import os, pytest
     NS = int(os.environ.get("NS", 1000))

@@ -8,6 +8,8 @@ import pytest
 
 from suites import Suite
 
+pytestmark = pytest.mark.slow
+
 BY_PARAMETER = """
     import numpy as np
 
@@ -134,7 +136,6 @@ def test_a_reference_that_runs_later_after_all_fails_the_run(project):
     assert "4-fused] is failing on speed-up" in ran.text
 
 
-@pytest.mark.slow
 def test_xdist_keeps_a_test_with_its_reference(project):
     by_parameter(project, "min_speedup=2")
     ran = project.pytest("-p", "xdist", "-n2", "-v", "--gpuperf-backend=scripted", "--gpuperf", env=CI)

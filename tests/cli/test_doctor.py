@@ -7,6 +7,8 @@ import pytest
 
 from pytest_gpuperf.doctor import run as doctor_run
 
+pytestmark = pytest.mark.slow
+
 PATIENT = "--timeout=200s"
 HEALTHY = {"kernels": {"gpuperf_chase": {"ns": 90_000, "warm_ns": 40_000}}, "event_floor_ns": 3000}
 UUID = "GPU-12345678-0000-4000-8000-123456789abc"

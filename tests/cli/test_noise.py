@@ -4,10 +4,11 @@ import pytest
 
 from suites import Suite
 
+pytestmark = pytest.mark.slow
+
 SCRIPTED = ("--", "--gpuperf-backend=scripted")
 
 
-@pytest.mark.slow
 def test_each_benchmark_gets_its_noise_and_the_threshold_that_it_can_hold(project):
     suite = Suite(
         project,

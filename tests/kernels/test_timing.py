@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 INSIDE = Path(__file__).parent / "inside"
 MEASURE = ("--gpuperf-json=results.json", "--gpuperf-max-time=30ms")
 

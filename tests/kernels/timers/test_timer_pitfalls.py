@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CHECKS = Path(__file__).parent / "inside" / "check_timer_pitfalls.py"
 KERNEL = """
     import cupy
