@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 from tabulate import tabulate
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate.confirm import confirm
+from pytest_gpuperf.gate.confirm import suspects
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Policy, Run
 from pytest_gpuperf.records.device import Target
@@ -127,13 +127,11 @@ def gate_suite(
     ]
     gate = Gate(entries, frozenset({stats.Verdict.REGRESSED}), paired)
     for entry, runs in zip(entries, candidate, strict=True):
-
-        def measure(benchmark: Benchmark, _: object, runs: Iterator[stats.RunSummary] = runs) -> Benchmark:
-            return replace(benchmark, runs=benchmark.runs + as_runs([next(runs)], "confirmation"))
-
         if confirmed:
-            result = confirm(gate, replace(entry, runs=as_runs([next(runs)], "main")), measure)
-            yield result.verdict, len(result.benchmark.runs) - 1
+            new = replace(entry, runs=as_runs([next(runs)], "main"))
+            while suspects(gate, [new]):
+                new = replace(new, runs=new.runs + as_runs([next(runs)], "confirmation"))
+            yield gate.decide(new).verdict, len(new.runs) - 1
         else:
             yield gate.decide(replace(entry, runs=as_runs(runs, "extra"))).verdict, 0
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.records.errors import GpuperfError
     from pytest_gpuperf.records.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["GpuBench", "GpuperfError", "Measurement", "Result"]
 
 _HOMES = {

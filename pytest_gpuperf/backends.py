@@ -149,9 +149,6 @@ class Backend(ABC):
         """Within it, the call's kernels run with the wanted configurations, where they still offer them."""
         return nullcontext()
 
-    def release_memory(self) -> None:  # noqa: B027
-        """Give back the device memory that is cached and unused, since another process is about to start."""
-
     def profile(self, call: Call, launches: int) -> None:
         """Launch it a few times for a profiler to watch."""
         for _ in range(launches):
@@ -176,10 +173,6 @@ class Backend(ABC):
     def annotate(self, message: str) -> AbstractContextManager[object]:
         """A range in a profiler's timeline."""
         return nullcontext()
-
-    def occupied(self) -> bool:
-        """Whether this process shows among the device's processes."""
-        return False
 
     def fault(self) -> str | None:
         """The error that has left the device unusable for the rest of this process, if any."""

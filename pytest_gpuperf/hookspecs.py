@@ -29,9 +29,9 @@ def pytest_gpuperf_metadata(config: pytest.Config) -> Mapping[str, object] | Non
 
 @hookspec(firstresult=True)
 def pytest_gpuperf_verdict(item: pytest.Item, result: Result) -> str | None:
-    """Return a verdict to replace the gate's, or None to keep it. Called in the test, after any confirmation."""
+    """Return a verdict to replace the gate's, or None to keep it. Called after any confirmation."""
 
 
 @hookspec
 def pytest_gpuperf_report(config: pytest.Config, results: Sequence[Result]) -> None:
-    """Called once at the end of a run that measured, in the main process, with every result."""
+    """Called once at the end of a run that measured, in the user's process, with every result."""

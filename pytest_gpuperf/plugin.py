@@ -15,7 +15,10 @@ from pytest_gpuperf.bench import flags
 
 if TYPE_CHECKING:
     from pytest_gpuperf.bench.fixture import GpuBench
-    from pytest_gpuperf.bench.measuring import PlainRun
+    from pytest_gpuperf.bench.items import ItemHooks
+    from pytest_gpuperf.bench.reporting import Reporting
+
+_RUNNER: pytest.StashKey[ItemHooks | Reporting] = pytest.StashKey()
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -47,23 +50,48 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "gpuperf(**settings): settings for this test's gpu_bench measurements")
-    if flags.measuring(config) or flags.early_device(config) or flags.PLACE in config.stash:
-        _role(config)
+    """Choose the role. A run that measures has one process that reports, and children that measure."""
+    config.addinivalue_line("markers", "gpuperf(**settings): a benchmark, with the settings of its measurements")
+    if child := config.pluginmanager.get_plugin(flags.CHILD_PLUGIN):
+        from pytest_gpuperf.bench.measuring import Measuring
+
+        config.stash[_RUNNER] = Measuring(config, child).items
+    elif flags.measuring(config) and not flags.runs_no_test(config):
+        from pytest_gpuperf.bench.reporting import Reporting
+
+        config.stash[_RUNNER] = Reporting(config)
+    elif flags.early_device(config) or flags.PLACE in config.stash:
+        _runner(config)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if (flags.uses_fixture(item) or flags.asks_for_fixture(item)) and not flags.is_benchmark(item):
+        item.add_marker("gpuperf")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if any(flags.is_benchmark(item) for item in items):
-        _role(config)
+    if any(map(flags.is_benchmark, items)):
+        _runner(config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str] | None:
+    if report.passed and getattr(report, flags.CHECKED_ATTRIBUTE, False):
+        return "passed", "c", "CHECKED (not timed)"
+    return None
 
 
 @pytest.fixture
 def gpu_bench(request: pytest.FixtureRequest) -> GpuBench:
     """Times a RawKernel (`gpu_bench.kernel(...)`) or any callable (`gpu_bench(fn, ...)`) under `--gpuperf`."""
-    return _role(request.config).items.fixture(request.node)
+    return _runner(request.config).fixture(request.node)
 
 
-def _role(config: pytest.Config) -> PlainRun:
-    from pytest_gpuperf.bench.roles import role
+def _runner(config: pytest.Config) -> ItemHooks | Reporting:
+    """What serves the fixture. In a run that does not measure, it calls each benchmark once, in this process."""
+    if _RUNNER not in config.stash:
+        from pytest_gpuperf.bench.context import Context
+        from pytest_gpuperf.bench.items import ItemHooks
 
-    return role(config)
+        config.stash[_RUNNER] = ItemHooks(Context(config), None)
+    return config.stash[_RUNNER]

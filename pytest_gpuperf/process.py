@@ -3,10 +3,11 @@
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
@@ -35,6 +36,11 @@ class SupervisedProcess(subprocess.Popen[bytes]):
     def __exit__(self, *error: object) -> None:
         self.end()
 
+    def interrupt(self) -> None:
+        """Send the whole group what Ctrl-C would."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._watchdog.pid, signal.SIGINT)
+
     def kill(self) -> None:
         """Kill the whole group, which orphans stay in. It does not wait."""
         if self._watchdog.returncode is None:  # after that, the group's id may be another's
@@ -50,6 +56,26 @@ class SupervisedProcess(subprocess.Popen[bytes]):
             self._watchdog.communicate()
         with suppress(subprocess.TimeoutExpired):
             self.wait(timeout_s)
+
+
+class Interrupts:
+    """Within it, Ctrl-C and SIGTERM are only counted, so that work can stop where nothing is lost."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+    def _note(self, number: int, frame: object) -> None:
+        self.count += 1
 
 
 def log_tail(log: Path, lines: int) -> str:

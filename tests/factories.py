@@ -1,8 +1,10 @@
 """Builders for records. Any field can be given by keyword."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from pytest_gpuperf import stats
+from pytest_gpuperf.gate.confirm import suspects
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Run
 from pytest_gpuperf.records.device import DeviceState, Target
 from pytest_gpuperf.store import format
@@ -53,3 +55,11 @@ def write(path, *benchmarks, kind="baseline"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(format.encode(format.Document(kind=kind, benchmarks=benchmarks)))
     return path
+
+
+def confirmed(gate, new, another_run):
+    """The result once the gate wants no more runs. `another_run` is given their number and the autotuners' choices."""
+    while wanted := suspects(gate, [new]):
+        further = another_run(len(new.runs), wanted[new.key])
+        new = replace(new, runs=(*new.runs, replace(further, origin="confirmation")))
+    return gate.judge(new)

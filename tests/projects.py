@@ -18,7 +18,13 @@ import standin
 TESTS = Path(__file__).parent
 
 # pytester unloads whatever is imported while it is in use, and extension modules cannot be loaded twice.
-for module in ("pytest_gpuperf.bench.roles", "numpy.ma", "numpy.random", "scipy.special"):
+for module in (
+    "pytest_gpuperf.bench.reporting",
+    "pytest_gpuperf.bench.items",
+    "numpy.ma",
+    "numpy.random",
+    "scipy.special",
+):
     import_module(module)
 
 
@@ -83,7 +89,7 @@ class Project:
         return _with_text(result)
 
     def quick(self, *args, cwd=".", env=None):
-        """Like `pytest`, but in this process, so ten times as fast. Not for runs that load CuPy or NVML."""
+        """Like `pytest`, but in this process, which saves a start. Not for tests that import CuPy or NVML."""
         wanted = self.environment(env)
         with pytest.MonkeyPatch.context() as patch:
             for name in os.environ.keys() - wanted.keys():

@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import factories
-from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.evaluate import Report, evaluate
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Method, Relative, Workload
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.result import Absence
 
 HOSTILE = (
     "t.py::a[</script><script>window.broken=1</script><!--]",
@@ -24,6 +27,12 @@ def report(old, new, **fields):
     gate = Gate(old, parse_fail_on(DEFAULT_FAIL_ON))
     usual = {"results": [gate.judge(each) for each in new], "baseline": "baseline", "entries": gate.entries}
     return Report(**usual | fields)
+
+
+def with_speedups(*new):
+    """The results of benchmarks that are judged against each other, and against no baseline."""
+    run = Document(kind="results", benchmarks=new)
+    return evaluate(run, Gate((), frozenset()), None, FileSelection(run, ""), None).results
 
 
 def changed(old_ns=100_000, **new_ns):
@@ -59,7 +68,7 @@ def with_memory(name, mebibytes, **fields):
 
 def with_missing(report, **reasons):
     gate = Gate((), frozenset())
-    absent = [gate.missing(factories.benchmark(name), why) for name, why in reasons.items()]
+    absent = [gate.missing(factories.benchmark(name), Absence(test=name, reason=why)) for name, why in reasons.items()]
     return replace(report, results=[*report.results, *absent])
 
 

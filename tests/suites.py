@@ -6,10 +6,11 @@ CONFTEST = """
     import os
 
     def pytest_configure(config):
-        if config.pluginmanager.has_plugin("gpuperf-child"):
-            with open(config.rootpath / "children.log", "a") as log:
-                log.write(".")
-                os.environ["CHILD"] = str(log.tell())
+        file = config.rootpath / "children.log"
+        child = config.pluginmanager.has_plugin("gpuperf-child")
+        with open(file, "a") as log:
+            log.write("." if child else "" if hasattr(config, "workerinput") else "|")
+        os.environ["CHILD"] = str(len(file.read_text().rpartition("|")[2]) - 1 if child else 0)
 """
 
 HEADER = """\
@@ -27,7 +28,7 @@ ONE_TEST = "def test_a(gpu_bench): gpu_bench(work)"
 
 
 class Suite:
-    """Tests see `CHILD`, which is 0 in the main process, and `work`, which takes the microseconds given to `gate`."""
+    """Tests see `CHILD`, which is 0 in the first process, and `work`, which takes the microseconds given to `gate`."""
 
     def __init__(self, project, tests=ONE_TEST):
         self.project = project
@@ -49,13 +50,13 @@ class Suite:
         return self
 
     def gate(self, times, *args, env=None):
-        """`times` has the main process's time, then each child's; the last one repeats."""
+        """`times` has the first process's time, then each later one's; the last one repeats."""
         return self.project.gate("--gpuperf-json=run.json", *args, env={"TIMES": times} | (env or {}))
 
     @property
     def children(self):
-        log = self.project.path / "children.log"
-        return len(log.read_text()) if log.exists() else 0
+        """The measuring processes so far, apart from the first of each run."""
+        return sum(max(len(run) - 1, 0) for run in (self.project.path / "children.log").read_text().split("|"))
 
     def runs(self, test="test_a", file="run.json"):
         """The origin and the microseconds of each run."""

@@ -3,7 +3,6 @@
 import json
 from xml.etree import ElementTree
 
-import psutil
 import pytest
 
 from pytest_gpuperf.store import importers
@@ -11,9 +10,7 @@ from pytest_gpuperf.store import importers
 SUITE = """
     import os
 
-    def test_a(gpu_bench, pytestconfig):
-        if pytestconfig.pluginmanager.has_plugin("gpuperf-child"):
-            in_child = True
+    def test_a(gpu_bench):
         gpu_bench(lambda: int(os.environ.get("NS", 100_000)))
 
     def test_b(gpu_bench):
@@ -48,7 +45,7 @@ def test_save_and_gate_with_all_of_them_at_once(project):
     }
 
     result = project.pytest("--gpuperf", "--randomly-seed=2", *options, env={"NS": "300000"})
-    assert result.parseoutcomes().items() >= {"passed": 2, "failed": 1, "rerun": 1}.items()
+    assert result.parseoutcomes().items() >= {"passed": 2, "failed": 1}.items()
     assert "confirmation in a fresh process" in result.text
     assert "Against baseline: 1 regressed, 1 unchanged" in result.text
     case = [
@@ -60,31 +57,20 @@ def test_save_and_gate_with_all_of_them_at_once(project):
     assert len(names) == len(set(names)) > 0
 
     coverage = json.loads((project.path / "coverage.json").read_text())["files"]["test_k.py"]
-    assert coverage["missing_lines"] == [6]  # children are not traced
+    assert coverage["missing_lines"] == [5, 8]  # benchmarks are not traced
     assert len(list(project.path.glob(".benchmarks/*/*.json"))) == 2
     [theirs] = importers.read(project.path / "theirs.json").benchmarks
     assert (theirs.id, len(theirs.runs[0].samples_ns)) == ("test_k.py::test_theirs", 20)
 
 
-@pytest.mark.parametrize("second_attempt", ["gpu_bench(lambda: 100_000)", "pytest.skip()"])
-def test_a_rerun_does_not_launder_a_regression(project, second_attempt):
+def test_a_regression_is_not_run_again_until_it_passes(project):
     project.write("test_k.py", ONE_TEST)
     project.save()
     project.write(
-        "test_k.py",
-        f"""
-        import pytest
-
-        def test_a(gpu_bench, request):
-            if request.node.execution_count == 1:
-                gpu_bench(lambda: 300_000)
-            else:
-                {second_attempt}
-        """,
+        "test_k.py", "def test_a(gpu_bench, request): gpu_bench(lambda: 3e5 / request.node.execution_count**2)"
     )
     result = project.gate(*plugins("pytest_rerunfailures"), "--reruns=1", "--gpuperf-json=r.json", "--assert=plain")
-    assert (result.ret, result.parseoutcomes()["failed"]) == (1, 1)
-    assert "A rerun did not show this again, but the verdict stands" in result.text
+    assert (result.ret, result.parseoutcomes()) == (1, {"failed": 1})
     assert [each.verdict for each in importers.read(project.path / "r.json").verdicts] == ["regressed"]
 
 
@@ -97,37 +83,13 @@ def test_a_rerun_after_the_tests_own_failure_is_saved_once(project):
             assert request.node.execution_count == 2
         """,
     )
-    assert project.save(*plugins("pytest_rerunfailures"), "--reruns=1").ret == 0
-    [run] = project.stored()["test_k.py::test_a"]["runs"]
+    result = project.save(*plugins("pytest_rerunfailures"), "--reruns=1", "--gpuperf-runs=2")
+    assert result.parseoutcomes() == {"passed": 1, "rerun": 1}
+    _, run = project.stored()["test_k.py::test_a"]["runs"]
     assert run["summary"]["median_s"] == pytest.approx(2e-6, rel=0.01)
 
 
-# The tests below send pytest-timeout's own signal at the moment that they are about, so that no clock decides it.
-
-
-@pytest.mark.slow
-def test_a_timeout_during_a_confirmation_ends_the_child_and_only_that_test(project):
-    project.write("test_k.py", f"{ONE_TEST}\ndef test_b(gpu_bench): gpu_bench(lambda: 5000)")
-    project.save()
-    project.write(
-        "test_k.py",
-        """
-        import os, pathlib, signal, time
-
-        def test_a(gpu_bench, pytestconfig):
-            if pytestconfig.pluginmanager.has_plugin("gpuperf-child"):
-                pathlib.Path("child.pid").write_text(str(os.getpid()))
-                os.kill(os.getppid(), signal.SIGALRM)
-                time.sleep(100)
-            gpu_bench(lambda: 300_000)
-
-        def test_b(gpu_bench): gpu_bench(lambda: 5000)
-        """,
-    )
-    result = project.pytest(*plugins("pytest_timeout"), "--timeout=200", "--gpuperf", *SCRIPTED)
-    result.assert_outcomes(failed=1, passed=1)
-    assert "Failed: Timeout" in result.text
-    assert not psutil.pid_exists(int((project.path / "child.pid").read_text()))
+# The test below sends pytest-timeout's own signal at the moment that it is about, so that no clock decides it.
 
 
 def test_a_timeout_while_the_stream_is_held_releases_it(project):

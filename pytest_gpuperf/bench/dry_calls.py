@@ -17,9 +17,8 @@ from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.kernels.dry_run.gpu import Gpu
 from pytest_gpuperf.kernels.dry_run.run import DryRun, Recording
 from pytest_gpuperf.kernels.dry_run.stops import TritonLaunch, ValuesNeeded
-from pytest_gpuperf.records.benchmark import Workload
+from pytest_gpuperf.records.benchmark import Note, Workload
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Note
 
 NO_KERNEL = "the compile backend checks only kernels, CUDA's and Triton's; auto also times other callables, on the host"
 _NO_GPU_NOTE = "gpuperf: this was a dry run with no GPU, where tensors are on the CPU and most of torch.cuda is missing"
@@ -37,8 +36,7 @@ class CompiledMeasurement(Measurement):
     def __init__(self) -> None:
         super().__init__(None)
 
-    @property
-    def _result(self) -> NoReturn:
+    def _figures(self) -> NoReturn:
         raise ValuesNeeded("a timing")
 
 
@@ -66,18 +64,18 @@ class DryCalls:
             self._item.addfinalizer(self._run.close)
 
     def launch_or_compile(
-        self, call: Call, name: str, backend: Backend, launch: Callable[[], None], stored: Callable[[], Collection[str]]
+        self, call: Call, name: str, backend: Backend, launch: Callable[[], None], expected: Collection[str]
     ) -> list[Compiled]:
         """Empty if the call was launched, or has been noted as one that cannot be checked.
 
-        `stored` gives the architectures for which the baseline has a dry run of it. Those are compared even if the
+        `expected` has the architectures for which the baseline has a dry run of it. Those are compared even if the
         call now launches no kernel.
         """
         self.start(backend)
         if (run := self._run) is None:
             launch()
             return []
-        failure, expected = None, stored()
+        failure = None
         if backend.launches and not run.skipped_launches and not (expected and run.load()):
             try:
                 if self.launch(launch):

@@ -9,20 +9,24 @@ from pytest_gpuperf.backends import Backend
 
 class Faults:
     def __init__(self) -> None:
-        self._culprits: dict[str, str] = {}
+        self.found: dict[str, tuple[str, str]] = {}
+        """For each backend that is unusable: the culprit, and the message of its failure."""
 
     def check(self, backends: Iterable[Backend], report: pytest.TestReport) -> None:
         """After each phase of a test. A fault is asynchronous, so the phase may have passed; it fails here."""
         for backend in backends:
-            if backend.name not in self._culprits and (fault := backend.fault()):
-                self._culprits[backend.name] = report.nodeid
-                vars(report).pop("wasxfail", None)
-                report.outcome = "failed"
-                report.longrepr = (
-                    f"gpuperf: {report.nodeid} caused a sticky CUDA fault ({fault}). The GPU is unusable in this "
-                    "process, so the remaining GPU benchmarks are skipped. compute-sanitizer can find the line."
+            if backend.name not in self.found and (fault := backend.fault()):
+                message = (
+                    f"gpuperf: {report.nodeid} caused a sticky CUDA fault ({fault}), which leaves the GPU unusable "
+                    "in its process. compute-sanitizer can find the line."
                 )
+                self.found[backend.name] = report.nodeid, message
+                vars(report).pop("wasxfail", None)
+                report.outcome, report.longrepr = "failed", message
 
-    def skip_if_unusable(self, backend: Backend) -> None:
-        if culprit := self._culprits.get(backend.name):
+    def refuse_if_unusable(self, backend: Backend, item: pytest.Item) -> None:
+        if backend.name in self.found:
+            culprit, message = self.found[backend.name]
+            if culprit == item.nodeid:  # a plugin is running it again
+                pytest.fail(message, pytrace=False)
             pytest.skip(f"the GPU is unusable in this process since a fault in {culprit}")

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pytest_gpuperf.ranks.place import Place
 
 CHILD_PLUGIN = "gpuperf-child"
+CHECKED_ATTRIBUTE = "gpuperf_checked"
+"""On the report of a test whose kernels were compiled and not launched."""
 PLACE: "pytest.StashKey[Place]" = pytest.StashKey()
 """Present in a rank."""
 # What pytest and common plugins write, each with the value that switches it off. Only one process of a run may.
@@ -123,5 +125,25 @@ def switch_off(options: Namespace, values: dict[str, object]) -> None:
     vars(options).update({name: value for name, value in values.items() if hasattr(options, name)})
 
 
+def runs_no_test(config: pytest.Config) -> bool:
+    idle = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "help", "markers")
+    return any(config.getoption(name, False) for name in idle)
+
+
 def is_benchmark(item: pytest.Item) -> bool:
+    """Whether the test runs in the measuring processes. One that uses the fixture is marked as it is collected."""
+    return item.get_closest_marker("gpuperf") is not None
+
+
+def uses_fixture(item: pytest.Item) -> bool:
     return "gpu_bench" in getattr(item, "fixturenames", ())
+
+
+def asks_for_fixture(item: pytest.Item) -> bool:
+    """Whether the test or one of its fixtures visibly calls `getfixturevalue("gpu_bench")`."""
+    if "request" not in getattr(item, "fixturenames", ()):
+        return False
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
+    functions = [getattr(item, "function", None), *(each.func for found in definitions for each in found)]
+    codes = [function.__code__ for function in functions if hasattr(function, "__code__")]  # type: ignore[union-attr]
+    return any("gpu_bench" in code.co_consts and "getfixturevalue" in code.co_names for code in codes)

@@ -1,9 +1,13 @@
 """Ids of tests and benchmarks, and the workloads that they stand for. None holds a path of this machine."""
 
+import ast
 import enum
 import hashlib
+import inspect
 import os
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -41,6 +45,22 @@ def workload(item: pytest.Item, call: Call) -> Workload:
         parameters={name: text for name in sorted(given) if (text := plain(given[name])) is not None},
         arguments=(*map(_shape, call.args), *(f"{name}={_shape(call.kwargs[name])}" for name in sorted(call.kwargs))),
     )
+
+
+@cache
+def body_digest(function: Callable[..., object] | None) -> str | None:
+    """A digest of a test's arguments and statements. Its name, markers, docstring and layout play no part."""
+    if function is None:
+        return None
+    try:
+        definition = ast.parse("if True:\n" + textwrap.indent(inspect.getsource(function), " ")).body[0].body[0]  # type: ignore[attr-defined]
+    except (OSError, TypeError, SyntaxError):
+        return None
+    if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
+        return None
+    statements = definition.body[1:] if ast.get_docstring(definition) else definition.body
+    text = "\n".join(map(ast.unparse, (definition.args, *statements)))
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
 def parameters(item: pytest.Item) -> Mapping[str, object]:

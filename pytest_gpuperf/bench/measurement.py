@@ -1,5 +1,6 @@
 """A measurement as a test reads it."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -17,8 +18,13 @@ from pytest_gpuperf.records.statistics import Comparison, Outliers, Variance, Ve
 class Measurement:
     """The figures of one benchmark. In a run that does not measure, reading one skips the rest of the test."""
 
-    def __init__(self, result: Result | None, why_untimed: str = "which need --gpuperf") -> None:
-        self._timed = result
+    def __init__(
+        self,
+        timed: tuple[Benchmark, Callable[[], Result]] | None,
+        why_untimed: str = "which need --gpuperf",
+    ) -> None:
+        """`timed` is this process's run, and what gives its verdict."""
+        self._timed = timed
         self._why_untimed = why_untimed
 
     def __repr__(self) -> str:
@@ -26,7 +32,7 @@ class Measurement:
 
     @property
     def median_s(self) -> float:
-        """The median launch; from several processes, the median of theirs."""
+        """The median launch of this process."""
         return self._benchmark.median_s
 
     @property
@@ -97,20 +103,17 @@ class Measurement:
 
     @property
     def verdict(self) -> Verdict:
-        return self._result.verdict
+        return self._figures()[1]().verdict
 
     @property
     def comparison(self) -> Comparison | None:
-        return self._result.comparison
-
-    @property
-    def _result(self) -> Result:
-        if self._timed is None:
-            pytest.skip(f"the rest of this test reads timings, {self._why_untimed}")
-        return self._timed
+        return self._figures()[1]().comparison
 
     @property
     def _benchmark(self) -> Benchmark:
-        benchmark = self._result.benchmark
-        assert benchmark
-        return benchmark
+        return self._figures()[0]
+
+    def _figures(self) -> tuple[Benchmark, Callable[[], Result]]:
+        if self._timed is None:
+            pytest.skip(f"the rest of this test reads timings, {self._why_untimed}")
+        return self._timed

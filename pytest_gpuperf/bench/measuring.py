@@ -1,215 +1,154 @@
-"""What every role has: a plain run's backends and settings, and what the roles that measure add to them."""
+"""The role of a child: run the benchmarks that the parent asks for, and send what they produce. It fails nothing."""
 
-import platform
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+import sys
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
 
-import numpy as np
+import msgspec
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuperf import __version__, clock
-from pytest_gpuperf.backends import Backend
-from pytest_gpuperf.bench import flags
+from pytest_gpuperf.bench import flags, ids, rank_hooks, replay, rivals, verdict_hook
+from pytest_gpuperf.bench.child import Child
 from pytest_gpuperf.bench.collection import CollectionRecorder
-from pytest_gpuperf.bench.items import ItemHooks
-from pytest_gpuperf.bench.options import Options, read_options
-from pytest_gpuperf.bench.registry import NO_GPU_HINT, Backends
-from pytest_gpuperf.bench.rivals import RivalHooks
-from pytest_gpuperf.bench.settings import Settings
-from pytest_gpuperf.device import lock
-from pytest_gpuperf.kernels import compile_cache, frameworks
-from pytest_gpuperf.measure.repeats import MeasureHere
-from pytest_gpuperf.records.benchmark import Benchmark, Environment
+from pytest_gpuperf.bench.context import Context
+from pytest_gpuperf.bench.items import MEASURED_ATTRIBUTE, ItemHooks
+from pytest_gpuperf.bench.registry import NO_GPU_HINT
+from pytest_gpuperf.bench.timekeeper import Timekeeper
+from pytest_gpuperf.measure.ab.libraries import loaded_libraries
+from pytest_gpuperf.measure.protocol import ExitInfo, Outcome, Ready, Stop
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError, system_errors
-from pytest_gpuperf.records.result import Judgement, Outcome, Result
-from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.records.tuning import Choices
-from pytest_gpuperf.report.failure import failure_message
-from pytest_gpuperf.report.progress import Progress
-from pytest_gpuperf.store import git
+from pytest_gpuperf.records.units import encodable
 
 
-class PlainRun:
-    """Runs each benchmark once, untimed."""
-
-    def __init__(self, config: pytest.Config, own_processes: int = 0) -> None:
-        """`own_processes` counts the other processes of this run that are on the GPU, and are no neighbours."""
-        compile_cache.track_headers()
-        self.config = config
-        self.backends = Backends(config, lambda: self.options, own_processes)
-        self.items = ItemHooks(self)
-        self._options: Options | None = None
-        for plugin in (self, self.items, self.backends):
+class Measuring:
+    def __init__(self, config: pytest.Config, child: Child) -> None:
+        self._config, self._child, self._request = config, child, child.request
+        self._context = Context(config, child.request.own_processes)
+        self._timekeeper = Timekeeper(self._context, child)
+        self.items = ItemHooks(self._context, self._timekeeper)
+        self._ranks = rank_hooks.join(config, lambda: bool(self.items.faults.found))
+        self._collection = CollectionRecorder(config)
+        self._tests: dict[pytest.Item, str] = {}
+        self._reports: list[pytest.TestReport] = []
+        self._warnings: list[warnings.WarningMessage] = []
+        self._failures = 0
+        for plugin in (self._collection, rivals.RivalHooks(), self):
             config.pluginmanager.register(plugin)
 
-    @property
-    def measuring(self) -> "MeasuringProcess | None":
-        return None
-
-    @property
-    def options(self) -> Options:
-        """Known once the tests are collected, since the project is found from their files."""
-        assert self._options
-        return self._options
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        idle = [flags.flag(name) for name in flags.ONLY_WHEN_MEASURING if self.config.getoption(f"gpuperf_{name}")]
-        if not self.measuring and (typed := [flag for flag in idle if flags.typed(self.config, flag)]):
-            terminalreporter.line(f"gpuperf: nothing was measured, since {typed[0]} needs --gpuperf", yellow=True)
-
-    def locate(self, tests: Path) -> None:
-        self._options = self._options or read_options(self.config, tests)
-
-    def stored_dry_runs(self, benchmark_id: str) -> list[str]:
-        """The architectures for which the baseline has the benchmark's Triton kernels."""
-        return []
-
-    def settings(self, item: pytest.Item) -> Settings:
-        self.locate(item.path.parent)
-        settings = self.options.settings
-        for marker in reversed(list(item.iter_markers("gpuperf"))):
-            if marker.args:
-                raise GpuperfError('the gpuperf marker takes keywords only, such as threshold="2%"')
-            settings = settings.updated(marker.kwargs, "the gpuperf marker")
-        return settings
-
-
-class MeasuringProcess(PlainRun):
-    """What the roles that measure share. By itself it compares nothing and fails nothing."""
-
-    gates = False
-    inspects = True
-    traces = False
-
-    def __init__(self, config: pytest.Config, scratch: Path, progress: Progress, own_processes: int = 0) -> None:
-        super().__init__(config, own_processes)
-        self.progress = progress
-        self._scratch = scratch
-        self._siblings = own_processes
-        self._collection = CollectionRecorder(config)
-        self._selected_backends: list[Backend] = []
-        self._references: dict[str, Outcome] = {}
-        config.pluginmanager.register(self._collection)
-        config.pluginmanager.register(RivalHooks())
-        config.add_cleanup(progress.close)
-
-    @property
-    def measuring(self) -> "MeasuringProcess":
-        return self
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Checks all that can be checked before the first test."""
-        if any(self.config.getoption(name, False) for name in ("collectonly", "setuponly", "showfixtures")):
-            return
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Check all that can be checked before the first test."""
+        if session.testsfailed and not self._config.option.continue_on_collection_errors:
+            return (yield)
         try:
-            with system_errors():
-                self._check(session)
-        except GpuperfError as error:
-            self._refuse(
-                session, f"{error}. {NO_GPU_HINT}" if isinstance(error, BackendUnavailableError) else str(error)
+            self._child.send(
+                rank_hooks.agree_on_tests(self._ranks, session, lambda: self._prepare(session), self._tests)
             )
+        except GpuperfError as error:
+            self._child.send(Stop("refusal", encodable(str(error))))
+            raise pytest.UsageError(f"gpuperf: {error}") from None
+        if self._request.judged:
+            self._ask_hook(session)
+        return (yield)
 
-    def environment(self, backend: Backend) -> Environment:
-        device, shared = backend.device(), self._shared_environment
-        return replace(
-            shared,
-            measured_at=datetime.fromtimestamp(clock.epoch_s(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            card=device.card,
-            peak_bytes_per_s=device.peak_bytes_per_s,
-            versions=shared.versions | device.versions | frameworks.versions(),
-        )
-
-    @contextmanager
-    def device_lock(self, backend: Backend) -> Iterator[None]:
-        """Keeps other measurements off the device."""
-        gpu_id = backend.device().card
-        try:
-            with self._locked(lock.gpu_lock(gpu_id) if gpu_id else self._scratch / f"{backend.name}.lock"):
-                yield
-        finally:
-            self.progress.clear()
-
-    def choices(self, benchmark_id: str) -> Choices:
-        """What the benchmark's autotuners are to pick."""
-        return ()
-
-    def judge(self, item: pytest.Item, benchmark: Benchmark, measure_here: MeasureHere | None) -> Result:
-        """The result of a benchmark that this process has measured once, or only compiled."""
-        unjudged = Judgement(metric="time", verdict=Verdict.NEW)
-        return Result(id=benchmark.id, target=benchmark.target, judgements=(unjudged,), benchmark=benchmark)
-
-    def judge_speedup(
-        self, item: pytest.Item, result: Result, own: Outcome, measure_here: MeasureHere | None
-    ) -> Result:
-        """At a test's end, with the verdict on its required speed-up. `own` is what the test has measured."""
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Send each test's outcome as soon as it ends, so that a crash loses no other."""
+        self._reports, self._warnings = [], []
+        self._timekeeper.begin(self._tests[item])
+        result = yield
+        outcome = self._outcome(item)
+        self._child.send(outcome)
+        self._failures += outcome.status == "failed"
+        if self._ranks.faulted if self._ranks else self.items.faults.found:
+            self._stop(item.session, Stop("fault", "the GPU is unusable in this process"))
+        elif 0 < self._request.most_failures <= self._failures:
+            self._stop(item.session, Stop("exit", f"stopping after {self._failures} failures", 1))
         return result
 
-    def keep_reference(self, outcome: Outcome) -> None:
-        """Told of each test that later tests are relative to."""
-        self._references[outcome.test] = outcome
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
 
-    def failure(self, result: Result) -> str:
-        return failure_message(result, None, None)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        self._warnings.append(warning_message)
 
-    def match_renamed(self, results: Sequence[Result], whole_test: bool) -> Collection[str]:
-        """At a test's end: the ids of its new benchmarks that are now to be compared with entries that are gone."""
-        return ()
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:  # for the parent, which shows the end of the log
+            self._config.add_cleanup(lambda: print(report.longreprtext))
 
-    def share(self, call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool) -> bool:
-        """After each phase of a test. True if the report was changed to say how the phase ended on other ranks."""
-        return False
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        error = excinfo.value
+        if isinstance(error, pytest.exit.Exception):
+            self._child.send(Stop("exit", encodable(error.msg), error.returncode))
+        elif isinstance(error, pytest.Session.Interrupted):
+            self._child.send(Stop("exit", encodable(str(error))))
+        else:
+            self._child.send(Stop("interrupt"))
 
-    def _check(self, session: pytest.Session) -> None:
-        self.locate(self._collection.folder())
-        self._prepare(session)
-
-    def _prepare(self, session: pytest.Session) -> None:
-        names = []
-        for item in filter(flags.is_benchmark, session.items):
-            with suppress(GpuperfError):  # a bad marker fails its own test
-                names.append(self.settings(item).backend)
-        self._selected_backends = [
-            self.backends.get(name) for name in dict.fromkeys(names or [self.options.settings.backend])
-        ]
-        if self.options.architectures:
-            self.backends.compiler()  # an unknown one is told once, not by every test
-
-    def _before_tests(self, further_runs: Callable[[], None]) -> None:
-        if self.options.runs > 1 and (timing := [backend for backend in self._selected_backends if backend.launches]):
-            with self.device_lock(timing[0]):
-                further_runs()
-
-    def _own_processes(self) -> int:
-        """This run's processes that are on the GPU while a child measures."""
-        return self._siblings + any(backend.occupied() for backend in self.backends.opened())
-
-    def _release_memory(self) -> None:
-        for backend in self.backends.opened():
-            backend.release_memory()
-
-    def _refuse(self, session: pytest.Session, reason: str) -> None:
-        raise pytest.UsageError(f"gpuperf: {reason}") from None
-
-    def _locked(self, path: Path) -> AbstractContextManager[None]:
-        return lock.exclusive(path, self._tell_of_waiting)
-
-    def _tell_of_waiting(self) -> None:
-        self.progress.tell("gpuperf: waiting for another measurement", False)
-
-    @cached_property
-    def _shared_environment(self) -> Environment:
-        commit, dirty = git.commit(self.options.repository, self.options.storage.folder)
-        given = self.config.hook.pytest_gpuperf_metadata(config=self.config)
-        return Environment(
-            measured_at="",
-            commit=commit,
-            dirty=dirty,
-            versions={"pytest-gpuperf": __version__, "numpy": np.__version__, "python": platform.python_version()},
-            metadata={str(name): str(value) for facts in given for name, value in facts.items()},
+    def pytest_sessionfinish(self) -> None:
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+        ending = ExitInfo(
+            modules={name: encodable(file) for name, file in files.items() if isinstance(file, str)},
+            prefix=sys.prefix,
+            base_prefix=sys.base_prefix,
+            import_path=tuple(map(str, sys.path)),
+            libraries=loaded_libraries() if self._request.list_libraries else None,
         )
+        self._child.send(ending)
+
+    def _prepare(self, session: pytest.Session) -> Ready:
+        """Select the tests of the request, and open their backends."""
+        context, names = self._context, []
+        with system_errors():
+            context.locate(self._collection.folder())
+            collected = self._collection.collected(context.options, session.items)
+        known = {
+            ids.test_key(context.options.project, item): item for item in (*self._collection.items, *session.items)
+        }
+        if self._request.tests is None:
+            session.items[:] = filter(flags.is_benchmark, session.items)
+        else:  # the parent has done the selecting, so what a plugin deselected here comes back
+            session.items[:] = [known[test] for test in self._request.tests if test in known]
+        self._tests |= {item: ids.test_key(context.options.project, item) for item in session.items}
+        for item in filter(flags.uses_fixture, session.items):
+            with suppress(GpuperfError):  # a bad marker fails its own test
+                names.append(context.settings(item).backend)
+        try:
+            backends = [context.backends.get(name) for name in dict.fromkeys(names)]
+        except BackendUnavailableError as error:
+            raise GpuperfError(f"{error}. {NO_GPU_HINT}") from None
+        if context.options.architectures:
+            context.backends.compiler()  # an unknown one is told once, not by every test
+        return Ready(
+            tests=tuple(self._tests.values()),
+            collected=collected,
+            models={backend.name: backend.device().model for backend in backends},
+            overrules=verdict_hook.is_implemented(self._config),
+        )
+
+    def _ask_hook(self, session: pytest.Session) -> None:
+        for item, test in self._tests.items():
+            results = [each for each in self._request.judged if each.benchmark and each.benchmark.test == test]
+            benchmarks = tuple(each.benchmark for each in results if each.benchmark)
+            self._child.send(verdict_hook.asked(item, Outcome(test=test, benchmarks=benchmarks), results))
+        session.items.clear()
+
+    def _outcome(self, item: pytest.Item) -> Outcome:
+        measured = [vars(report).pop(MEASURED_ATTRIBUTE, None) for report in self._reports]
+        text = next(filter(None, reversed(measured)), None)
+        outcome = msgspec.json.decode(text, type=Outcome) if text else Outcome(test="")
+        outcome = replay.as_reported(replace(outcome, test=self._tests[item]), item, self._reports)
+        with suppress(GpuperfError):  # a bad marker has failed the test
+            if relative_to := self._context.settings(item).relative_to:
+                place = rivals.cases(item).place(self._context.options.project, item, relative_to)
+                outcome = replace(outcome, relative=place)
+        if self._request.first:
+            outcome = replace(outcome, transcript=replay.transcript(self._config, self._reports, self._warnings))
+        return outcome
+
+    def _stop(self, session: pytest.Session, stop: Stop) -> None:
+        self._child.send(stop)
+        session.shouldstop = stop.reason

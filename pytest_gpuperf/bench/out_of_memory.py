@@ -16,7 +16,7 @@ _MESSAGE = re.compile(r"out.?of.?memory|ErrorMemoryAllocation|ALLOC_FAILED|can't
 
 def recover(error: Exception) -> bool:
     """Whether it is a lack of memory. If so, its frames give up their arrays, which the next measurement may need."""
-    if isinstance(error, GpuperfError | AssertionError):  # ours may quote a child that the GPU had no room for
+    if isinstance(error, GpuperfError | AssertionError):
         return False
     if found := isinstance(error, MemoryError) or bool(_MESSAGE.search(f"{type(error).__name__} {error}")):
         traceback.clear_frames(error.__traceback__)
@@ -35,9 +35,7 @@ class NoReferenceResult:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _skip
 
 
-def skip_if_excused(error: Exception, is_reference: bool) -> None:
+def skip_if_placeholder(error: Exception) -> None:
     """For an error that ends a test. A library that checks types refuses a `NoReferenceResult` by its name."""
-    if is_reference and recover(error):
-        raise pytest.skip.Exception(SKIP_REASON, _use_item_location=True) from None
     if isinstance(error, TypeError) and NoReferenceResult.__name__ in str(error):
         _skip()

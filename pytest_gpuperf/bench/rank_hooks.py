@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import pytest
@@ -25,8 +25,9 @@ from pytest_gpuperf.ranks.group import joined
 from pytest_gpuperf.ranks.place import Place
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.ranks import named
-from pytest_gpuperf.records.units import parse_duration
+from pytest_gpuperf.records.units import encodable, parse_duration
 
+_T = TypeVar("_T")
 _RUN_ENDS = "gpuperf: the ranks cannot go on together, so the run ends here"
 
 
@@ -43,7 +44,10 @@ class Ending(Struct, frozen=True):
 
 
 class RankHooks:
-    def __init__(self, config: pytest.Config, place: Place) -> None:
+    def __init__(self, config: pytest.Config, place: Place, has_fault: Callable[[], bool]) -> None:
+        self.faulted = False
+        """Whether any rank's GPU has become unusable."""
+        self._has_fault = has_fault
         self.place, self.timeout_s = place, _timeout_s(config)
         connect = partial(rendezvous.connect, place.host, place.port, self.timeout_s)
         self._store = connect(place.hosts_store)
@@ -69,26 +73,20 @@ class RankHooks:
         if reporter and self.place.rank and not self._is_child:
             reporter._tw._file = self._stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
 
-    def agree_on_tests(self, session: pytest.Session, prepare: Callable[[], list[str]]) -> None:
-        """`prepare` names the session's tests. They then run in rank 0's order, since a plugin may shuffle them."""
-        tests, problem = [], None
-        try:
-            tests = prepare()
-        except GpuperfError as error:
-            problem = str(error)
-        own = problem, tests, session.testsfailed
+    def agree_on_tests(self, session: pytest.Session, tests: dict[pytest.Item, str], problem: str | None) -> None:
+        """Refuse the run unless all ranks have the same tests, and put those in rank 0's order."""
+        own = problem, list(tests.values()), session.testsfailed
         problem, order = self.group.agree("the end of collection", own, agreed_tests)
         if problem:
             raise GpuperfError(problem)
-        self._tests = dict(zip(session.items, tests, strict=True))
-        if order != tests:
-            places = {test: place for place, test in enumerate(order)}
-            pairs = sorted(zip(tests, session.items, strict=True), key=lambda pair: places[pair[0]])
-            session.items[:] = [item for _, item in pairs]
+        self._tests = tests
+        places = {test: place for place, test in enumerate(order)}
+        session.items.sort(key=lambda item: places[tests[item]])
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._item = item
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -99,8 +97,16 @@ class RankHooks:
             pytest.exit(f"gpuperf: {error}")
         return (yield)
 
+    @pytest.hookimpl(specname="pytest_runtest_setup")
+    def pytest_runtest_setup_of_fixtures(self) -> None:
+        """Meet before the fixtures, which may wait for a rank that a marker has skipped."""
+        try:
+            self.group.meet("the test's fixtures")
+        except OutOfStepError as error:
+            raise pytest.fail.Exception(f"gpuperf: {error}", pytrace=False) from None
+
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._exit_reason = _encodable(str(excinfo.value))
+        self._exit_reason = encodable(str(excinfo.value))
 
     def pytest_fixture_post_finalizer(self) -> None:
         """A fixture with parameters may destroy its process group and make the next within one phase."""
@@ -109,21 +115,26 @@ class RankHooks:
             with suppress(OutOfStepError):
                 self.group.agree("the end of a process group", None, lambda _: self._forget_process_groups())
 
-    def share(self, call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool) -> bool:
-        """Give the report the outcome of the whole group. Says whether another rank's ending changed it."""
-        group = self.group
-        own, group.out_of_step = _ending(call, report, by_verdict, group.out_of_step), False
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Give the report the outcome of the whole group."""
+        report, group = (yield), self.group
+        own, group.out_of_step = _ending(call, report, group.out_of_step), False
         if own.outcome != "passed" and not own.second_hand:
             group.met_at_s, group.trouble = clock.now_s(), f"{own.outcome}: {own.reason}"
         self._had_group = rendezvous.has_process_group()
         try:
-            value = own, self._had_group
-            decided = group.agree(f"the end of the test's {call.when}", value, self._decide, Level.END_OF_PHASE)
+            value = own, self._had_group, self._has_fault()
+            decided, self.faulted = group.agree(
+                f"the end of the test's {call.when}", value, self._decide, Level.END_OF_PHASE
+            )
         except OutOfStepError as error:
             pytest.exit(f"gpuperf: {error}")
         group.trouble = None
         if decided is None or (ending := msgspec.convert(decided, Ending)) == own:
-            return False
+            return report
         report.outcome = ending.outcome  # type: ignore[assignment]
         file, line, _ = report.location
         skipped = ending.outcome == "skipped" and ending.xfail is None
@@ -132,7 +143,7 @@ class RankHooks:
         vars(report).pop("wasxfail", None)
         if ending.xfail is not None:
             report.wasxfail = ending.xfail
-        return True
+        return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
@@ -160,10 +171,11 @@ class RankHooks:
     def _is_child(self) -> bool:
         return self._config.pluginmanager.has_plugin(flags.CHILD_PLUGIN)
 
-    def _decide(self, values: list[Any]) -> Ending | None:
-        if not any(has_group for _, has_group in values):
+    def _decide(self, values: list[Any]) -> tuple[Ending | None, bool]:
+        endings, groups, faults = zip(*values, strict=True)
+        if not any(groups):
             self._forget_process_groups()
-        return agreed_ending([msgspec.convert(ending, Ending) for ending, _ in values])
+        return agreed_ending([msgspec.convert(ending, Ending) for ending in endings]), any(faults)
 
     def _forget_process_groups(self) -> None:
         rendezvous.forget_process_groups(self._store)
@@ -189,13 +201,41 @@ class RankHooks:
             if item:
                 report = pytest.TestReport(item.nodeid, item.location, {}, "failed", message, "call")
                 config.hook.pytest_runtest_logreport(report=report)
-            session._setupstate.stack.clear()  # a fixture's teardown would wait for the other ranks
             session.exitstatus = pytest.ExitCode.INTERRUPTED
             config.hook.pytest_keyboard_interrupt(excinfo=_raised(pytest.exit.Exception(_RUN_ENDS)))
-            config.hook.pytest_sessionfinish(session=session, exitstatus=session.exitstatus)
+            runner = config.pluginmanager.get_plugin("runner")  # a fixture's teardown would wait for the other ranks
+            finish = config.pluginmanager.subset_hook_caller("pytest_sessionfinish", [runner])
+            finish(session=session, exitstatus=session.exitstatus)
         sys.stdout.flush()
         config._ensure_unconfigure()
         sys.stdout.flush()
+
+
+def join(config: pytest.Config, has_fault: Callable[[], bool] = bool) -> RankHooks | None:
+    """Join the other ranks. Returns None outside torchrun."""
+    if (place := config.stash.get(flags.PLACE, None)) is None:
+        return None
+    try:
+        hooks = RankHooks(config, place, has_fault)
+    except GpuperfError as error:
+        raise pytest.UsageError(f"gpuperf: {error}") from None
+    config.pluginmanager.register(hooks)
+    return hooks
+
+
+def agree_on_tests(
+    ranks: RankHooks | None, session: pytest.Session, prepare: Callable[[], _T], tests: dict[pytest.Item, str]
+) -> _T:
+    """Call `prepare`, which fills in `tests`. An error on any rank is raised on all."""
+    if ranks is None:
+        return prepare()
+    try:
+        prepared = prepare()
+    except GpuperfError as error:
+        ranks.agree_on_tests(session, {}, str(error))
+        raise
+    ranks.agree_on_tests(session, tests, None)
+    return prepared
 
 
 def agreed_tests(values: list[Any]) -> tuple[str | None, list[str]]:
@@ -229,15 +269,14 @@ def agreed_ending(endings: list[Ending]) -> Ending | None:
         if weight(ending) == weight(heaviest):
             by_reason.setdefault(ending.reason, []).append(rank)
     everywhere = len(by_reason[heaviest.reason]) == len(endings)
-    if everywhere or heaviest.second_hand or (list(by_reason.values()) == [[0]] and not heaviest.reason):
+    if everywhere or heaviest.second_hand:
         return heaviest
     lines = [f"{named(ranks)} {heaviest.outcome}: {reason}" for reason, ranks in by_reason.items()]
     details = [] if heaviest.text.strip() == heaviest.reason else ["", heaviest.text]
     return replace(heaviest, reason=lines[0], text="\n".join([*lines, *details]))
 
 
-def _ending(call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: bool, out_of_step: bool) -> Ending:
-    """A verdict is the whole group's, so it has no reason that would be put down to rank 0."""
+def _ending(call: pytest.CallInfo[None], report: pytest.TestReport, out_of_step: bool) -> Ending:
     if report.passed:
         return Ending("passed")
     if isinstance(report.longrepr, tuple):
@@ -245,8 +284,8 @@ def _ending(call: pytest.CallInfo[None], report: pytest.TestReport, by_verdict: 
     else:
         reason = (call.excinfo.exconly() if call.excinfo else report.longreprtext).strip().partition("\n")[0]
         reason = reason.removeprefix("Failed: ")
-    text, xfail = _encodable(report.longreprtext), getattr(report, "wasxfail", None)
-    return Ending(report.outcome, "" if by_verdict else _encodable(reason), text, xfail, out_of_step)
+    text, xfail = encodable(report.longreprtext), getattr(report, "wasxfail", None)
+    return Ending(report.outcome, encodable(reason), text, xfail, out_of_step)
 
 
 def _raised(error: BaseException) -> pytest.ExceptionInfo[BaseException]:
@@ -254,10 +293,6 @@ def _raised(error: BaseException) -> pytest.ExceptionInfo[BaseException]:
         raise error
     except BaseException:
         return pytest.ExceptionInfo.from_current()
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _status(statuses: list[int]) -> int:

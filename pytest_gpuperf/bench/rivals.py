@@ -1,4 +1,4 @@
-"""The cases of a parametrised test that `relative_to` sets beside one another, and the order in which they run."""
+"""The cases of a parametrised test that `relative_to` sets beside one another."""
 
 import dataclasses
 from collections.abc import Generator, Mapping, Sequence
@@ -154,14 +154,14 @@ class RivalHooks:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
-        """A reference runs before its first rival, whose test can then fail. `--lf` and `--sw` run both again."""
+        """Under `--lf` and `--sw`, a test that is run again brings its reference along."""
         yield
-        selected, ordered = set(items), []
-        again = any(config.getoption(name, False) for name in ("lf", "stepwise"))
-        for item in items:
-            reference = reference_of(item)
-            ordered += [reference, item] if reference and (again or reference in selected) else [item]
-        items[:] = dict.fromkeys(ordered)
+        if any(config.getoption(name, False) for name in ("lf", "stepwise")):
+            selected, together = set(items), []
+            for item in items:
+                reference = reference_of(item)
+                together += [reference, item] if reference and reference not in selected else [item]
+            items[:] = dict.fromkeys(together)
 
 
 def _only(labels: Mapping[str, str], names: frozenset[str]) -> _Labels:

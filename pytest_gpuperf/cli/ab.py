@@ -1,15 +1,16 @@
 """`gpuperf ab OTHER [-- pytest arguments]`"""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
-from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
+from pytest_gpuperf.cli import INTERRUPTED
+from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate, progress
 from pytest_gpuperf.gate.run_checks import RunProblem
-from pytest_gpuperf.measure.ab.sides import prepare_sides
-from pytest_gpuperf.measure.suite_runs import scratch_folder
+from pytest_gpuperf.measure.ab.sides import Sides, prepare_sides
+from pytest_gpuperf.measure.suite import workspace
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import wrapped
-from pytest_gpuperf.store.format import Document
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -29,19 +30,40 @@ def run(options: argparse.Namespace) -> int:
     command = CompareCommand(options)
     if options.pairs < 2:
         raise GpuperfError("--pairs must be 2 or more, so that the noise can be estimated")
-    with scratch_folder() as scratch:
-        sides = prepare_sides(options.other, Path.cwd(), options.pytest_args, options.build, scratch)
-        for pair in range(options.pairs):
+    with workspace(progress()) as space:
+        sides = prepare_sides(options.other, Path.cwd(), options.pytest_args, options.build, space)
+        warnings = _measure_in_turns(sides, options.pairs)
+        old, new = sides.old.series.document(), sides.new.series
+        gate = command.gate.gate(old.benchmarks, paired=True)
+        selection = new.selection(sides.new.collected, gate.entries)
+        report = command.gate.evaluated(new.document(), gate, sides.old.name, selection)
+        interrupted = sides.old.series.interrupted or new.interrupted
+        if new.overrules and not interrupted:
+            new.ask_hook([result for result in report.results if result.benchmark])
+            report = command.gate.evaluated(new.document(), gate, sides.old.name, selection)
+    compared = {benchmark.test for benchmark in old.benchmarks if not benchmark.test_failed}
+    measured = {result.benchmark.test for result in report.results if result.benchmark}
+    problems = []
+    for absence in old.absences:
+        text = f"on {sides.old.name}, {absence.test} has no time, since {absence.reason}"
+        if absence.test in measured - compared and absence.kind in ("failed", "skipped"):
+            problems.append(RunProblem(f"{text}. So it was not compared", "no-baseline"))
+        elif absence.test in old.failed_tests:
+            warnings.append(text)
+    report = report.adding([f"on {sides.old.name}, {error}" for error in old.errors], warnings)
+    status = command.finish(command.gate.allowances.apply(report, problems), None)
+    return INTERRUPTED if interrupted else status
+
+
+def _measure_in_turns(sides: Sides, pairs: int) -> list[str]:
+    """Measure both sides, and return the warnings on their imports. Ctrl-C after the first pair keeps the runs."""
+    for suite in (sides.old, sides.new):
+        suite.measure(1, pairs)
+    checked, warnings = sides.verify_imports()
+    print(wrapped(checked), end="\n\n", flush=True)
+    with suppress(KeyboardInterrupt):
+        for number in range(2, pairs + 1):
             # Taking turns to go first cancels a steady drift, and any advantage in following the other.
-            for series in (sides.new, sides.old) if pair % 2 else (sides.old, sides.new):
-                series.measure(options.pairs)
-            if pair == 0:
-                checked, warnings = sides.verify_imports()
-                print(wrapped(checked), end="\n\n", flush=True)
-    old, new = sides.old, sides.new
-    measured = Document(kind="results", benchmarks=tuple(new.benchmarks()), absences=new.absences())
-    report = command.gate.report(old.name, old.benchmarks(), measured, paired=True)
-    unmeasured = old.unmeasured({benchmark.test for benchmark in measured.benchmarks})
-    report = report.adding(new.problems(), [*warnings, *(each for each in old.problems() if each not in unmeasured)])
-    problems = [RunProblem(f"{reason}. So it was not compared", "no-baseline") for reason in unmeasured]
-    return command.finish(command.gate.allowances.apply(report, problems), None)
+            for suite in (sides.old, sides.new) if number % 2 else (sides.new, sides.old):
+                suite.measure(number, pairs)
+    return warnings

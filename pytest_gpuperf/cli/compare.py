@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.cli import sources
 from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
+from pytest_gpuperf.records.document import FORMAT
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.store.format import FORMAT
 from pytest_gpuperf.store.importers.runs import levelled
 
 
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
         )
     if tool_of(old.benchmarks):  # such a file lists every entry that failed, also those that never had a time
         timed = {benchmark.test for benchmark in old.benchmarks}
-        new = replace(new, failed_tests={test: why for test, why in (new.failed_tests or {}).items() if test in timed})
+        new = replace(new, failed_tests={test: why for test, why in new.failed_tests.items() if test in timed})
     before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
     report = command.gate.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
     return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old, new.partial)

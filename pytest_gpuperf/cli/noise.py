@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.cli import FAILED, OK
+from pytest_gpuperf.cli.verdicts import progress
 from pytest_gpuperf.gate.timing import observations
-from pytest_gpuperf.measure.suite_runs import SuiteRuns, scratch_folder
+from pytest_gpuperf.measure.suite import Suite, workspace
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
@@ -26,12 +27,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.runs < 2:
         raise GpuperfError("noise between processes needs --runs of 2 or more")
-    with scratch_folder() as scratch:
-        series = SuiteRuns("the suite", Path.cwd(), options.pytest_args, scratch)
-        for _ in range(options.runs):
-            series.measure(options.runs)
-    benchmarks = [benchmark for benchmark in series.benchmarks() if benchmark.runs]
-    if not benchmarks and not series.problems():
+    with workspace(progress()) as space:
+        suite = Suite("the suite", Path.cwd(), options.pytest_args, space)
+        for number in range(1, options.runs + 1):
+            suite.measure(number, options.runs)
+    benchmarks = [benchmark for benchmark in suite.benchmarks() if benchmark.runs]
+    if not benchmarks and not suite.problems():
         raise GpuperfError("every kernel was only compiled, so there are no timings and no noise to measure")
     for target in sorted({benchmark.target for benchmark in benchmarks}):
         _print_noise([benchmark for benchmark in benchmarks if benchmark.target == target])
@@ -42,9 +43,9 @@ def run(options: argparse.Namespace) -> int:
             "proved, given a baseline of as many runs. Under it, expect confirmations and inconclusive verdicts."
         )
     )
-    for problem in series.problems():
+    for problem in suite.problems():
         print(wrapped(f"ERROR: {problem}"))
-    return FAILED if series.problems() else OK
+    return FAILED if suite.problems() else OK
 
 
 def _print_noise(benchmarks: list[Benchmark]) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
+from pytest_gpuperf.cli.verdicts import progress
 from pytest_gpuperf.measure.ab.sides import measure_commit
-from pytest_gpuperf.measure.suite_runs import scratch_folder
+from pytest_gpuperf.measure.suite import workspace
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
@@ -43,12 +44,12 @@ def run(options: argparse.Namespace) -> int:
         )
     fresh, problems = list[Benchmark](), []
     for commit, entries in commits.items():
-        with scratch_folder() as scratch:
-            series = measure_commit(commit, Path.cwd(), options.pytest_args, options.build, scratch, options.runs)
-        problems += series.problems()
+        with workspace(progress()) as space:
+            suite = measure_commit(commit, Path.cwd(), options.pytest_args, options.build, space, options.runs)
+        problems += suite.problems()
         own = {entry.key for entry in entries}
         # A model that the baseline lacks is added. An entry from another commit waits for that one's turn.
-        found = [new for new in _as_stored(series.benchmarks(), entries) if new.key in own or new.key not in stored]
+        found = [new for new in _as_stored(suite.benchmarks(), entries) if new.key in own or new.key not in stored]
         olds = [nearest(stored.get(new.key, ()), new) for new in found]
         found = [_after(old, new) for old, new in zip(olds, found, strict=True)]
         if found:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store import format, importers
+from pytest_gpuperf.store import importers
 from pytest_gpuperf.store.gpu_entries import Changed
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import Baseline, Storage, is_name, open_storage
@@ -36,7 +37,7 @@ def _change_test(stored: Sequence[Benchmark]) -> Changed:
     return change_test(stored)
 
 
-def load(source: str, options: argparse.Namespace) -> format.Document:
+def load(source: str, options: argparse.Namespace) -> Document:
     return resolve(source, options).document
 
 

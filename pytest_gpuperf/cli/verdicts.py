@@ -1,31 +1,30 @@
 """What `compare`, `ab` and `report` share: going from two sets of benchmarks to verdicts, files and an exit status."""
 
 import argparse
-import dataclasses
 import sys
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
-from pytest_gpuperf.gate import run_checks, speedups
-from pytest_gpuperf.gate.evaluate import Allowances, Report, document, evaluate, recorded
+from pytest_gpuperf.gate import run_checks
+from pytest_gpuperf.gate.evaluate import Allowances, Report, Selection, document, evaluate
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
-from pytest_gpuperf.gate.renames import Renames
+from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import parse_percent
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.report.failure import failure_message
+from pytest_gpuperf.report.progress import Progress
 from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import is_name
-
-_GONE = ("only ", "it no longer exists")
 
 
 def declare_gate(parser: argparse.ArgumentParser) -> None:
@@ -70,42 +69,31 @@ class GateOptions:
         self._fail_on = parse_fail_on(DEFAULT_FAIL_ON if options.fail_on is None else options.fail_on)
         self.allowances = Allowances(run_checks.parse_allowances(options.allow), "--allow")
 
-    def report(self, name: str, old: Sequence[Benchmark], new: format.Document, paired: bool = False) -> Report:
-        gate, run = Gate(old, self._fail_on, paired), recorded(new)
-        targets = {benchmark.target for benchmark in new.benchmarks}
-        reasons = {(each.target, each.id): each.judgements[0].reason for each in run.results if not each.benchmark}
+    def gate(self, old: Sequence[Benchmark], paired: bool = False) -> Gate:
+        return Gate(old, self._fail_on, paired, self.allowances.names)
 
-        def why_absent(entry: Benchmark) -> str | None:
-            if entry.test in run.failed_tests and (entry.target in targets or not targets):
-                return reasons.get(entry.key) or "its test failed"
-            return reasons.get(entry.key) or (
-                None if new.partial or entry.target not in targets else f"only {name} has it"
-            )
+    def evaluated(self, run: Document, gate: Gate, name: str, selection: Selection) -> Report:
+        run = replace(run, benchmarks=tuple(map(self._with_threshold, run.benchmarks)))
+        return evaluate(run, gate, name, selection, self.allowances)
 
-        measured = {benchmark.key for benchmark in new.benchmarks}
-        absent = [entry for key, entry in gate.entries.items() if key not in measured]
-        former = {(result.target, result.renamed_from) for result in run.results}
-        gone = [entry for entry in absent if entry.key in former or (why_absent(entry) or "").startswith(_GONE)]
-        unknown = defaultdict(list)
-        for benchmark in new.benchmarks:
-            if gate.entry_for(benchmark) is None:
-                unknown[benchmark.test].append(benchmark)
-        renames = Renames(gate, unknown, gone)
-        for benchmarks in unknown.values():
-            renames.match(benchmarks)
-        results = [gate.judge(self._with_threshold(benchmark)) for benchmark in gate.one_each(new.benchmarks)]
-        failing = speedups.failing(self._fail_on, run_checks.NO_REFERENCE not in self.allowances.names)
-        results = speedups.settled(results, new.absences, failing)
-        ids, backends = {result.id for result in run.results}, {target.backend for target in targets}
-        unused = {str(entry.target) for entry in absent if entry.target.backend not in backends and entry.id not in ids}
+    def report(self, name: str, old: Sequence[Benchmark], new: Document) -> Report:
+        """The evaluation of a file against the entries of the baseline `name`."""
+        report = self.evaluated(new, self.gate(old), name, FileSelection(new, name))
+        ids = {each.id for each in new.benchmarks} | {each.id for each in new.verdicts}
+        backends = {each.target.backend for each in new.benchmarks}
+        unused = {str(entry.target) for entry in old if entry.target.backend not in backends and entry.id not in ids}
         warnings = [f"{name} also has benchmarks for {target}, which were not measured" for target in sorted(unused)]
-        run = dataclasses.replace(run, results=results, problems=run.errors, warnings=[] if new.partial else warnings)
-        return evaluate(run, name, gate, why_absent, self.allowances)
+        return report if new.partial else report.adding(warnings=warnings)
 
     def _with_threshold(self, benchmark: Benchmark) -> Benchmark:
         if self._threshold is None or benchmark.policy.own_threshold:
             return benchmark
         return replace(benchmark, policy=replace(benchmark.policy, threshold=self._threshold))
+
+
+def progress() -> Callable[[str, bool], None]:
+    """Tells of a command's measuring processes."""
+    return Progress(wanted=False, log=partial(print, file=sys.stderr, flush=True)).tell
 
 
 class Outputs:
@@ -134,7 +122,7 @@ class CompareCommand:
         self._outputs = Outputs(options, self._json)
         self._annotate = annotations.wanted(options.annotations)
 
-    def finish(self, report: Report, history: str | None, partial: bool = False) -> int:
+    def finish(self, report: Report, history: str | None, selected_some: bool = False) -> int:
         """Print and write the report, and return the exit status. `history` names a baseline whose past to plot."""
         print(summary(report.results, verbose=self._verbose, absences=report.absences))
         for result in report.results:
@@ -149,6 +137,6 @@ class CompareCommand:
             root = find_project(Path.cwd()).root or Path.cwd()
             print(*annotations.annotations(report, lambda test: annotations.find_in_source(root, test)), sep="\n")
         if self._json:
-            files.write_atomically(self._json, format.encode(document(report, partial)))
+            files.write_atomically(self._json, format.encode(document(report, selected_some)))
         self._outputs.write(report, history)
         return FAILED if report.fails else OK

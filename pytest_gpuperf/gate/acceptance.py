@@ -19,9 +19,9 @@ from pytest_gpuperf.gate.mean import GROSS_GROWTH, typical_mean_s
 from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD, harm_done
 from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Note
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Judgement, Note, Result
+from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
 _SHARE = re.compile(r"\+?(\d+(?:\.\d+)?)%@([0-9a-f]{6})")
@@ -119,9 +119,9 @@ def marker(result: Result, old: Benchmark | None) -> str | None:
 
 
 def _judge(old: Benchmark, new: Benchmark, judgement: Judgement) -> tuple[Judgement, Note | None]:
-    if judgement.metric == "resources" and judgement.fails:
+    if judgement.metric == "resources" and _stands(judgement):
         if str(_code_change(old, new)) in new.policy.accept:
-            return replace(judgement, fails=False), Note("accepted", "this change of its code was accepted")
+            return replace(judgement, excuse="accepted"), Note("accepted", "this change of its code was accepted")
         return judgement, Note("old accept", "its accept= does not cover this change of its code")
     if (growth := _growth(old, new, judgement)) is None:
         return judgement, None
@@ -131,11 +131,15 @@ def _judge(old: Benchmark, new: Benchmark, judgement: Judgement) -> tuple[Judgem
         return judgement, Note("old accept", text)
     agreed = f"{what} to {_figure(judgement.metric, ceiling)}"
     if growth.after <= ceiling * (1 + growth.threshold):
-        return replace(judgement, fails=False), Note("accepted", f"{agreed} was accepted")
+        return replace(judgement, excuse="accepted"), Note("accepted", f"{agreed} was accepted")
     if growth.at_least <= ceiling:
         reason = "noise could account for the part beyond what was accepted; more runs would settle it"
-        judgement = replace(judgement, verdict=Verdict.INCONCLUSIVE, fails=False, reason=reason)
+        judgement = replace(judgement, verdict=Verdict.INCONCLUSIVE, excuse="accepted", reason=reason)
     return judgement, Note("over accept", f"it has gone beyond what was accepted, {agreed}")
+
+
+def _stands(judgement: Judgement) -> bool:
+    return judgement.verdict is Verdict.REGRESSED and judgement.excuse is None
 
 
 def _growth(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Growth | None:
@@ -191,7 +195,7 @@ def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Token | None
     while (text := str(_Levels(judgement.metric, growth.before, high, _benchmark_digest(new)))) in old.policy.accept:
         high *= _LAST_DIGIT
     marked = replace(new, policy=replace(new.policy, accept=(text,)))
-    return None if _judge(old, marked, judgement)[0].fails else parse(text)
+    return None if _stands(_judge(old, marked, judgement)[0]) else parse(text)
 
 
 def _code_change(old: Benchmark, new: Benchmark) -> _CodeChange:

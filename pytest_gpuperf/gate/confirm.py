@@ -1,61 +1,38 @@
-"""The confirmation loop: a benchmark that looks slower is measured again until the rule is sure either way."""
+"""Confirmation: a benchmark that looks slower is measured again until the rule is sure either way."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+from collections.abc import Sequence
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate import comparability, tuning
+from pytest_gpuperf.gate import speedups, tuning
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.records.benchmark import Benchmark, Origin
-from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.tuning import Choices
 
-INTERFERENCE_RETRIES = 2  # interference that outlasts two pauses is not about to end
+INTERFERENCE_RETRIES = 2  # interference that outlasts two more processes is not about to end
 
 
-@dataclass(frozen=True)
-class Confirmation:
-    """What the loop asks for."""
-
-    number: int
-    """From 1."""
-    choices: Choices
-    """What the autotuners are to pick. With none, they tune for themselves."""
-    interference: str | None
-    """The interference in the latest run, if it is worth a pause."""
-
-
-def confirm(gate: Gate, benchmark: Benchmark, measure: Callable[[Benchmark, Confirmation], Benchmark]) -> Result:
-    """The verdict once no further run is needed. `measure` returns the benchmark that it is given, with one more."""
-    result, done = gate.decide(benchmark), 0
-    while needs_run(gate, result, done):
-        done += 1
-        choices = _choices(gate.entry_for(benchmark), result, benchmark)
-        interference = None if choices else result.set_aside.get(len(benchmark.runs) - 1)
-        benchmark = measure(benchmark, Confirmation(done, choices, interference))
-        result = gate.decide(benchmark)
-    return result
+def suspects(gate: Gate, benchmarks: Sequence[Benchmark]) -> dict[Key, Choices]:
+    """The benchmarks that need another run, each with what its autotuners are to pick. With no choices, they tune."""
+    found: dict[Key, Choices] = {}
+    references = speedups.References(benchmarks)
+    for new in benchmarks:
+        done = sum(run.origin == "confirmation" for run in new.runs)
+        if new.runs and gate.gates(new) and _needs_run(result := gate.decide(new), len(new.runs), done):
+            found[new.key] = _choices(gate.entry_for(new), result, new)
+        reference = references.of(new) if speedups.is_required(new) else None
+        if isinstance(reference, Benchmark) and speedups.needs_run(new, reference, done):
+            found.setdefault(new.key, ())
+            found.setdefault(reference.key, ())
+    return found
 
 
-def merge_runs(first: Benchmark, others: Sequence[Benchmark], origin: Origin) -> Benchmark:
-    """One benchmark from its measurements in several processes. Raises `GpuperfError` if they are not alike."""
-    for other in others:
-        found = comparability.changes({"device": first.target}, {"device": other.target})
-        if found := found + comparability.mismatches(first, other):
-            raise GpuperfError(f"it differs from one process to the next: {'; '.join(found)}")
-    return replace(first, runs=(*first.runs, *(replace(run, origin=origin) for other in others for run in other.runs)))
-
-
-def needs_run(gate: Gate, result: Result, done: int) -> bool:
-    """After `done` confirmations. Runs that were set aside confirm nothing."""
-    new = result.benchmark
-    if new is None or not new.runs or not gate.fails(new, Verdict.REGRESSED) or done >= stats.MAX_CONFIRMATIONS:
+def _needs_run(result: Result, runs: int, done: int) -> bool:
+    """Whether to measure again after `done` confirmations. Runs that were set aside confirm nothing."""
+    if done >= stats.MAX_CONFIRMATIONS:
         return False
-    if len(result.set_aside) == len(new.runs):
+    if len(result.set_aside) == runs:
         return done < INTERFERENCE_RETRIES
     if any(each.metric == "mean" and each.verdict is Verdict.INCONCLUSIVE for each in result.judgements):
         return True

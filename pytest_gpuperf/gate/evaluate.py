@@ -1,19 +1,21 @@
 """The one evaluation of a run. The terminal, every report and the exit status are read from its `Report`."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from msgspec import structs
 
 from pytest_gpuperf.gate import speedups
+from pytest_gpuperf.gate.fails import NO_REFERENCE
 from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.gate.renames import follow_renames
 from pytest_gpuperf.gate.run_checks import RunProblem, check_run
-from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.benchmark import Benchmark, Key
+from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.result import Absence, Race, Result
-from pytest_gpuperf.store.format import Document, results_document
-
-NOT_REACHED = "it was not reached, since its test ends at a kernel that is compiled and not launched"
+from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.store.format import results_document
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,7 @@ class Report:
     absences: Sequence[Absence] = ()
     baseline: str | None = None
     """The name of what the results were compared with."""
-    entries: Mapping[tuple[Target, str], Benchmark] = field(default_factory=dict)
+    entries: Mapping[Key, Benchmark] = field(default_factory=dict)
     """For each result, the baseline's entry, where it is at hand."""
     saved: str | None = None
     """The name under which the results were stored."""
@@ -33,7 +35,7 @@ class Report:
     """Those of the problems that come from measuring, and so hold against any baseline."""
     warnings: Sequence[str] = ()
     failed_tests: Mapping[str, str] = field(default_factory=dict)
-    """Tests that failed for a reason other than a verdict, each with that reason."""
+    """Tests that failed for a reason other than a benchmark's verdict, each with that reason."""
 
     @property
     def fails(self) -> bool:
@@ -55,7 +57,7 @@ class Allowances:
     flag: str
 
     def apply(self, report: Report, found: Sequence[RunProblem]) -> Report:
-        """A run that fails anyway gets no second error for what may only follow from the first."""
+        """Add the problems to the report. A run that fails anyway gets no second error for what may only follow."""
         failing = [] if report.fails else [each for each in found if each.fails(self.names)]
         return report.adding(
             [f"{each.text}. ({self.flag}={each.allowance} lets such a run pass.)" for each in failing],
@@ -63,31 +65,90 @@ class Allowances:
         )
 
 
-def evaluate(
-    run: Report, name: str, gate: Gate, why_absent: Callable[[Benchmark], str | None], allowances: Allowances | None
-) -> Report:
-    """Account for every entry of the baseline: it was compared, is listed as missing, or was not selected.
+class Selection(Protocol):
+    """What a run knows of the baseline's entries that it did not measure."""
 
-    `why_absent` gives None for an entry that the run did not select. A run that does not gate has no `allowances`.
+    def why_absent(self, entry: Benchmark) -> Absence | None:
+        """None for an entry that the run did not select."""
+
+    def is_gone(self, entry: Benchmark) -> bool:
+        """Whether it no longer exists, selected or not."""
+
+
+def evaluate(
+    run: Document, gate: Gate, name: str | None, selection: Selection, allowances: Allowances | None
+) -> Report:
+    """Judge a run, and account for every entry of the baseline: it was compared, is missing, or was not selected.
+
+    `name` is the baseline's, or None if there is none. A run that does not gate has no `allowances`.
     """
-    entries = {new.key: old for result in run.results if (new := result.benchmark) and (old := gate.entry_for(new))}
+    follow_renames(gate, run.benchmarks, selection.is_gone)
+    results = _with_speedups([gate.judge(new) for new in gate.one_each(run.benchmarks)], run.absences, gate)
+    races, failed_tests = [], dict(run.failed_tests)
+    for race in run.races:
+        judgement = gate.settled(speedups.judge_race(race), race.policy)
+        races.append(structs.replace(race, fails=judgement.fails))
+        if judgement.fails:
+            failed_tests.setdefault(race.test, str(judgement.reason))
+    failed = {*failed_tests, *(result.benchmark.test for result in results if result.benchmark and result.fails)}
+    entries = {new.key: old for result in results if (new := result.benchmark) and (old := gate.entry_for(new))}
     compared = {old.key for old in entries.values()}
-    reasons = {key: why_absent(entry) for key, entry in gate.entries.items() if key not in compared}
-    missing = [_missing(gate, gate.entries[key], reason) for key, reason in reasons.items() if reason]
-    entries |= {key: gate.entries[key] for key, reason in reasons.items() if reason}
-    report = replace(run, results=[*run.results, *missing], baseline=name, entries=entries)
+    absent = {key: selection.why_absent(entry) for key, entry in gate.entries.items() if key not in compared}
+    missing = [gate.missing(gate.entries[key], why) for key, why in absent.items() if why]
+    report = Report(
+        results=[*(_marked_if_failed(result, failed) for result in results), *missing],
+        races=races,
+        absences=run.absences,
+        baseline=name,
+        entries=entries | {key: gate.entries[key] for key, why in absent.items() if why},
+        problems=run.errors,
+        errors=run.errors,
+        warnings=_rename_hint(results, missing),
+        failed_tests=failed_tests,
+    )
     if allowances is None:
         return report
-    if (own := speedups.own_checks(run.results, allowances.names)) is not None:
+    if (own := speedups.own_checks(results, allowances.names)) is not None:
         return allowances.apply(report, own)
-    targets = {result.target for result in run.results}
-    shard = any(reason is None and target in targets for (target, _), reason in reasons.items())
+    if name is None:
+        return report
+    targets = {result.target for result in results}
+    shard = any(why is None and target in targets for (target, _), why in absent.items())
     return allowances.apply(report, list(check_run(name, gate.entries.values(), report.results, shard)))
 
 
-def _missing(gate: Gate, entry: Benchmark, reason: str) -> Result:
-    """What the compile backend cannot reach is listed, but no run could do better, so it never fails."""
-    return (Gate((), frozenset()) if reason == NOT_REACHED else gate).missing(entry, reason)
+def _with_speedups(results: Sequence[Result], absences: Sequence[Absence], gate: Gate) -> list[Result]:
+    """The results, each required speed-up with a verdict. One that has its verdict already keeps it."""
+    references = speedups.References(filter(None, (result.benchmark for result in results)), absences)
+
+    def judged(result: Result) -> Result:
+        new, earlier = result.benchmark, speedups.judgement_of(result)
+        if new is None or not speedups.is_required(new):
+            return result
+        reference = references.of(new)
+        if earlier and (earlier.verdict is not Verdict.MISSING or isinstance(reference, Absence)):
+            return result
+        judgement = gate.settled(speedups.judge(new, reference), new.policy)
+        if judgement.fails and judgement.verdict is Verdict.MISSING:
+            reason = f"{judgement.reason}. Allowing {NO_REFERENCE} lets such a run pass"
+            judgement = structs.replace(judgement, reason=reason)
+        return structs.replace(result, judgements=(*(each for each in result.judgements if each != earlier), judgement))
+
+    return list(map(judged, results))
+
+
+def _marked_if_failed(result: Result, failed: Collection[str]) -> Result:
+    """A save leaves out every benchmark of a test that failed."""
+    if result.benchmark and result.benchmark.test in failed:
+        return structs.replace(result, benchmark=structs.replace(result.benchmark, test_failed=True))
+    return result
+
+
+def _rename_hint(results: Sequence[Result], missing: Sequence[Result]) -> list[str]:
+    gone = {result.target for result in missing if result.judgements[0].kind == "gone"}
+    if not any(result.verdict is Verdict.NEW and result.target in gone for result in results):
+        return []
+    return ["if a new benchmark is a missing one under another name, keep its entry with: gpuperf rename OLD NEW"]
 
 
 def document(report: Report, partial: bool) -> Document:
@@ -98,25 +159,21 @@ def document(report: Report, partial: bool) -> Document:
 
 
 def recorded(document: Document) -> Report:
-    """A file keeps verdicts apart from benchmarks, and a baseline has none."""
+    """The report that a file holds. It keeps verdicts apart from benchmarks, and a baseline has none."""
+    gate = Gate((), frozenset(), allow=[NO_REFERENCE])
     benchmarks = {benchmark.key: benchmark for benchmark in document.benchmarks}
     results = [
         structs.replace(result, benchmark=benchmarks.pop((result.target, result.id), None))
         for result in document.verdicts
         if result.judgements
     ]
-    results += map(Gate((), frozenset()).judge, benchmarks.values())
-    failed = document.failed_tests
-    if failed is None:  # the file only marks the benchmarks of such tests
-        by_verdict = {result.benchmark.test for result in results if result.benchmark and result.fails}
-        tests = (benchmark.test for benchmark in document.benchmarks if benchmark.test_failed)
-        failed = {test: "the log of the run says why" for test in tests if test not in by_verdict}
+    results += map(gate.judge, benchmarks.values())
     return Report(
-        results=speedups.settled(results, document.absences, speedups.failing()),
+        results=_with_speedups(results, document.absences, gate),  # a reference may have come from another shard
         races=document.races,
         absences=document.absences,
         errors=document.errors,
         problems=document.problems,
         warnings=document.warnings,
-        failed_tests=failed,
+        failed_tests=document.failed_tests,
     )

@@ -1,19 +1,19 @@
 """Judges benchmarks against one baseline."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import asdict, replace
 
 from pytest_gpuperf.gate import acceptance, comparability, resources
 from pytest_gpuperf.gate.causes import causes
+from pytest_gpuperf.gate.fails import fails
 from pytest_gpuperf.gate.mean import judge_mean
 from pytest_gpuperf.gate.noise import pooled_noise
 from pytest_gpuperf.gate.timing import Timing, compare_host
 from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
-from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.benchmark import Benchmark, Key, Note, Policy
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Judgement, Note, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.store import gpu_entries
 
@@ -32,13 +32,20 @@ def parse_fail_on(text: object) -> frozenset[Verdict]:
 class Gate:
     """A verdict depends on the baseline and on that benchmark's own runs, never on what else was measured."""
 
-    def __init__(self, baseline: Iterable[Benchmark], fail_on: frozenset[Verdict], paired: bool = False) -> None:
+    def __init__(
+        self,
+        baseline: Iterable[Benchmark],
+        fail_on: frozenset[Verdict],
+        paired: bool = False,
+        allow: Collection[str] = (),
+    ) -> None:
         self._gpus = gpu_entries.by_benchmark(entry for entry in baseline if not entry.test_failed)
         self.entries = {key: entries[-1] for key, entries in self._gpus.items()}
         """The latest entry of each benchmark, whichever GPU it is from."""
         self._fail_on = fail_on
+        self._allow = allow
         self._paired = paired
-        self._former_ids: dict[tuple[Target, str], str] = {}
+        self._former_ids: dict[Key, str] = {}
         self._noise = pooled_noise(self.entries.values())
         self._host_noise = pooled_noise(self.entries.values(), host=True)
 
@@ -67,14 +74,27 @@ class Gate:
         return self.explain(self.decide(new))
 
     def decide(self, new: Benchmark) -> Result:
+        """The verdict on each metric, and whether it fails."""
         result, limits = self._against(self.entry_for(new), new), list(resources.judge_limits(new))
+        main, *others = result.judgements
+        if verdict := new.policy.overruled.get(main.verdict):
+            main = replace(main, verdict=verdict, kind=None, reason=f"a hook changed it from {main.verdict}")
+        judgements = (main, *others, *(each for each in limits if isinstance(each, Judgement)))
         return replace(
             result,
-            judgements=(*result.judgements, *(each for each in limits if isinstance(each, Judgement))),
-            notes=(*result.notes, *(each for each in limits if isinstance(each, Note))),
+            judgements=tuple(self.settled(each, new.policy) for each in judgements),
+            notes=(*result.notes, *(each for each in limits if isinstance(each, Note)), *new.notes),
             renamed_from=self._former_ids.get(new.key),
             benchmark=new,
         )
+
+    def settled(self, judgement: Judgement, policy: Policy) -> Judgement:
+        """The judgement, marked with whether it fails under this run's options."""
+        return replace(judgement, fails=fails(judgement, policy, self._fail_on, self._allow))
+
+    def gates(self, benchmark: Benchmark) -> bool:
+        """Whether a regression of this benchmark would fail."""
+        return self.settled(Judgement(metric="time", verdict=Verdict.REGRESSED), benchmark.policy).fails
 
     def explain(self, result: Result) -> Result:
         new = result.benchmark
@@ -87,36 +107,34 @@ class Gate:
             causes=causes(old, new) if old and (changed or result.fails) else (),
         )
 
-    def missing(self, entry: Benchmark, reason: str) -> Result:
-        return self._without_figures(entry, Verdict.MISSING, reason)
-
-    def overrule(self, result: Result, verdict: Verdict) -> Result:
-        assert result.benchmark
-        fails, reason = self.fails(result.benchmark, verdict), f"a hook changed it from {result.verdict}"
-        main = replace(result.judgements[0], verdict=verdict, fails=fails, reason=reason)
-        return replace(result, judgements=(main, *result.judgements[1:]))
+    def missing(self, entry: Benchmark, absence: Absence) -> Result:
+        judgement = Judgement(metric="time", verdict=Verdict.MISSING, kind=absence.kind, reason=absence.reason)
+        return _without_figures(entry, self.settled(judgement, entry.policy))
 
     def _against(self, old: Benchmark | None, new: Benchmark) -> Result:
         if old is None:
-            return self._without_figures(new, Verdict.NEW)
+            return _without_figures(new, Judgement(metric="time", verdict=Verdict.NEW))
         if new.version > old.version:
-            return self._without_figures(new, Verdict.NEW, f"its version was raised from {old.version}")
+            reason = f"its version was raised from {old.version}"
+            return _without_figures(new, Judgement(metric="time", verdict=Verdict.NEW, reason=reason))
         if found := comparability.mismatches(old, new):
-            also = Verdict.REGRESSED if comparability.began_to_synchronise(old, new) else None
-            return self._without_figures(new, Verdict.INCOMPARABLE, "; ".join(found), also)
-        may_fail = self.fails(new, Verdict.REGRESSED)
+            judgement = Judgement(metric="time", verdict=Verdict.INCOMPARABLE, reason="; ".join(found))
+            if comparability.began_to_synchronise(old, new):
+                judgement = replace(judgement, kind="synchronises")
+            return _without_figures(new, judgement)
         result = self._timed(old, new) if new.runs and old.runs else Result(id=new.id, target=new.target, judgements=())
         # Resources stand in for a timing. Where there is one, it has the say, and they are a warning or its cause.
-        no_timing = not result.judgements or result.verdict is Verdict.INCONCLUSIVE
-        more = resources.judge_resources(old, new, may_fail and no_timing), resources.judge_memory(old, new, may_fail)
-        judgements = (*result.judgements, *filter(None, more))
+        code = resources.judge_resources(old, new)
+        if code and code.verdict is Verdict.REGRESSED and result.judgements and result.verdict != Verdict.INCONCLUSIVE:
+            code = replace(code, excuse="timed")
+        judgements = (*result.judgements, *filter(None, (code, resources.judge_memory(old, new))))
         notes = (*version_note(old, new), *resources.code_notes(old, new), *result.notes)
         return acceptance.apply(old, new, replace(result, judgements=judgements, notes=notes))
 
     def _timed(self, old: Benchmark, new: Benchmark) -> Result:
         timing = Timing(old, new, self._noise[new.target], self._paired)
         comparison, aside = timing.compare()
-        judgements = [self._judgement("time", new, comparison)]
+        judgements = [_judgement("time", comparison)]
         notes = list(comparison_notes(old, new, comparison))
         if new.policy.tail_threshold and comparison.tail is None:
             notes.append(
@@ -125,14 +143,14 @@ class Gate:
                 )
             )
         elif new.policy.tail_threshold and (tail := timing.compare(gate_tail=True)[0]).statistic == "p99":
-            judgements.append(self._judgement("tail", new, tail))
+            judgements.append(_judgement("tail", tail))
         elif new.policy.tail_threshold and (beyond := _tail_beyond_median(comparison)):
-            judgements.append(self._judgement("tail", new, beyond))
-        if mean := judge_mean(old, new, self.fails(new, Verdict.REGRESSED)):
+            judgements.append(_judgement("tail", beyond))
+        if mean := judge_mean(old, new):
             judgements.append(mean)
         if host := compare_host(old, new, self._host_noise[new.target], self._paired):
             if new.policy.host_threshold:
-                judgements.append(self._judgement("host", new, host))
+                judgements.append(_judgement("host", host))
             else:
                 notes += host_note(host)
         elif new.policy.host_threshold:
@@ -145,25 +163,13 @@ class Gate:
             )
         return Result(id=new.id, target=new.target, judgements=tuple(judgements), notes=tuple(notes), set_aside=aside)
 
-    def _judgement(self, metric: str, new: Benchmark, comparison: Comparison) -> Judgement:
-        verdict = comparison.verdict
-        return Judgement(
-            metric=metric,
-            verdict=verdict,
-            fails=self.fails(new, verdict),
-            reason=comparison.reason,
-            comparison=comparison,
-        )
 
-    def _without_figures(
-        self, benchmark: Benchmark, verdict: Verdict, reason: str | None = None, also: Verdict | None = None
-    ) -> Result:
-        fails = self.fails(benchmark, verdict) or self.fails(benchmark, also)
-        judgement = Judgement(metric="time", verdict=verdict, fails=fails, reason=reason)
-        return Result(id=benchmark.id, target=benchmark.target, judgements=(judgement,))
+def _judgement(metric: str, comparison: Comparison) -> Judgement:
+    return Judgement(metric=metric, verdict=comparison.verdict, reason=comparison.reason, comparison=comparison)
 
-    def fails(self, benchmark: Benchmark, verdict: Verdict | None) -> bool:
-        return benchmark.policy.gate and verdict in self._fail_on
+
+def _without_figures(benchmark: Benchmark, judgement: Judgement) -> Result:
+    return Result(id=benchmark.id, target=benchmark.target, judgements=(judgement,))
 
 
 def change_test(stored: Iterable[Benchmark]) -> gpu_entries.Changed:

@@ -24,7 +24,7 @@ def typical_mean_s(benchmark: Benchmark) -> float:
     return median(map(mean_s, benchmark.runs))
 
 
-def judge_mean(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | None:
+def judge_mean(old: Benchmark, new: Benchmark) -> Judgement | None:
     """Inconclusive while further runs could confirm it, and None if there is nothing to tell."""
     if any(run.summarized for run in (*old.runs, *new.runs)):
         return None
@@ -39,7 +39,7 @@ def judge_mean(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | No
     )
     if gross < GROSS_RUNS:
         return Judgement(metric="mean", verdict=Verdict.INCONCLUSIVE, reason=f"{reason}; {GROSS_RUNS} would confirm it")
-    return Judgement(metric="mean", verdict=Verdict.REGRESSED, fails=may_fail, reason=reason)
+    return Judgement(metric="mean", verdict=Verdict.REGRESSED, reason=reason)
 
 
 def _skew(run: Run) -> float:

@@ -5,9 +5,9 @@ from statistics import median, median_low
 
 from pytest_gpuperf.gate.comparability import all_changes
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Note
 from pytest_gpuperf.records.ranks import named
-from pytest_gpuperf.records.result import Cause, Note
+from pytest_gpuperf.records.result import Cause
 
 STRAGGLER_SHARE = 0.5  # a rank is named if it is behind the others by this much of the time, or of the slowdown
 ARRIVAL_NOISE_S = 0.5e-3  # arrival is read on the host with a profiler attached, so less than this says nothing

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.gate import code, triton
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Note
 from pytest_gpuperf.records.code import Code, Finding
 from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.resources import Resources
-from pytest_gpuperf.records.result import Judgement, Note
+from pytest_gpuperf.records.result import Judgement
 from pytest_gpuperf.records.statistics import Verdict
 
 MEMORY_THRESHOLD = 0.10  # allocators round sizes and split blocks, so a peak can move a little with no change in code
@@ -174,11 +174,10 @@ def _recorded(footprint: Footprint) -> bool:
     return any(each.duration_ns is not None for each in footprint.work)
 
 
-def judge_resources(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | None:
+def judge_resources(old: Benchmark, new: Benchmark) -> Judgement | None:
     if (found := kernel_changes(old.footprint, new.footprint)) is None:
         return None
-    fails = may_fail and found.verdict is Verdict.REGRESSED
-    return Judgement(metric="resources", verdict=found.verdict, fails=fails, reason=found.reason)
+    return Judgement(metric="resources", verdict=found.verdict, reason=found.reason)
 
 
 def code_notes(old: Benchmark, new: Benchmark) -> Iterator[Note]:
@@ -191,7 +190,7 @@ def code_notes(old: Benchmark, new: Benchmark) -> Iterator[Note]:
         yield Note("no code", "the baseline does not have its machine code; save it again to compare that too")
 
 
-def judge_memory(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | None:
+def judge_memory(old: Benchmark, new: Benchmark) -> Judgement | None:
     before, after, own = old.footprint.peak_bytes, new.footprint.peak_bytes, new.policy.memory_threshold
     if before is None or after is None or not before + after:
         return None
@@ -202,19 +201,18 @@ def judge_memory(old: Benchmark, new: Benchmark, may_fail: bool) -> Judgement | 
     return Judgement(
         metric="memory",
         verdict=Verdict.REGRESSED if after > before else Verdict.IMPROVED,
-        fails=may_fail and after > before,
         reason=f"peak memory {units.size(before)} -> {units.size(after)} ({growth}threshold {100 * threshold:g}%)",
     )
 
 
 def judge_limits(new: Benchmark) -> Iterator[Judgement | Note]:
     """Absolute limits need no baseline. On a GPU, one that cannot be checked fails, or it would always pass."""
-    budget, gated = new.policy.budget_s, new.policy.gate
+    budget = new.policy.budget_s
     if budget is not None and not new.runs:
         yield Note("unchecked", "budget is not checked on the compile backend")
     elif budget is not None and new.median_s > budget:
         reason = f"it takes {units.duration(new.median_s)}, over its budget of {units.duration(budget)}"
-        yield Judgement(metric="budget", verdict=Verdict.REGRESSED, fails=gated, reason=reason)
+        yield Judgement(metric="budget", verdict=Verdict.REGRESSED, reason=reason)
     if new.policy.min_speedup and not new.runs:
         yield Note("unchecked", "min_speedup is not checked on the compile backend")
     for name, (what, figure, write, needs) in _LIMITS.items():
@@ -224,10 +222,10 @@ def judge_limits(new: Benchmark) -> Iterator[Judgement | Note]:
             yield Note("unchecked", f"{name} is not checked on the {new.target.backend} backend")
         elif value is None:
             reason = f"{name} cannot be checked without {needs}"
-            yield Judgement(metric="limit", verdict=Verdict.INCONCLUSIVE, fails=gated, reason=reason)
+            yield Judgement(metric="limit", verdict=Verdict.INCONCLUSIVE, reason=reason)
         elif value < limit if name.startswith("min_") else value > limit:
             reason = f"{what} {write(value)}, past {name}={write(limit)}"
-            yield Judgement(metric="limit", verdict=Verdict.REGRESSED, fails=gated, reason=reason)
+            yield Judgement(metric="limit", verdict=Verdict.REGRESSED, reason=reason)
 
 
 def _costs(resources: Resources) -> tuple[float | None, ...]:

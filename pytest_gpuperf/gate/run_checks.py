@@ -4,12 +4,12 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_gpuperf.gate.fails import NO_REFERENCE
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 
-NO_REFERENCE = "no-reference"
 ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared", NO_REFERENCE, "no-code")
 
 

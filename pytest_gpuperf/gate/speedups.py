@@ -1,6 +1,6 @@
 """A benchmark's speed-up over its reference, and the verdict on a required one. Neither needs a baseline."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import median
 
 from msgspec import Struct
@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate.comparability import changes
+from pytest_gpuperf.gate.fails import NO_REFERENCE
 from pytest_gpuperf.gate.interference import interference
-from pytest_gpuperf.gate.run_checks import NO_REFERENCE, RunProblem
+from pytest_gpuperf.gate.run_checks import RunProblem
 from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN, observations
 from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records.benchmark import Benchmark, split_case
-from pytest_gpuperf.records.result import Absence, Judgement, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, Verdict
 from pytest_gpuperf.records.units import counted
 
@@ -127,12 +128,6 @@ def _compare(benchmark: Benchmark, reference: Benchmark, speedup: float, thresho
     return stats.compare(goal, own, stats.suite_noise({reference.id: goal}), threshold=threshold, margin=margin)
 
 
-def failing(fail_on: Collection[Verdict] = (), without_reference: bool = False) -> frozenset[Verdict]:
-    """Like a budget, a required speed-up is the test's own claim, so `fail_on` can only make it stricter."""
-    more = [Verdict.INCONCLUSIVE] * (Verdict.INCONCLUSIVE in fail_on) + [Verdict.MISSING] * without_reference
-    return frozenset([Verdict.REGRESSED, Verdict.INCOMPARABLE, *more])
-
-
 def is_required(benchmark: Benchmark) -> bool:
     return bool(benchmark.policy.min_speedup and benchmark.relative and benchmark.runs and not is_reference(benchmark))
 
@@ -141,48 +136,40 @@ def judgement_of(result: Result) -> Judgement | None:
     return next((each for each in result.judgements if each.metric == METRIC), None)
 
 
-def judged(result: Result, reference: Benchmark | Absence, fail_on: Collection[Verdict]) -> Result:
-    """With the verdict on its required speed-up. `unchanged` says that the speed-up was shown."""
-    new = result.benchmark
-    assert new
+def judge(new: Benchmark, reference: Benchmark | Absence) -> Judgement:
+    """The verdict on a required speed-up. `unchanged` says that the speed-up was shown."""
     verdict, reason = _verdict(new, reference)
-    excused = isinstance(reference, Absence) and reference.out_of_memory
-    fails = new.policy.gate and verdict in fail_on and not excused
-    if fails and verdict is Verdict.MISSING:
-        reason = f"{reason}. Allowing {NO_REFERENCE} lets such a run pass"
-    judgement = Judgement(metric=METRIC, verdict=verdict, fails=fails, reason=reason)
-    return replace(result, judgements=(*(each for each in result.judgements if each.metric != METRIC), judgement))
+    kind = reference.kind if isinstance(reference, Absence) else None
+    return Judgement(metric=METRIC, verdict=verdict, kind=kind, reason=reason)
 
 
-def settled(results: Sequence[Result], absences: Iterable[Absence], fail_on: Collection[Verdict]) -> list[Result]:
-    """Judges each required speed-up that has no verdict yet, or that had no reference in its own shard."""
-    references = References(filter(None, (result.benchmark for result in results)), absences)
-
-    def settle(result: Result) -> Result:
-        earlier = judgement_of(result)
-        if not (result.benchmark and is_required(result.benchmark)) or (earlier and earlier.verdict != Verdict.MISSING):
-            return result
-        found = references.of(result.benchmark)
-        if earlier and isinstance(found, Absence):
-            return judged(result, found, {Verdict.MISSING} if earlier.fails else ())
-        return judged(result, found, fail_on)
-
-    return list(map(settle, results))
+def judge_race(race: Race) -> Judgement:
+    if race.met:
+        return Judgement(metric=METRIC, verdict=Verdict.UNCHANGED)
+    reason = f"not fast enough: {race_line(race)}"
+    if race.speedup.ratio >= race.required:
+        reason += ", which the interval does not show; raise max_time"
+    return Judgement(metric=METRIC, verdict=Verdict.REGRESSED, reason=reason)
 
 
-def confirm(benchmark: Benchmark, reference: Benchmark, measure: Callable[[Benchmark, int], Benchmark]) -> Benchmark:
-    """Measures both again until the rule is sure. `measure` returns the benchmark with the runs of one more process."""
-    for done in range(stats.MAX_CONFIRMATIONS):
-        if not benchmark.policy.gate or unlike(benchmark, reference):
-            break
-        found = _against_required(benchmark, reference)
-        # The rule expects only one side to gain runs, so it would give up on a shortfall that both can prove.
-        open_question = done == 0 or (found.change or 0) > found.systematic
-        doubtful = found.verdict is Verdict.INCONCLUSIVE and open_question
-        if not (stats.needs_confirmation(found, done) or doubtful or (done == 0 and _flattered(benchmark, reference))):
-            break
-        benchmark = measure(benchmark, done + 1)
-    return benchmark
+def race_line(race: Race) -> str:
+    found = race.speedup
+    interval = f" [{found.low:.2f}, {found.high:.2f}]" if found.low else ""
+    return (
+        f"{race.candidate} is {found.ratio:.2f}x{interval} as fast as {race.reference}; {race.required:g}x is required"
+    )
+
+
+def needs_run(benchmark: Benchmark, reference: Benchmark, done: int) -> bool:
+    """Whether to measure both again, after `done` confirmations."""
+    if done >= stats.MAX_CONFIRMATIONS or not benchmark.policy.gate or unlike(benchmark, reference):
+        return False
+    found = _against_required(benchmark, reference)
+    # The rule expects only one side to gain runs, so it would give up on a shortfall that both can prove.
+    open_question = done == 0 or (found.change or 0) > found.systematic
+    if found.verdict is Verdict.INCONCLUSIVE and open_question:
+        return True
+    return stats.needs_confirmation(found, done) or (done == 0 and _flattered(benchmark, reference))
 
 
 def own_checks(results: Sequence[Result], allowed: Collection[str]) -> list[RunProblem] | None:

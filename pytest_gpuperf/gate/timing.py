@@ -35,7 +35,7 @@ def compare_host(old: Benchmark, new: Benchmark, suite: SuiteNoise, paired: bool
     before, after = observations(old.runs, host=True), observations(new.runs, host=True)
     if not before or not after or old.unheld or new.unheld or revisions.differ(old, new):
         return None
-    rule = stats.compare_paired if paired else stats.compare
+    rule = stats.compare_paired if paired and len(before) == len(after) else stats.compare
     return rule(before, after, suite, threshold=new.policy.host_threshold or HOST_NOTE_THRESHOLD)
 
 
@@ -96,7 +96,7 @@ class Timing:
         other_card = not self.paired and on_other_gpu(self.old, self.new)
         margin = OTHER_GPU_MARGIN * other_card + revisions.margin(self.old, self.new)
         unpaired = partial(stats.compare, margin=margin, history=self.old.past_noise)
-        rule = stats.compare_paired if self.paired and not margin else unpaired
+        rule = stats.compare_paired if self.paired and not margin and len(runs) == len(self.old.runs) else unpaired
         tail: dict[str, Any] = {"tail_threshold": policy.tail_threshold} if policy.tail_threshold else {}
         sides = [observations(normalize(self.old, side)) for side in (self.old.runs, runs)]
         return rule(sides[0], sides[1], self.suite, threshold=policy.threshold, gate_tail=gate_tail, **tail)

@@ -11,9 +11,9 @@ from pytest_gpuperf.gate.cpu_speed import speed_exponent
 from pytest_gpuperf.gate.interference import state_of
 from pytest_gpuperf.gate.ranks import settings_notes, straggler_notes
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, Run
+from pytest_gpuperf.records.benchmark import Benchmark, Note, Run
 from pytest_gpuperf.records.foreign import source_notes
-from pytest_gpuperf.records.result import Note, Result
+from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 
 MANY_OUTLIERS = 0.05  # any long run has a few; above this share they are part of the behaviour
@@ -34,8 +34,7 @@ _UNHELD = {
 
 # These describe how a figure was taken. They ask for nothing, so they are shown only beside a verdict in doubt.
 _BACKGROUND = frozenset(
-    {"shared", "in place", "unsteady", "capped", "bimodal", "outliers"}
-    | {"restated", "versions", "other card", "autotuner"}
+    {"shared", "unsteady", "capped", "bimodal", "outliers"} | {"restated", "versions", "other card", "autotuner"}
 )
 
 
@@ -81,8 +80,6 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
             f"Triton's autotuner picks differently from process to process, which is a source of noise: {differing}. "
             "To pin its choice, set TRITON_CACHE_AUTOTUNING=1 or give it one configuration",
         )
-    if any(run.origin == "in place" for run in runs):
-        yield Note("in place", "a second process could not use the GPU, so it was measured again in this one")
     if mostly(lambda run: not run.steady):
         yield Note("unsteady", "its time was still changing when the warm-up reached its time limit; raise max_time")
     if mostly(lambda run: not run.precise and not run.summarized):
@@ -151,7 +148,8 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
             "order",
             f"the baseline was measured after {units.counted(was.tests_before or 0, 'other test')}, the last being "
             f"{was.previous_test}, and this run after {now.tests_before}. If one of those leaves a setting changed, "
-            "the time depends on it: run the same tests in the same order, with the same -n, to find out",
+            "the time depends on it: run the same benchmarks in the same order, with the same -n, to find out. "
+            "An ordinary test never runs before a benchmark",
         )
     tail = comparison.tail
     if tail and tail.verdict is Verdict.REGRESSED and comparison.verdict is not Verdict.REGRESSED:

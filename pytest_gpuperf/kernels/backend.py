@@ -14,7 +14,7 @@ from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.device.poller import IdleReading, Poller
-from pytest_gpuperf.kernels import cupti, devices, driver, frameworks, inspection, memory, nvtx, timeline, triton
+from pytest_gpuperf.kernels import cupti, devices, driver, frameworks, inspection, nvtx, timeline, triton
 from pytest_gpuperf.kernels.launch import kernel_call
 from pytest_gpuperf.kernels.timers.context import current_context
 from pytest_gpuperf.kernels.timers.cupti import CuptiTimer
@@ -116,9 +116,6 @@ class CudaBackend(Backend):
         with frameworks.on_stream(current_context().stream):
             self.run(call)
 
-    def release_memory(self) -> None:
-        memory.release_cached()
-
     def architecture(self) -> str:
         return inspection.architecture()
 
@@ -147,13 +144,10 @@ class CudaBackend(Backend):
     def annotate(self, message: str) -> AbstractContextManager[object]:
         return nvtx.nvtx_range(message)
 
-    def occupied(self) -> bool:
-        return any(driver.has_context(ordinal) for ordinal in range(self._count))
-
     def fault(self) -> str | None:
         """An ordinary error is reported once. One that a second synchronisation repeats is sticky."""
         message = None
-        for _ in range(2 if self.occupied() else 0):
+        for _ in range(2 if driver.holds_gpu() else 0):
             try:
                 if driver.has_context(runtime.getDevice()):
                     runtime.deviceSynchronize()

@@ -45,6 +45,15 @@ def has_context(ordinal: int) -> bool:
     return bool(active.value)
 
 
+def holds_gpu() -> bool:
+    """Whether this process has a context on any GPU. Asking does not start CUDA."""
+    if not initialized():
+        return False
+    count = ctypes.c_int()
+    library().cuDeviceGetCount(ctypes.byref(count))
+    return any(map(has_context, range(count.value)))
+
+
 def parameter_sizes(function: int) -> list[int] | None:
     """The size in bytes of each of a kernel's parameters; None on drivers before CUDA 12.4."""
     query = getattr(library(), "cuFuncGetParamInfo", None)

@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import devices, driver, frameworks
+from pytest_gpuperf.kernels import devices, frameworks
 from pytest_gpuperf.kernels.timeline import launch_unheld
 from pytest_gpuperf.records.footprint import Footprint
 
@@ -52,20 +52,6 @@ def memory_use(call: Call) -> Footprint:
         peak += end["allocated_bytes.all.peak"] - start["allocated_bytes.all.current"]
         allocations += end["allocation.all.allocated"] - start["allocation.all.allocated"]
     return Footprint(peak_bytes=peak, allocations=allocations, leaked_bytes=_leak(call) if _in_use() > before else 0)
-
-
-def release_cached() -> None:
-    """Give the driver back what the allocators hold and no array uses. It makes no context where there is none."""
-    gc.collect()
-    pools = cupy.get_default_memory_pool(), getattr(cupy.cuda.get_allocator(), "__self__", None)
-    for ordinal in filter(driver.has_context, range(cupy.cuda.runtime.getDeviceCount())):
-        with cupy.cuda.Device(ordinal):
-            for pool in pools:
-                if isinstance(pool, cupy.cuda.MemoryPool | cupy.cuda.MemoryAsyncPool):
-                    pool.free_all_blocks()
-    cupy.get_default_pinned_memory_pool().free_all_blocks()
-    if torch := frameworks.active_torch():
-        torch.cuda.empty_cache()
 
 
 def _leak(call: Call) -> int:

@@ -1,132 +1,142 @@
-"""What a parent asks of a child, and what comes back."""
+"""What a measuring process is asked to do, and the events that it sends back. Both ends are of one version."""
 
-import re
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-import msgspec
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
 
-from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Outcome
+from pytest_gpuperf.measure.selection import CollectedTests
+from pytest_gpuperf.records.benchmark import Benchmark, Relative
+from pytest_gpuperf.records.footprint import Activity
+from pytest_gpuperf.records.result import Absence, Race, Result
 from pytest_gpuperf.records.tuning import Choices
 
-VERSION = 2  # of the request. Version 1 came with stored format 1, and did not state itself
 REQUEST_VARIABLE = "GPUPERF_CHILD_REQUEST"
 """Names the request file. Its presence makes a pytest process a child."""
 
 REQUEST = "request.json"
-OUTCOMES = "outcomes.jsonl"
-STARTED = "started.txt"
-ENDING = "ending.json"
+EVENTS = "events.jsonl"
 LOG = "output.log"
-
-# How CUDA, CuPy, PyTorch and JAX say that the GPU has no room for one more process.
-_GPU_BUSY = re.compile(
-    r"out.?of.?memory|MemoryAllocation|Devices?.?Unavailable|busy or unavailable|ALLOC_FAILED", re.IGNORECASE
-)
 _LOG_LINES = 15
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """`gpuperf ab` sends one to other releases, so a field keeps its name in the file, and a new one has a default."""
-
-    version: int = 1
-    tests: dict[str, str] | None = None
-    """The tests to run, in order, each with its file. None asks for every benchmark that the arguments select."""
-    own_processes: int = field(default=0, name="relatives")
-    """Processes of the same run that hold the GPU while they wait for this one."""
-    parent_holds_lock: bool = field(default=True, name="borrows_card")
-    fallback_import_path: str | None = field(default=None, name="last_resort")
-    """A folder to import from when the child's environment has no such module."""
+    tests: tuple[str, ...] | None = None
+    """The tests to run, in order. None asks for every benchmark that the arguments select."""
+    untimed: frozenset[str] = frozenset()
+    """Those of them whose calls are made once, only so that the others follow them as in every run."""
+    first: bool = True
+    """This is the first run of its tests, which also inspects and traces them and keeps pytest's reports."""
+    most_failures: int = 0
+    """As for pytest's --maxfail."""
     choices: dict[str, Choices] = {}
     """By benchmark: what its autotuners are to pick."""
+    baseline: str | None = None
+    """A file with the entries behind the verdicts that a test can read."""
+    dry_runs: dict[str, list[str]] = {}
+    """By benchmark: the architectures for which the baseline has its Triton kernels."""
+    options: dict[str, Any] = {}
+    """Options that the parent has settled, such as a random seed."""
+    own_processes: int = 0
+    """Processes of the same run that hold the GPU while they wait for this one."""
+    fallback_import_path: str | None = None
+    """A folder to import from when the child's environment has no such module."""
     list_libraries: bool = False
-    keep_fixtures: bool = False
-    """The parent is in a test. The child leaves its last test's fixtures set up, since they may share its files."""
     as_rank: bool = False
     """The child is one of a fresh group of ranks."""
+    judged: tuple[Result, ...] = ()
+    """If there are any, no test runs: these are put to `pytest_gpuperf_verdict`."""
 
 
-class ExitInfo(Struct, frozen=True, kw_only=True):
-    """Written by a child that reached the end of its tests."""
+class Ready(Struct, frozen=True, kw_only=True, tag=True):
+    """Sent before the first test."""
+
+    tests: tuple[str, ...]
+    """Those of the request that it has found."""
+    collected: CollectedTests
+    models: dict[str, str]
+    """The backends of those tests, each with its device's model."""
+    overrules: bool
+    """Something implements `pytest_gpuperf_verdict`."""
+
+
+class Status(Struct, frozen=True, tag=True):
+    test: str
+    detail: str = ""
+    waiting: bool = False
+    """Another measurement has the GPU."""
+
+
+class Outcome(Struct, frozen=True, kw_only=True, tag=True):
+    """All that one test produced."""
+
+    test: str
+    status: Literal["passed", "checked", "skipped", "out of memory", "xfailed", "failed"] = "passed"
+    """A checked test ended at a kernel that was compiled and not launched. Only a reference may run out of memory."""
+    message: str = ""
+    error: str | None = None
+    """What fails the test although pytest's reports do not show it, such as a crash in any of its processes."""
+    xfail: str | None = None
+    """The reason of an xfail that would excuse the test's claims."""
+    benchmarks: tuple[Benchmark, ...] = ()
+    races: tuple[Race, ...] = ()
+    absences: tuple[Absence, ...] = ()
+    relative: Relative | None = None
+    """Its place in a table of speed-ups."""
+    timelines: tuple[tuple[Activity, ...], ...] = ()
+    transcript: str = ""
+    """pytest's reports and warnings, for `bench.replay`."""
+
+
+class ExitInfo(Struct, frozen=True, kw_only=True, tag=True):
+    """Sent at the end of the session."""
 
     modules: dict[str, str]
     """The file of every module that it imported."""
     prefix: str
     base_prefix: str
     import_path: tuple[str, ...]
-    collected: bool
-    """False if a file could not be collected, and --continue-on-collection-errors let the others run."""
     libraries: tuple[str, ...] | None = None
     """The shared libraries that it had loaded. None if it was not asked, or could not tell."""
 
 
-def for_version_1(benchmark: Benchmark) -> Benchmark:
-    """Without the values that a parent of that version would refuse. It ignores fields that it does not know."""
-    runs = (replace(run, unheld="synchronises") if run.unheld == "queue full" else run for run in benchmark.runs)
-    work = tuple(each for each in benchmark.footprint.work if each.duration_ns is not None)
-    return replace(benchmark, runs=tuple(runs), footprint=replace(benchmark.footprint, work=work))
+class Stop(Struct, frozen=True, tag=True):
+    """Why the session ends before its last test."""
+
+    kind: Literal["refusal", "interrupt", "exit", "fault"]
+    """A refusal comes before the first test. After a sticky CUDA fault, another process can go on with the rest."""
+    reason: str = ""
+    status: int | None = None
+    """As given to `pytest.exit`."""
 
 
-def latest_test(folder: Path) -> str | None:
-    """The latest test that the child began."""
-    file = folder / STARTED
-    return file.read_text(encoding="utf-8", errors="replace") if file.exists() else None
+Event = Ready | Status | Outcome | Stop | ExitInfo
 
 
-class GpuBusyError(GpuperfError):
-    """A second process cannot have the GPU."""
+@dataclass
+class Reply:
+    """What is known of one process, from its events so far."""
 
+    ready: Ready | None = None
+    status: Status | None = None
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    stop: Stop | None = None
+    ending: ExitInfo | None = None
+    log: str = ""
 
-class Reply(Struct, frozen=True, kw_only=True):
-    outcomes: dict[str, Outcome]
-    ending: ExitInfo | None
-    died_in: str | None
-    """The test in which it crashed or hung."""
-    log: str
-
-    @classmethod
-    def read(cls, folder: Path) -> "Reply":
-        """Outcomes are written one to a line as tests end, so a crash loses only the line that it cuts short."""
-        lines = (folder / OUTCOMES).read_bytes().split(b"\n")[:-1]
-        outcomes = {outcome.test: outcome for outcome in map(msgspec.json.Decoder(Outcome).decode, lines)}
-        ended = (folder / ENDING).exists()
-        latest = latest_test(folder)
-        return cls(
-            outcomes=outcomes,
-            died_in=None if ended or latest in outcomes else latest,
-            ending=msgspec.json.decode((folder / ENDING).read_bytes(), type=ExitInfo) if ended else None,
-            log=(folder / LOG).read_text(encoding="utf-8", errors="replace"),
-        )
+    def take(self, event: Event) -> None:
+        match event:
+            case Ready():
+                self.ready = event
+            case Status():
+                self.status = event
+            case Outcome():
+                self.outcomes[event.test] = event
+            case Stop():
+                self.stop = self.stop or event
+            case ExitInfo():
+                self.ending = event
 
     @property
     def log_tail(self) -> str:
         return "\n".join(self.log.strip().splitlines()[-_LOG_LINES:])
-
-    def reached(self, test: str) -> bool:
-        return test in self.outcomes or test == self.died_in
-
-    def benchmarks(self) -> list[Benchmark]:
-        results = (result for outcome in self.outcomes.values() for result in outcome.results)
-        return [result.benchmark for result in results if result.benchmark]
-
-    def benchmark(self, test: str, name: str) -> Benchmark:
-        outcome = self.outcomes.get(test)
-        if outcome is None and self.ending and self.ending.collected:
-            raise GpuperfError("it did not find this test. Are its parameters or its id made at random?")
-        if outcome and outcome.status != "failed":
-            for result in outcome.results:
-                if result.id == name and result.benchmark:
-                    return result.benchmark
-        no_room = outcome and any(
-            each.out_of_memory and name.endswith(f"::{each.measurement}") for each in outcome.absences
-        )
-        if no_room or _GPU_BUSY.search(outcome.message if outcome else self.log):
-            raise GpuBusyError
-        if outcome is None:
-            raise GpuperfError(f"it ended before this test did:\n{self.log_tail}")
-        if outcome.status == "passed":
-            raise GpuperfError("the test did not make this measurement there")
-        raise GpuperfError(f"the test {outcome.status} there:\n{outcome.message}")

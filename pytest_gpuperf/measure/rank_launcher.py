@@ -2,7 +2,6 @@
 
 import dataclasses
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from pytest_gpuperf.measure.launcher import Launcher, Tick
-from pytest_gpuperf.measure.protocol import Reply, Request
+from pytest_gpuperf.measure.launcher import AbandonedError, Launcher, Watch
+from pytest_gpuperf.measure.protocol import Reply, Request, Stop
 from pytest_gpuperf.ranks import rendezvous, watchdog
 from pytest_gpuperf.ranks.exchange import StoreGroup
 from pytest_gpuperf.ranks.place import Place, child_environment
@@ -21,10 +20,6 @@ TASK = "child"
 _LOG_LINES = 6
 
 
-class _EndedError(Exception):
-    """The children have given up, and one that is frozen cannot leave by itself."""
-
-
 @dataclass(frozen=True)
 class RankLauncher:
     launcher: Launcher
@@ -32,36 +27,41 @@ class RankLauncher:
     place: Place
     timeout_s: float
 
-    def run(self, request: Request, folder: Path, tick: Tick) -> Reply:
+    def run(self, request: Request, folder: Path, watch: Watch) -> Reply:
         """On rank 0, while the others follow it. Its own child's results are those of the whole group."""
         store = rendezvous.connect(self.place.host, 0, self.timeout_s, serve=True)
         request = replace(request, as_rank=True)
         self.group.order(TOPIC, TASK, (request, store.port))
-        return self._run(request, store, folder, tick)
+        return self._run(request, store, folder, watch)
 
-    def follow(self, order: Any, scratch: Path, own_processes: int) -> None:
+    def follow(self, scratch: Path, order: Any) -> None:
         """On any other rank, at rank 0's order."""
         request, port = msgspec.convert(order, tuple[Request, int])
         store = rendezvous.connect(self.place.host, port, self.timeout_s)
-        folder = Path(tempfile.mkdtemp(dir=scratch))
-        self._run(replace(request, own_processes=own_processes), store, folder, lambda done, test: None)
+        self._run(replace(request, baseline=None), store, Path(tempfile.mkdtemp(dir=scratch)), lambda reply: None)
 
-    def _run(self, request: Request, store: Any, folder: Path, tick: Tick) -> Reply:
+    def _run(self, request: Request, store: Any, folder: Path, watch: Watch) -> Reply:
         keys = rendezvous.own_keys(store, self.place, session=1)
 
-        def watch(done: int, test: str | None) -> None:
-            tick(done, test)
-            if watchdog.finding_of(keys):
-                raise _EndedError
+        def watch_group(reply: Reply) -> None:
+            watch(reply)
+            if watchdog.finding_of(keys):  # the children have given up, and one that is frozen cannot leave by itself
+                raise AbandonedError
 
-        environment = child_environment(self.launcher.environment, store.port)
-        with self.group.untimed(), suppress(_EndedError):
-            dataclasses.replace(self.launcher, environment=environment).run(request, folder, watch)
-        reply, last_words = Reply.read(folder), ""
-        if reply.ending is None and not watchdog.finding_of(keys):
-            watchdog.raise_alarm(keys, f"rank {self.group.rank} crashed, or ended early")
-            last_words = "\n".join([f"rank {self.group.rank} wrote:", *reply.log.strip().splitlines()[-_LOG_LINES:]])
-        told = self.group.agree("the end of a fresh group", last_words, lambda found: next(filter(None, found), ""))
-        if self.group.rank:
-            return reply
-        return replace(reply, log="\n".join(filter(None, (told, watchdog.finding_of(keys)))) or reply.log)
+        launcher = dataclasses.replace(
+            self.launcher, environment=child_environment(self.launcher.environment, store.port)
+        )
+        with self.group.untimed():
+            reply = launcher.run(request, folder, watch_group)
+            last_words = ""
+            if reply.ending is None and not watchdog.finding_of(keys):
+                watchdog.raise_alarm(keys, f"rank {self.group.rank} crashed, or ended early")
+                lines = reply.log.strip().splitlines()[-_LOG_LINES:]
+                last_words = "\n".join([f"rank {self.group.rank} wrote:", *lines])
+        endings: Any = self.group.agree("the end of a fresh group", (last_words, launcher.interrupts.count), list)
+        if any(interrupts for _, interrupts in endings):
+            reply.stop = Stop("interrupt")
+        if self.group.rank == 0:  # the store ends with its call
+            told = next((words for words, _ in endings if words), "")
+            reply.log = "\n".join(filter(None, (told, watchdog.finding_of(keys)))) or reply.log
+        return reply

@@ -10,12 +10,15 @@ from msgspec.structs import astuple
 from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.ranks import BUS_FACTORS, Ranks, RankSummary
-from pytest_gpuperf.records.statistics import PastNoise, RunSummary
+from pytest_gpuperf.records.statistics import PastNoise, RunSummary, Verdict
 from pytest_gpuperf.records.tuning import Choices
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 Origin = Literal["main", "extra", "confirmation", "in place"]
 Unheld = Literal["declared", "synchronises", "serialised", "side streams", "queue full"]
+
+Key = tuple[Target, str]
+"""A benchmark's target and id."""
 
 DEFAULT_THRESHOLD = 0.03
 _LARGEST_FIGURE = 1e15
@@ -24,6 +27,13 @@ _LARGEST_FIGURE = 1e15
 def is_held(unheld: Unheld | None) -> bool:
     """A call that overflows the launch queue is still held until the queue is full, so its figure does not jump."""
     return unheld in (None, "queue full")
+
+
+class Note(Struct, frozen=True):
+    """A warning: a word for the table, and a sentence for below it."""
+
+    code: str
+    text: str
 
 
 class Method(Struct, frozen=True, omit_defaults=True):
@@ -69,7 +79,7 @@ class Environment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     versions: dict[str, str] = {}
     metadata: dict[str, str] = {}
     tests_before: int | None = None
-    """How many tests its process had run, any of which may have left a setting changed."""
+    """How many benchmarks its process had run, any of which may have left a setting changed."""
     previous_test: str | None = None
     ranks: Ranks | None = None
     """None outside torchrun."""
@@ -90,6 +100,10 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Bounds on the footprint, by the names of their settings."""
     gate: bool = True
     accept: tuple[str, ...] = ()
+    xfail: bool = False
+    """Its test is expected to fail, which excuses the test's own claims."""
+    overruled: dict[Verdict, Verdict] = {}
+    """The verdict that `pytest_gpuperf_verdict` replaced, with the one that it gave."""
 
 
 class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -147,7 +161,7 @@ class Relative(Struct, frozen=True, kw_only=True, omit_defaults=True):
     order: tuple[int, int] = (0, 0)
     """Of its case within the test, and of its measurement within the case."""
     runs: tuple[Run, ...] = ()
-    """Its further runs, and below its reference's, that were made only to settle `min_speedup`."""
+    """Further runs, and below its reference's, that count only for `min_speedup`. Only format 2 has any."""
     reference_runs: tuple[Run, ...] = ()
 
 
@@ -163,6 +177,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The test that measures it: its path from the project's root, and its name."""
     name: str | None = None
     """Of its measurement, where its id does not begin with its test and so does not tell."""
+    body: str | None = None
+    """A digest of its test's source without the name, by which a renamed test is recognised."""
     original_id: str | None = None
     """Its id at the commit that was measured, if it has been renamed since."""
     target: Target
@@ -181,6 +197,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     relative: Relative | None = None
     policy: Policy = Policy()
     test_failed: bool = False
+    notes: tuple[Note, ...] = ()
+    """Warnings that only the process which measured it could give."""
     environment: Environment
     footprint: Footprint = Footprint()
     past_noise: PastNoise | None = None
@@ -195,7 +213,7 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise ValueError("it has no runs")
 
     @property
-    def key(self) -> tuple[Target, str]:
+    def key(self) -> Key:
         return self.target, self.id
 
     @property

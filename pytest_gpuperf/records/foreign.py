@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.result import Note
+from pytest_gpuperf.records.benchmark import Benchmark, Note
 
 PYTEST_BENCHMARK = "pytest-benchmark"
 NVBENCH = "nvbench"

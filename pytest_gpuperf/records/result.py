@@ -1,20 +1,15 @@
-"""What the gate made of a benchmark, and how that travels from the process that ran the test."""
+"""What the gate made of a benchmark."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from pytest_gpuperf.records.benchmark import Benchmark, Relative
+from pytest_gpuperf.records.benchmark import Benchmark, Note, Policy, Relative
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Activity
 from pytest_gpuperf.records.statistics import Comparison, Speedup, Verdict
 
-
-class Note(Struct, frozen=True):
-    """A warning: a word for the table, and a sentence for below it."""
-
-    code: str
-    text: str
+AbsenceKind = Literal["gone", "skipped", "out of memory", "failed", "not run", "not reached"]
+Excuse = Literal["accepted", "timed"]
 
 
 class Cause(Struct, frozen=True, omit_defaults=True):
@@ -31,13 +26,18 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     metric: str
     verdict: Verdict
+    kind: AbsenceKind | Literal["synchronises"] | None = None
+    """The case, where a verdict has several that do not fail alike."""
+    excuse: Excuse | None = None
+    """A token accepts it, or a timing has the say in its place."""
     fails: bool = False
+    """Only `gate.fails` decides this."""
     reason: str | None = None
     comparison: Comparison | None = None
 
     @property
     def absolute(self) -> bool:
-        """It needs no baseline."""
+        """Whether it is about a claim of the test's own, which needs no baseline."""
         return self.metric in ("budget", "limit", "speed-up")
 
 
@@ -89,29 +89,22 @@ class Race(Struct, frozen=True, kw_only=True):
     reference: str
     required: float
     speedup: Speedup
+    policy: Policy = Policy(gate=False)
+    fails: bool = False
+
+    @property
+    def met(self) -> bool:
+        return (self.speedup.low or 0) >= self.required
 
 
 class Absence(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Why a test with a table of speed-ups left a place in it empty."""
+    """Why a test did not make a measurement."""
 
     test: str
     measurement: str | None = None
     """None stands for whatever the test did not measure."""
+    kind: AbsenceKind | None = None
     reason: str
     out_of_memory: bool = False
     relative: Relative | None = None
-
-
-class Outcome(Struct, frozen=True, kw_only=True):
-    """All that one test produced."""
-
-    test: str
-    status: Literal["passed", "failed", "skipped", "checked"]
-    """A checked test is a pass that ended at a kernel which was compiled and not launched."""
-    message: str = ""
-    failed_by_verdict: bool = False
-    """Its results are the only reason for its failure."""
-    results: tuple[Result, ...] = ()
-    races: tuple[Race, ...] = ()
-    absences: tuple[Absence, ...] = ()
-    timelines: tuple[tuple[Activity, ...], ...] = ()
+    """The place that it leaves empty in a table of speed-ups."""

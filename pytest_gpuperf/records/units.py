@@ -82,3 +82,8 @@ def _scaled(value: float | None, units: tuple[tuple[str, float], ...]) -> str:
         return UNKNOWN
     unit, scale = next((pair for pair in units if abs(value) >= pair[1]), units[-1])
     return f"{value / scale:.0f} {unit}" if abs(value / scale) >= 1000 else f"{value / scale:.4g} {unit}"
+
+
+def encodable(text: str) -> str:
+    """The text with escapes for what UTF-8 cannot hold, such as the bytes of a file name in another encoding."""
+    return text.encode(errors="backslashreplace").decode()

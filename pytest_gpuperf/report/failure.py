@@ -14,7 +14,7 @@ from pytest_gpuperf.report.histogram import histograms
 from pytest_gpuperf.report.text import printable, wrapped
 
 _ORIGINS = {
-    "main": "this process",
+    "main": "first process",
     "extra": "another process",
     "confirmation": "confirmation in a fresh process",
     "in place": "measured again in place",

@@ -12,6 +12,7 @@ import msgspec
 from jinja2 import Environment, StrictUndefined
 
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.speedups import race_line
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -24,7 +25,7 @@ from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import headline, standing
 from pytest_gpuperf.report.rows import Row, missing, rows
 from pytest_gpuperf.report.scaling import charts
-from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
+from pytest_gpuperf.report.summary import change_with_interval, heading
 from pytest_gpuperf.report.text import printable
 
 CHUNK = 50  # benchmarks whose details are compressed, and later unpacked, together

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pytest_gpuperf.records.result import Result
 
 
-def properties(name: str | None, result: Result) -> Iterator[tuple[str, object]]:
-    """`name` is the measurement's, if it has one."""
+def properties(result: Result) -> Iterator[tuple[str, object]]:
     benchmark = result.benchmark
     assert benchmark
     figures: dict[str, object] = {"backend": result.target.backend, "verdict": result.verdict.value}
@@ -20,5 +19,5 @@ def properties(name: str | None, result: Result) -> Iterator[tuple[str, object]]
         figures |= {key: getattr(source, key) for key in keys if source}
     figures["fails_on"] = ", ".join(each.metric for each in result.judgements if each.fails) or None
     figures |= {f"extra_info.{key}": value for key, value in benchmark.extra_info.items()}
-    prefix = ".".join(filter(None, ("gpuperf", name, None if benchmark.runs else result.target.model)))
+    prefix = ".".join(filter(None, ("gpuperf", benchmark.measurement, None if benchmark.runs else result.target.model)))
     return ((f"{prefix}.{key}", value) for key, value in figures.items() if value is not None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.speedups import race_line
 from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
@@ -16,7 +17,7 @@ from pytest_gpuperf.report import resources, speedup_cells, speedups
 from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import headline, regressed, standing
 from pytest_gpuperf.report.rows import Row, missing, rows
-from pytest_gpuperf.report.summary import change_with_interval, heading, race_line
+from pytest_gpuperf.report.summary import change_with_interval, heading
 from pytest_gpuperf.report.text import printable
 
 COMMENT_BYTES = 65_000  # GitHub takes 65,536 characters; the rest is for what the posting step adds

@@ -14,7 +14,7 @@ from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, parameter_value, split_case
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
-from pytest_gpuperf.records.statistics import Comparison, Speedup, Verdict
+from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.speedup_text import speedup_table
 from pytest_gpuperf.report.speedups import tables
@@ -44,7 +44,7 @@ def summary(
         parts += [speedup_table(each) for each in relative if each.target == target]
         parts.append("\n".join(_remarks(rows, names)))
     parts += [_timer_advice(results), resources.extra_advice(results)]
-    parts.append("\n".join(wrapped(f"{race.test}: {race_line(race)}") for race in races))
+    parts.append("\n".join(wrapped(f"{race.test}: {speedups.race_line(race)}") for race in races))
     return "\n\n".join(part for part in parts if part)
 
 
@@ -102,10 +102,6 @@ def change_with_interval(comparison: Comparison | None) -> str:
     statistic = "" if comparison.statistic == "median" else f"{comparison.statistic} "
     low, high = (units.change(end).rstrip("%") for end in (comparison.low, comparison.high))
     return f"{statistic}{units.change(comparison.change)} [{low}, {high}]"
-
-
-def race_line(race: Race) -> str:
-    return f"{race.candidate} is {_ratio(race.speedup)} as fast as {race.reference}; {race.required:g}x is required"
 
 
 def throughput(benchmarks: Sequence[Benchmark], names: Mapping[str, str]) -> str:
@@ -170,10 +166,6 @@ def _other_failure(result: Result) -> Judgement | None:
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
-
-
-def _ratio(speedup: Speedup) -> str:
-    return f"{speedup.ratio:.2f}x" + (f" [{speedup.low:.2f}, {speedup.high:.2f}]" if speedup.low else "")
 
 
 def _group(result: Result) -> str:

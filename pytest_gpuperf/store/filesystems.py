@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pytest_gpuperf import clock
+from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import STORAGE_NAME
@@ -33,7 +34,7 @@ class LocalStore:
         path = self.folder / key
         return str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
 
-    def read(self, key: str) -> format.Document | None:
+    def read(self, key: str) -> Document | None:
         """None only if it is certainly absent."""
         try:
             (self.folder / key).lstat()
@@ -83,7 +84,7 @@ class FsspecStore:
         """Without any password or token that the URL holds."""
         return f"{re.sub(r'//[^/]*@', '//', self.url).partition('?')[0].rstrip('/')}/{key}".rstrip("/")
 
-    def read(self, key: str) -> format.Document | None:
+    def read(self, key: str) -> Document | None:
         with self._reaching("read", key) as (system, path):
             try:
                 format.check_size(system.size(path) or 0, self.where(key))

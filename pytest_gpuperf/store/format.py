@@ -5,42 +5,21 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.document import FORMAT, VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
-from pytest_gpuperf.records.result import Absence, Race, Result
+from pytest_gpuperf.records.result import Race, Result
 from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
 from pytest_gpuperf.store.gpu_entries import oldest_first, slot
 from pytest_gpuperf.store.overwriting import check_replaceable
+from pytest_gpuperf.store.upgrade import upgraded
 
-FORMAT = "pytest-gpuperf"
-VERSION = 2  # each version has only added fields and values, so one set of records reads them all
 MAX_BYTES = 1 << 30  # 200,000 baseline entries, or 150 million launches
-
-
-class Document(Struct, frozen=True, kw_only=True):
-    format: str = FORMAT
-    version: int = VERSION
-    kind: Literal["baseline", "results"]
-    partial: bool = False
-    """Results of a run that selected only some tests, so that absence from them means nothing."""
-    benchmarks: tuple[Benchmark, ...]
-    verdicts: tuple[Result, ...] = ()
-    races: tuple[Race, ...] = ()
-    absences: tuple[Absence, ...] = ()
-    failed_tests: dict[str, str] | None = None
-    """Tests that failed for a reason other than a verdict, each with that reason. None if that was not recorded."""
-    problems: tuple[str, ...] = ()
-    """What else failed the run."""
-    errors: tuple[str, ...] = ()
-    """Those of the problems that come from measuring, and so hold against any baseline."""
-    warnings: tuple[str, ...] = ()
 
 
 class _Header(Struct):
@@ -69,7 +48,7 @@ def encode(document: Document) -> bytes:
     fields["benchmarks"] = tuple(sorted(document.benchmarks, key=slot))
     lines = []
     for name, value in fields.items():
-        if value in ((), False, None) and name != "benchmarks":
+        if not value and name != "benchmarks" and (name, document.kind) != ("failed_tests", "results"):
             continue
         if isinstance(value, tuple):
             text = b"[\n" + b"\n\n,".join(_line(entry) for entry in value) + b"\n]"
@@ -115,7 +94,7 @@ def decode(data: bytes, where: str) -> Document:
 def _decode(text: str) -> Document:
     restore = "Restore it from version control, or move it away and save again"
     try:
-        document = _parse(text)
+        document = upgraded(_parse(text))
     except RecursionError:
         raise GpuperfError("it is nested far more deeply than any baseline or result file") from None
     except msgspec.ValidationError as error:

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.device import Target
 
 MOST_GPUS = 8  # a full node. Where every job gets another GPU, more entries would only take up room
 
-Key = tuple[Target, str]
 Slot = tuple[Target, str, str]
 Changed = Callable[[Benchmark, Benchmark], bool]
 """Whether a later entry of a benchmark shows that its code has changed since an earlier one."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from pytest_gpuperf.store.format import FORMAT, VERSION, Document
+from pytest_gpuperf.records.document import FORMAT, VERSION, Document
 
 
 def schema() -> dict[str, Any]:

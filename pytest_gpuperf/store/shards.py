@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Environment
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.document import VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.store.format import VERSION, Document
 
 Shard = tuple[str, Document]
 """With the name by which the user knows it."""
@@ -32,12 +32,11 @@ def merge(shards: Sequence[Shard], partial: bool) -> Document:
     for former in [(result.target, result.renamed_from) for result in verdicts.values() if result.renamed_from]:
         if former not in measured:  # the other shards took it for missing
             verdicts.pop(former, None)
-    failed = [document.failed_tests for document in documents]
     return replace(
         documents[0],
         version=VERSION,
         partial=partial,
-        failed_tests=None if None in failed else {test: why for each in failed for test, why in (each or {}).items()},
+        failed_tests={test: why for document in documents for test, why in document.failed_tests.items()},
         problems=tuple(dict.fromkeys(text for document in documents for text in document.problems)),
         errors=tuple(dict.fromkeys(text for document in documents for text in document.errors)),
         warnings=tuple(dict.fromkeys(text for document in documents for text in document.warnings)),

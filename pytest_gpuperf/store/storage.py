@@ -12,7 +12,8 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Key
+from pytest_gpuperf.records.document import VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store import files, format, git
@@ -20,7 +21,6 @@ from pytest_gpuperf.store.downsample import downsampled
 from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer
 from pytest_gpuperf.store.gpu_entries import (
     ChangeTest,
-    Key,
     Slot,
     always_changed,
     by_benchmark,
@@ -72,7 +72,7 @@ def open_storage(given: str | None, base: Path, default: Path, change_test: Chan
 
 @dataclass(frozen=True)
 class Baseline:
-    document: format.Document
+    document: Document
     description: str
     """Its name for a report, with the commit that a revision led to."""
     warnings: tuple[str, ...] = ()
@@ -108,11 +108,11 @@ class Storage:
         stems = (name.removesuffix(".json") for name in self._store.names() if name.endswith(".json"))
         return sorted(filter(is_name, stems))
 
-    def load(self, name: str) -> format.Document | None:
+    def load(self, name: str) -> Document | None:
         """None only if it is certainly absent: a storage that cannot be read is an error."""
         return self._store.read(f"{check_name(name)}.json")
 
-    def require(self, reference: str, repository: Path = Path()) -> format.Document:
+    def require(self, reference: str, repository: Path = Path()) -> Document:
         return self.resolve(reference, repository).document
 
     def resolve(self, reference: str, repository: Path = Path()) -> Baseline:
@@ -155,7 +155,7 @@ class Storage:
             for key in self._history_keys(name):
                 document = self._store.read(key)
                 if document and (edited := tuple(map(edit, document.benchmarks))) != document.benchmarks:
-                    write(key, format.encode(replace(document, version=format.VERSION, benchmarks=edited)))
+                    write(key, format.encode(replace(document, version=VERSION, benchmarks=edited)))
             stored = document.benchmarks if (document := self.load(name)) else ()
             if moved := [edit(entry) for entry in stored if edit(entry) != entry]:
                 rest = [entry for entry in stored if edit(entry) == entry]
@@ -165,7 +165,7 @@ class Storage:
         kept = {slot(entry): entry for entry in after}
         outgoing = [entry for entry in before if kept.get(slot(entry)) != entry]
         _record(write, name, outgoing, partial=True)  # first, so that a crash in between loses nothing
-        write(f"{name}.json", format.encode(format.Document(kind="baseline", benchmarks=tuple(after))))
+        write(f"{name}.json", format.encode(Document(kind="baseline", benchmarks=tuple(after))))
 
     def recorded_names(self) -> list[str]:
         """Those of `names`, and those that have only a history."""
@@ -200,8 +200,8 @@ class Storage:
             keys[key.removesuffix(".json").rpartition("_")[0].rpartition("_")[2]].append(key)
         current = _by_commit(stored.benchmarks if (stored := self.load(name)) else ())
 
-        def read(commit: str) -> list[format.Document]:
-            saved = format.Document(kind="baseline", partial=True, benchmarks=tuple(current.get(commit, ())))
+        def read(commit: str) -> list[Document]:
+            saved = Document(kind="baseline", partial=True, benchmarks=tuple(current.get(commit, ())))
             return [*filter(None, map(self._store.read, keys.get(commit, [])[-COMMITS_READ:])), saved]
 
         ancestry = [commit[:_COMMIT_DIGITS] for commit in git.ancestry(repository, revision)]
@@ -221,9 +221,9 @@ class Storage:
         where = f"commit {used[:10]}" + (f", {counted(behind, 'commit')} behind {asked}" if behind else "")
         if older := len({entry.key for entry in entries} - {entry.key for entry in _by_commit(entries)[used]}):
             where += f"; {counted(older, 'benchmark')} from earlier commits"
-        return Baseline(format.Document(kind="baseline", benchmarks=entries), f"{name}@{revision} ({where})", skipped)
+        return Baseline(Document(kind="baseline", benchmarks=entries), f"{name}@{revision} ({where})", skipped)
 
-    def _replay(self, commits: Sequence[Sequence[format.Document]]) -> tuple[Benchmark, ...]:
+    def _replay(self, commits: Sequence[Sequence[Document]]) -> tuple[Benchmark, ...]:
         """From each commit's files, nearest first. What a run of the whole suite lacks was gone by then."""
         wanted: set[Key] = set()
         complete = set()
@@ -274,6 +274,6 @@ def _by_commit(entries: Iterable[Benchmark]) -> dict[str, list[Benchmark]]:
 def _record(write: Writer, name: str, entries: Sequence[Benchmark], partial: bool) -> None:
     """One file for each commit, named by its content so that writers never collide and a repeat adds nothing."""
     for commit, group in _by_commit(entries).items():
-        data = format.encode(format.Document(kind="baseline", partial=partial, benchmarks=tuple(group)))
+        data = format.encode(Document(kind="baseline", partial=partial, benchmarks=tuple(group)))
         when = re.sub(r"\W", "", max(entry.environment.measured_at for entry in group))[:16]
         write(f"history/{name}/{when}_{commit}_{hashlib.sha256(data).hexdigest()[:8]}.json", data)

@@ -1,5 +1,4 @@
 import contextlib
-import json
 import subprocess
 import sys
 import time
@@ -42,8 +41,8 @@ def test_runs_are_whole_passes_over_the_selected_benchmarks(project):
         def test_a(gpu_bench): gpu_bench(work)
         def test_b(gpu_bench): gpu_bench(work)
         def test_deselected(gpu_bench): os._exit(1)
-        def test_plain():
-            if CHILD: os._exit(1)
+        def test_plain(pytestconfig):
+            assert not pytestconfig.pluginmanager.has_plugin('gpuperf-child')
         """,
     )
     result = project.quick(*SAVE, "--gpuperf-runs=3", "-k", "not deselected", env={"TIMES": "100 101 102"})
@@ -53,23 +52,18 @@ def test_runs_are_whole_passes_over_the_selected_benchmarks(project):
         assert suite.runs(test, ".gpuperf/baseline.json") == [("main", 100), ("extra", 101), ("extra", 102)]
 
 
-def test_a_child_leaves_its_parents_files_alone(project):
+def test_a_child_writes_none_of_its_parents_reports(project):
     suite = Suite(
         project,
         """
         def test_a(gpu_bench, tmp_path, request):
-            (tmp_path / "mine").write_text(str(CHILD))
-            request.config.cache.set("owner", CHILD)
+            import sys
+            assert not list(tmp_path.iterdir()) and sys.gettrace() is None
+            assert request.config.cache.get("runs", 0) == CHILD
+            request.config.cache.set("runs", CHILD + 1)
+            (tmp_path / "mine").touch()
             gpu_bench(work)
-            assert (tmp_path / "mine").read_text() == str(CHILD)
-            assert request.config.cache.get("owner", None) == CHILD
-            if not CHILD:
-                assert not {"report.xml", "run.json", "coverage.json"} & set(os.listdir())
-                assert "covered_only_in_a_child" not in open("tests.log").read()
-            else:
-                import logging, sys
-                logging.error("covered_only_in_a_child")
-                assert sys.gettrace() is None
+            assert not {"report.xml", "run.json", "coverage.json"} & set(os.listdir())
         """,
     )
     suite.project.write("pytest.ini", "[pytest]\naddopts = --cov=. --cov-report=json --junitxml=report.xml\n")
@@ -77,8 +71,6 @@ def test_a_child_leaves_its_parents_files_alone(project):
     result = project.pytest("--gpuperf-backend=scripted", "--gpuperf-json=run.json", "--gpuperf-runs=2", *options)
     result.assert_outcomes(passed=1)
     assert suite.runs() == [("main", 100), ("extra", 100)]
-    covered = json.loads((project.path / "coverage.json").read_text())["files"]["test_a.py"]
-    assert len(covered["missing_lines"]) == 3
 
 
 def test_a_child_never_saves_or_spawns_even_when_a_conftest_loads_the_plugin(project):
@@ -93,18 +85,11 @@ def test_a_child_never_saves_or_spawns_even_when_a_conftest_loads_the_plugin(pro
     assert suite.children == 1
 
 
-def test_a_child_borrows_its_parents_hold_on_the_card(project):
-    suite = Suite(project).save()
-    result = suite.gate("200", "--gpuperf-child-timeout=2min", env={"SCRIPTED_CARD": "first"})
-    result.assert_outcomes(failed=1)
-    assert suite.runs() == [("main", 200), ("confirmation", 200)]
-
-
 def test_each_way_that_a_child_can_let_a_test_down_fails_that_test_alone(project):
     suite = Suite(
         project,
         """
-        @pytest.mark.parametrize("name", [f"made-up-{CHILD}"])
+        @pytest.mark.parametrize("name", [f"made-up-{os.getpid()}"])
         def test_random_id(gpu_bench, name): gpu_bench(work)
 
         def test_crashes(gpu_bench):
@@ -129,14 +114,14 @@ def test_each_way_that_a_child_can_let_a_test_down_fails_that_test_alone(project
     result = project.quick(*SAVE, "--gpuperf-runs=2")
     result.assert_outcomes(failed=6, passed=5)
     for test, phrase in {
-        "test_random_id[made-up-0]": "it did not find this test",
-        "test_crashes": "it ended before this test did",
+        "test_crashes": "its process ended before the test did",
         "test_fails": "the test failed there: AssertionError: wrong sum",
-        "test_skips": "the test skipped there: no luck",
+        "test_skips": "its test was skipped: no luck",
         "test_other_name::0": "the test did not make this measurement there",
         "test_other_input": "it differs from one process to the next",
     }.items():
         assert f"{test} could not be measured in another process: {phrase}" in result.text
+    assert "the measuring process did not find this test" in result.text
     assert "killed by signal 9" in result.text
     assert len(project.stored()) == 5
     assert suite.children == 2
@@ -183,33 +168,15 @@ def test_a_child_stops_when_its_parent_is_killed(project):
     assert not (project.path / "went-on").exists()
 
 
-def test_a_card_that_is_out_of_memory_is_measured_again_in_place(project):
-    suite = Suite(project).save()
-    suite.write(
-        """
-        class OutOfMemoryError(MemoryError): ...
-
-        def test_a(gpu_bench):
-            if CHILD: raise OutOfMemoryError("Out of memory allocating 1,024 bytes")
-            gpu_bench(work)
-        """
-    )
-    result = suite.gate("200")
-    result.assert_outcomes(failed=1)
-    assert suite.runs() == [("main", 200), ("in place", 200)]
-    assert "a second process could not use the GPU" in result.text
-
-
-@pytest.mark.parametrize("at_import", ["", "\n    cupy.empty(1)"], ids=["in the test", "at import"])
-def test_an_exclusive_card_is_measured_again_in_place(project, at_import):
-    project.write("test_a.py", KERNEL + at_import)
+def test_an_exclusive_card_is_saved_and_gated(project):
+    project.write("test_a.py", KERNEL)
     project.use_standin(kernels={"twice": 20_000}, devices=[{"exclusive": True}])
     project.pytest("--gpuperf-save=baseline", "--gpuperf-runs=2").assert_outcomes(passed=1)
-    origins = [run.get("origin") for run in project.stored()["test_a.py::test_a"]["runs"]]
-    assert origins == [None, "in place" if at_import else "extra"]
-    if not at_import:
-        project.use_standin(kernels={"twice": 40_000}, devices=[{"exclusive": True}])
-        result = project.pytest("--gpuperf")
-        result.assert_outcomes(failed=1)
-        assert "regressed: 20 us -> 40 us" in result.text
-        assert "measured again in place" in result.text
+    project.use_standin(kernels={"twice": 40_000}, devices=[{"exclusive": True}])
+    result = project.pytest("--gpuperf")
+    result.assert_outcomes(failed=1)
+    assert "regressed: 20 us -> 40 us" in result.text
+    assert "confirmation in a fresh process" in result.text
+
+    project.write("test_a.py", KERNEL + "\n    cupy.empty(1)")
+    assert "Importing the tests puts something on the GPU" in project.pytest("--gpuperf").text

@@ -22,14 +22,8 @@ KERNELS = """
         gpu.configure(kernels={"twice": {"ns": ns, "noise": noise}}, devices=[CALM | device])
         gpu_bench.kernel(twice, 1, 32, max_time="100ms")
 
-    def test_passing(gpu_bench, monkeypatch):
-        if "CHILD" in os.environ:
-            assert os.path.exists("paused")
-            return measure(gpu_bench)
-        from pytest_gpuperf import clock
-        sleep = clock.sleep
-        monkeypatch.setattr(clock, "sleep", lambda s: open("paused", "w").close() if s >= 1 else sleep(s))
-        measure(gpu_bench, **HOT)
+    def test_passing(gpu_bench):
+        measure(gpu_bench, **HOT if os.environ["CHILD"] == "0" else {})
 
     def test_lasting(gpu_bench):
         measure(gpu_bench, 30_000, noise=0.1, other_processes=1)
@@ -44,8 +38,7 @@ KERNELS = """
 
 @pytest.mark.slow
 def test_a_disturbance_excuses_only_what_it_could_have_done(project):
-    limits = "repeats.MOST_PAUSES, repeats.TESTS_WITH_OWN_CHILDREN = 1, 0"
-    project.write("conftest.py", f"{CONFTEST}\n    from pytest_gpuperf.measure import repeats\n    {limits}")
+    project.write("conftest.py", CONFTEST)
     project.write("test_a.py", KERNELS)
     project.use_standin()
     project.pytest("--gpuperf-save=baseline", "--gpuperf-runs=1").assert_outcomes(passed=4)

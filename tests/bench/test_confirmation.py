@@ -3,7 +3,6 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.measure import repeats
 from suites import Suite
 
 pytestmark = pytest.mark.slow
@@ -50,7 +49,7 @@ def test_a_regression_fails_its_own_test_and_shows_every_run(project):
     result.assert_outcomes(failed=1, passed=1)
     assert suite.runs() == [("main", 120), ("confirmation", 121)]
     assert suite.runs("test_steady") == [("main", 100)]
-    assert "run 1: 120 us (this process" in result.text
+    assert "run 1: 120 us (first process" in result.text
     assert "run 2: 121 us (confirmation in a fresh process" in result.text
     cases = ElementTree.parse(project.path / "report.xml").iter("testcase")
     assert {case.get("name"): case.find("failure") is not None for case in cases} == {
@@ -99,21 +98,20 @@ def test_the_measurements_of_one_test_share_a_child(project):
     assert suite.children == 1
 
 
-def test_when_very_many_regress_they_share_a_child(project, monkeypatch):
-    monkeypatch.setattr(repeats, "TESTS_WITH_OWN_CHILDREN", 2)
+def test_all_suspects_share_each_process(project):
     suite = Suite(project, MANY_TESTS).save()
     suite.gate("200").assert_outcomes(failed=30)
-    assert suite.children == 4  # one for each of the first two, one for the second alone, and one for all the rest
+    assert suite.children == 1
     assert suite.runs("test_a[29]") == [("main", 200), ("confirmation", 200)]
 
 
 def test_a_regression_under_xdist_is_confirmed_by_a_plain_child(project):
-    suite = Suite(project, TWO_TESTS + "    assert not (CHILD and 'PYTEST_XDIST_WORKER' in os.environ)").save()
+    suite = Suite(project, TWO_TESTS + "    assert 'PYTEST_XDIST_WORKER' not in os.environ").save()
     result = suite.gate("200", "-p", "xdist.plugin", "-n", "2", "--gpuperf-runs=2")
     result.assert_outcomes(failed=1, passed=1)
     assert "FAILED test_a.py::test_a" in result.text
     assert suite.runs() == [("main", 200), ("extra", 200), ("confirmation", 200)]
-    assert suite.children == 3  # each worker's second run, and the confirmation
+    assert suite.children == 2
 
 
 def test_a_growing_tail_is_told_and_fails_only_on_request(project):
@@ -122,9 +120,9 @@ def test_a_growing_tail_is_told_and_fails_only_on_request(project):
     plugins = {"PYTHONPATH": str(project.path)}
     project.pytester.syspathinsert()
     options = ("-p", "tail", "--gpuperf-backend=tail")
-    project.save(*options)
+    project.save(*options, env=plugins)
 
-    told = suite.gate("300", *options)
+    told = suite.gate("300", *options, env=plugins)
     assert told.ret == 0
     assert "99th percentile grew" in told.text
     assert suite.children == 0

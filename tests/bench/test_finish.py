@@ -7,8 +7,10 @@ import pytest
 pytestmark = pytest.mark.slow
 
 STEADY = "import os, pytest\ndef test_steady(gpu_bench): gpu_bench(lambda: 50_000)\n"
-GEMM = "import os, pytest\ndef test_gemm(gpu_bench): gpu_bench(lambda: 100_000)\n"
 SLOW = "gpu_bench(lambda: 300_000)"
+SAME = "gpu_bench(lambda: int(os.environ.get('NS', 100_000)))"
+SLOWER = {"NS": "300000"}
+GEMM = f"import os, pytest\ndef test_gemm(gpu_bench): {SAME}\n"
 OUTPUTS = ("--gpuperf-json=r.json", "--gpuperf-markdown=r.md", "--gpuperf-csv=r.csv")
 
 
@@ -104,49 +106,33 @@ def test_compare_fails_on_a_test_that_failed_after_measuring(saved, gpuperf, mon
         ("test_b.py", "def test_matmul(gpu_bench): {}", "test_b.py::test_matmul"),
         ("test_c.py", "def test_gemm(gpu_bench): {}", "test_c.py::test_gemm"),
         ("test_b.py", "@pytest.mark.gpuperf(id='gemm')\ndef test_gemm(gpu_bench): {}", "gemm"),
-        (
-            "test_b.py",
-            "def test_gemm(gpu_bench): gpu_bench = gpu_bench.options(name='x'); {}",
-            "test_b.py::test_gemm::x",
-        ),
     ],
 )
 def test_a_likely_rename_is_compared(saved, gpuperf, monkeypatch, file, source, new_id):
     (saved.path / "test_b.py").unlink()
-    saved.write(file, "import pytest\n" + source.format("gpu_bench(lambda: 100_000)"))
+    saved.write(file, "import os, pytest\n" + source.format(SAME))
     result = saved.gate()
     assert (result.ret, "Against baseline: 2 unchanged " in result.text) == (0, True)
     assert f"gpuperf rename test_b.py::test_gemm {new_id}" in result.text
-    saved.write(file, "import pytest\n" + source.format(SLOW))
-    saved.gate(file, *OUTPUTS).assert_outcomes(failed=1)
+    saved.gate(file, *OUTPUTS, env=SLOWER).assert_outcomes(failed=1)
     monkeypatch.chdir(saved.path)
     assert gpuperf("compare", "baseline", "r.json").status == 1
 
 
-def test_a_rename_is_found_beside_a_new_test_with_a_more_alike_name(project):
-    test = "def test_{}(gpu_bench): gpu_bench(lambda data: {}, bytes({}))\n".format
-    project.write("test_a.py", test("norm", 100_000, 64))
-    project.save()
-    project.write("test_a.py", test("layernorm_forward", 300_000, 64) + test("rmsnorm", 900_000, 8))
-    result = project.gate()
-    result.assert_outcomes(passed=1, failed=1)
-    assert "FAILED test_a.py::test_layernorm_forward" in result.text
-
-
 @pytest.mark.parametrize("selection", ["--lf", "test_b.py::test_matmul", "-kmatmul"])
 def test_every_selection_compares_a_rename(saved, selection):
-    saved.write("test_b.py", f"def test_matmul(gpu_bench): {SLOW}")
-    saved.gate().assert_outcomes(passed=1, failed=1)
-    saved.gate(selection).assert_outcomes(failed=1)
+    saved.write("test_b.py", GEMM.replace("gemm", "matmul"))
+    saved.gate(env=SLOWER).assert_outcomes(passed=1, failed=1)
+    saved.gate(selection, env=SLOWER).assert_outcomes(failed=1)
 
 
-def test_a_new_test_in_another_file_is_no_rename_of_a_deleted_one(project):
+def test_a_new_test_is_no_rename_of_a_deleted_one(project):
     project.write("test_a.py", GEMM + "def test_kept(gpu_bench): gpu_bench(lambda: 1000)")
     project.save()
-    project.write("test_a.py", "def test_kept(gpu_bench): gpu_bench(lambda: 1000)")
-    project.write("test_sorting.py", f"def test_sort(gpu_bench): {SLOW}")
+    project.write("test_a.py", f"def test_kept(gpu_bench): gpu_bench(lambda: 1000)\ndef test_sort(gpu_bench): {SLOW}")
     result = project.gate()
     assert (result.ret, "1 new, 1 missing" in result.text) == (0, True)
+    assert "gpuperf rename OLD NEW" in result.text
 
 
 def test_a_test_that_asks_for_the_fixture_as_it_runs_is_not_gone(project):

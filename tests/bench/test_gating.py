@@ -97,13 +97,13 @@ def test_two_tests_with_one_id_are_refused(project):
 
 
 def test_gone_and_skipped_benchmarks_are_missing(project):
-    suite(project, skipped=1000, kept=1000, renamed=1000)
+    suite(project, skipped=1000, kept=1000, renamed=2000)
     for name in ("deleted", "unimportable"):
         project.write(f"test_{name}.py", f"def test_{name}(gpu_bench): gpu_bench(abs, 1000)")
     project.write("optional/test_folder.py", "def test_folder(gpu_bench): gpu_bench(abs, 1000)")
     project.save()
     project.write("optional/conftest.py", "import pytest\npytest.importorskip('no_such_library')")
-    suite(project, "@pytest.mark.skip(reason='needs sm_100')", skipped=1000, kept=1000, other_name=1000)
+    suite(project, "@pytest.mark.skip(reason='needs sm_100')", skipped=1000, kept=1000, other_name=2000)
     (project.path / "test_deleted.py").unlink()
     project.write("test_unimportable.py", "import pytest\npytest.importorskip('no_such_library')")
     result = project.gate()

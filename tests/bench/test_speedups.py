@@ -88,9 +88,9 @@ def test_one_slow_process_fails_nothing(project, gpuperf):
     assert gpuperf("compare", project.path / "run.json").status == 0
 
 
-def test_a_child_without_room_for_the_reference_is_a_busy_gpu_and_no_excuse(project):
+def test_a_reference_that_fits_in_only_one_process_is_no_excuse(project):
     ran = by_parameter(project, "min_speedup=2", [4]).gate("800", env={"TROUBLE": "busy"})
-    ran.assert_outcomes(passed=1, failed=1)
+    ran.assert_outcomes(failed=2)
     assert "short of min_speedup=2" in ran.text
 
 
@@ -127,24 +127,10 @@ def test_merged_shards_judge_what_neither_could(project, gpuperf, time, status):
     assert gpuperf("compare", project.path / "fused.json").status == 1
 
 
-def test_a_reference_that_runs_later_after_all_fails_the_run(project):
+def test_a_shortfall_fails_its_test_whichever_side_runs_first(project):
     suite = by_parameter(project, "min_speedup=2", [4])
     project.write("conftest.py", "def pytest_collection_finish(session): session.items.reverse()")
-    ran = suite.gate("800")
-    ran.assert_outcomes(passed=2)
-    assert ran.ret == 1
-    assert "4-fused] is failing on speed-up" in ran.text
-
-
-def test_xdist_keeps_a_test_with_its_reference(project):
-    by_parameter(project, "min_speedup=2")
-    ran = project.pytest("-p", "xdist", "-n2", "-v", "--gpuperf-backend=scripted", "--gpuperf", env=CI)
-    workers = {
-        case: worker for worker, case in re.findall(r"\[(gw\d)\][^\n]*PASSED \S+dtype0-(\S+)\]", str(ran.stdout))
-    }
-    assert workers["4-fused"] == workers["4-eager"] != workers["16-fused"] == workers["16-eager"]
-    assert ran.ret == 0
-    assert "geometric mean 8.00x" in ran.text
+    suite.gate("800").assert_outcomes(passed=1, failed=1)
 
 
 def test_a_named_reference_may_run_out_of_memory_in_either_order(project):

@@ -6,13 +6,15 @@ import pytest
 
 from factories import A100, benchmark, environment, write
 from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.records.result import Absence
 from pytest_gpuperf.store import format
 
 
 def shard(path, name, missing=(), ns=100_000, **fields):
     gate = Gate([], frozenset())
     results = [gate.judge(benchmark(name, ns, processes=1, **fields))]
-    results += [gate.missing(benchmark(other, processes=1), "its test was skipped") for other in missing]
+    skipped = Absence(test="", kind="skipped", reason="its test was skipped")
+    results += [gate.missing(benchmark(other, processes=1), skipped) for other in missing]
     path.write_bytes(format.encode(format.results_document(results, partial=True)))
 
 

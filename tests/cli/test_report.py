@@ -72,7 +72,7 @@ def test_pytest_writes_each_report_of_a_failing_run(project):
     project.gate(*options("--gpuperf-"), env={"NS": "20000"}).assert_outcomes(failed=2)
     found = written(project.path)
     assert "10 us -> 20 us" in found["markdown"]
-    assert "another reason\n\n- `test_a.py::test_wrong`: assert 1 == 2\n\n" in found["markdown"]
+    assert "another reason\n\n- `test_a.py::test_wrong`: the log of the run says why\n\n" in found["markdown"]
     assert "1 of 1 benchmark fails" in found["html"]
     assert '"regressed"' in found["csv"]
     assert json.loads(found["action-json"])[0]["value"] == pytest.approx(20, rel=0.01)

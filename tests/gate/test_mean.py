@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from factories import benchmark, run
-from pytest_gpuperf.gate.confirm import confirm, merge_runs
+from factories import benchmark, confirmed, run
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.store.downsample import downsampled
@@ -17,12 +16,8 @@ def launches(factor, every=15, count=60, **fields):
 
 def gated(baseline, factors):
     """Each process has the next of the factors; the last one repeats."""
-
-    def measure(so_far, wanted):
-        another = benchmark(runs=(launches(factors[min(wanted.number, len(factors) - 1)]),))
-        return merge_runs(so_far, [another], "confirmation")
-
-    return confirm(Gate([baseline], frozenset({Verdict.REGRESSED})), benchmark(runs=(launches(factors[0]),)), measure)
+    gate, first = Gate([baseline], frozenset({Verdict.REGRESSED})), benchmark(runs=(launches(factors[0]),))
+    return confirmed(gate, first, lambda number, _: launches(factors[min(number, len(factors) - 1)]))
 
 
 @pytest.mark.parametrize("factors", [[100], [100, 1, 100]])

@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from factories import benchmark, environment, run, state
-from pytest_gpuperf.gate.confirm import INTERFERENCE_RETRIES, needs_run
+from pytest_gpuperf.gate.confirm import INTERFERENCE_RETRIES, suspects
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Policy
@@ -54,7 +54,7 @@ def test_what_cards_alone_can_do_points_to_ab_and_costs_no_process():
     result = gate().judge(measured((104, QUIET), card="second"))
     assert "another physical GPU" in result.comparison.reason
     assert "gpuperf ab" in result.comparison.reason
-    assert not needs_run(gate(), result, 0)
+    assert not suspects(gate(), [result.benchmark])
     assert gate().judge(measured((104, QUIET))).fails
 
 
@@ -62,7 +62,7 @@ def test_what_cards_alone_can_do_points_to_ab_and_costs_no_process():
 def test_a_lasting_disturbance_is_measured_again_and_ends_inconclusive(conditions, phrase):
     for done in range(INTERFERENCE_RETRIES + 1):
         result = gate().judge(measured(*[(118, conditions)] * (done + 1)))
-        assert needs_run(gate(), result, done) == (done < INTERFERENCE_RETRIES)
+        assert bool(suspects(gate(), [result.benchmark])) == (done < INTERFERENCE_RETRIES)
     assert result.verdict is Verdict.INCONCLUSIVE
     assert phrase in result.comparison.reason
     assert "measure again" in result.comparison.reason
@@ -76,10 +76,10 @@ def test_a_disturbance_that_passes_leaves_the_verdict_to_the_clean_runs():
 
 def test_the_first_clean_run_of_a_regression_is_itself_confirmed():
     once = gate().judge(measured((118, HOT), (110, QUIET)))
-    assert needs_run(gate(), once, 1)
+    assert suspects(gate(), [once.benchmark])
     twice = gate().judge(measured((118, HOT), (110, QUIET), (110, QUIET)))
     assert twice.fails
-    assert not needs_run(gate(), twice, 2)
+    assert not suspects(gate(), [twice.benchmark])
 
 
 @pytest.mark.parametrize(("us", "conditions"), [(140, HOT), (250, SHARED)])
@@ -97,7 +97,7 @@ def test_a_kernel_that_is_always_at_the_power_cap_is_still_gated():
 def test_a_disturbance_that_slowed_nothing_changes_nothing():
     result = gate().judge(measured((100, SHARED)))
     assert result.verdict is Verdict.UNCHANGED
-    assert not needs_run(gate(), result, 0)
+    assert not suspects(gate(), [result.benchmark])
 
 
 def test_runs_made_in_place_are_one_observation():

@@ -1,8 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from factories import benchmark, environment, run
-from pytest_gpuperf.gate.confirm import confirm
+from factories import benchmark, confirmed, environment, run
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.statistics import Verdict
@@ -28,11 +27,11 @@ def gated(baseline, picks, times=TIMES, **code):
     """Confirms as the plugin does. Left to itself, each process makes the next of `picks`; the last one repeats."""
     gate, made = Gate([tuned(baseline)], frozenset({Verdict.REGRESSED})), [picks[0]]
 
-    def measure(_, wanted):
-        made.append(wanted.choices[0].config if wanted.choices else picks[min(len(made), len(picks) - 1)])
-        return tuned(made, times, 10, **code)
+    def another_run(number, choices):
+        made.append(choices[0].config if choices else picks[min(number, len(picks) - 1)])
+        return tuned(made, times, 10, **code).runs[-1]
 
-    return gate.explain(confirm(gate, tuned(made, times, 10, **code), measure))
+    return confirmed(gate, tuned(made, times, 10, **code), another_run)
 
 
 @pytest.mark.parametrize("baseline", ["AAAAA", "AABAA", "ABABB", "BBBBB", "A"])

@@ -3,10 +3,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from pytest_gpuperf import stats
 from pytest_gpuperf.backends import Method, Timer
+from pytest_gpuperf.gate.speedups import judge_race
 from pytest_gpuperf.measure.sampling import Sampler
 from pytest_gpuperf.measure.speedup import FEWEST_RACE_ROUNDS, measure_speedup
+from pytest_gpuperf.records.result import Race
 from pytest_gpuperf.records.statistics import Speedup
 
 RACE = """
@@ -80,12 +81,11 @@ def test_a_run_that_does_not_measure_claims_nothing(project):
     project.quick("--gpuperf-backend=scripted").assert_outcomes(passed=1)
 
 
-def test_a_lead_that_the_interval_does_not_prove_fails(project, monkeypatch):
-    monkeypatch.setattr(stats, "speedup", lambda *rounds: Speedup(ratio=2.0, low=1.6, high=2.5, rounds=24))
-    project.write("test_a.py", RACE.format(times=1.8))
-    result = project.gate()
-    result.assert_outcomes(failed=1)
-    assert "1.8x is required, which the interval does not show" in result.text
+def test_a_lead_that_the_interval_does_not_prove_fails():
+    speedup = Speedup(ratio=2.0, low=1.6, high=2.5, rounds=24)
+    judgement = judge_race(Race(test="a", candidate="fused", reference="eager", required=1.8, speedup=speedup))
+    assert judgement.verdict == "regressed"
+    assert "1.8x is required, which the interval does not show" in judgement.reason
 
 
 @pytest.mark.parametrize("times", ["0", "'2x'", "float('nan')"])

@@ -85,11 +85,6 @@ def test_the_ending_that_caused_the_others_stands():
     assert agreed_ending([failed, failed]) == failed
 
 
-def test_a_verdict_is_not_put_down_to_rank_0():
-    verdict = Ending("failed", text="regressed")
-    assert agreed_ending([verdict, Ending("passed")]) == verdict
-
-
 def test_the_diagnosis_names_the_cause_and_not_those_who_wait():
     inside = State(rank=0, where="inside torch.distributed.all_reduce", waits=True)
     asleep = State(rank=1, where="at a.py:3, in step", waits=False)

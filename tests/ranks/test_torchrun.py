@@ -114,7 +114,7 @@ def test_four_ranks_on_two_machines_with_no_shared_folder(project):
 def test_a_rank_that_fails_skips_or_hangs_ends_the_test_on_all(project):
     project.write("test_it.py", (INSIDE / "faults.py").read_text())
     outputs = "--gpuperf-json=run.json", "--junitxml=junit.xml"
-    [run] = torchrun(project, HOST, *outputs, "--gpuperf-rank-timeout=15s", "-p", "timeout")
+    [run] = torchrun(project, HOST, *outputs, "--gpuperf-rank-timeout=15s", "--gpuperf-max-time=30ms", "-p", "timeout")
     assert rank_statuses(run) == [1, 1]
     found = junit(project)
     for name, ending, text in [
@@ -135,7 +135,7 @@ def test_a_rank_that_fails_skips_or_hangs_ends_the_test_on_all(project):
     assert [ending for ending, _ in found.values()] == ["passed"] * 11
     assert "rank 0: inside torch.distributed.all_reduce" in run.text
     assert (project.path / "sleeper.pid").exists()
-    assert not list(Path(project.base["TMPDIR"]).glob("gpuperf-*/collected.json"))
+    assert not list(Path(project.base["TMPDIR"]).glob("gpuperf-*/entries.json"))
     assert "7 failed, 11 passed, 2 skipped, 1 xfailed" in run.text
     assert "test_it.py::test_a_collective_in_the_setup" in project.stored("run.json")
 
@@ -155,25 +155,61 @@ CRASH = """
             os.kill(os.getpid(), signal.SIGKILL)
         gpu_bench.options(max_time="10ms")(dist.all_reduce, x)
 
-    def test_in_a_fresh_group(gpu_bench, x, pytestconfig):
-        crash(gpu_bench, x, pytestconfig.pluginmanager.has_plugin("gpuperf-child"))
+    def test_in_a_later_group(gpu_bench, x):
+        crash(gpu_bench, x, os.path.exists("measured"))
+        open("measured", "w").close()
 
-    def test_in_this_group(gpu_bench, x, pytestconfig):
-        crash(gpu_bench, x, not pytestconfig.pluginmanager.has_plugin("gpuperf-child"))
+    def test_in_the_first_group(gpu_bench, x):
+        crash(gpu_bench, x, True)
+
+    def test_behind_them(gpu_bench, x):
+        crash(gpu_bench, x, False)
 """
 
 
-def test_a_rank_that_crashes_is_named_and_the_baseline_stays(project):
-    project.write("test_old.py", "def test_old(gpu_bench):\n    gpu_bench(lambda: 1000)")
-    project.save()
-    baseline = (project.path / ".gpuperf/baseline.json").read_bytes()
+def test_a_rank_that_crashes_is_named_and_costs_one_benchmark(project):
     project.write("test_it.py", CRASH)
     [run] = torchrun(project, HOST, *SAVE, "--junitxml=junit.xml", "test_it.py")
-    assert sorted(rank_statuses(run)) == [-9, 1]
+    assert rank_statuses(run) == [1, 1]
     found = junit(project)
-    assert "could not be measured in another process" in found["test_in_a_fresh_group"][1]
-    assert all(ending == "failure" and "rank 1 crashed" in text for ending, text in found.values())
-    assert (project.path / ".gpuperf/baseline.json").read_bytes() == baseline
+    assert found.pop("test_behind_them")[0] == "passed"
+    assert "could not be measured in another process" in found["test_in_a_later_group"][1]
+    assert [(ending, "rank 1 crashed" in text) for ending, text in found.values()] == [("failure", True)] * 2
+    assert list(project.stored()) == ["test_it.py::test_behind_them"]
+
+
+def test_a_file_rendezvous_works_and_ctrl_c_keeps_what_was_measured(project):
+    project.write(
+        "test_it.py",
+        """
+        import os, signal, time
+        import psutil, pytest, torch, torch.distributed as dist
+
+        @pytest.fixture(scope="session")
+        def x():
+            place = {"rank": int(os.environ["RANK"]), "world_size": 2}
+            dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/meeting", **place)
+            yield torch.zeros(16)
+            dist.destroy_process_group()
+
+        def test_first(gpu_bench, x):
+            gpu_bench.options(max_time="10ms")(dist.all_reduce, x)
+
+        def test_ordinary(x):
+            dist.all_reduce(x)
+
+        def test_interrupted(gpu_bench):
+            if os.environ["RANK"] == "0":
+                psutil.Process().parent().parent().send_signal(signal.SIGINT)
+            time.sleep(600)
+        """,
+    )
+    [saved] = torchrun(project, HOST, *SAVE, "-k", "not interrupted")
+    assert (saved.status, "2 passed" in saved.text) == (0, True)
+    [stopped] = torchrun(project, HOST, "--gpuperf-json=run.json")
+    assert list(project.stored("run.json")) == ["test_it.py::test_first"]
+    assert "these results are incomplete" in stopped.text
+    assert not re.search(r"TCPStore|frame #|pytest_gpuperf/", stopped.output)
 
 
 def test_ranks_that_collect_different_tests_run_none(project):

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 import factories
 import reports
-from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.errors import GpuperfError
@@ -120,7 +119,7 @@ def test_a_required_speedup_is_in_its_cell(required, words):
         reports.rival("eager", 64, 200_000, 5),
         reports.rival("fused", 64, 100_000, 5, policy=Policy(min_speedup=required)),
     ]
-    results = speedups.settled(reports.report([], cases).results, (), {Verdict.REGRESSED})
+    results = reports.with_speedups(*cases)
     text = markdown(Report(results=results))
     assert f"100 us<br/>{words} |" in text
     assert ("**speed-up regressed, fails**" in text) == ("fails" in words)

@@ -11,7 +11,9 @@ ARGS = ("--gpuperf", "--gpuperf-backend=scripted", "--color=no")
 
 @pytest.fixture(autouse=True)
 def _suite(project):
-    project.write("test_a.py", "def test_work(gpu_bench): gpu_bench(abs, 20_000)")
+    project.write(
+        "test_a.py", "import time\ndef test_work(gpu_bench): time.sleep(0.3); gpu_bench(abs, 20_000); time.sleep(0.3)"
+    )
 
 
 def on_a_terminal(project, *args, term="xterm"):
@@ -30,8 +32,8 @@ def on_a_terminal(project, *args, term="xterm"):
 
 def test_a_terminal_shows_progress_and_is_left_clean(project):
     frames = [part.partition("\x1b8")[0] for part in on_a_terminal(project).split("\x1b7")[1:]]
-    assert "test_work: warm-up" in frames[0]
-    assert " us" in frames[0]
+    assert "run 1 starts in a fresh process" in frames[0]
+    assert any("at test_a.py::test_work, warm-up" in frame and " us" in frame for frame in frames)
     assert "test_work" not in frames[-1]
     assert "\x1b[K" in frames[-1]
 
@@ -42,6 +44,6 @@ def test_a_dumb_terminal_and_a_log_get_none(project):
 
 
 def test_a_log_gets_a_line_for_each_process_unless_it_is_quiet(project):
-    line = "gpuperf: run 2 in a fresh process, 0/1 tests done, starting with test_a.py::test_work"
+    line = "gpuperf: run 2 starts in a fresh process"
     assert project.save("--gpuperf-runs=2").outlines.count(line) == 1
     assert "fresh process" not in project.save("--gpuperf-runs=2", "-q").text

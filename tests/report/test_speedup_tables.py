@@ -8,7 +8,9 @@ from msgspec.structs import replace
 import reports
 from factories import A100, environment, run, state
 from pytest_gpuperf.gate import speedups
+from pytest_gpuperf.gate.confirm import suspects
 from pytest_gpuperf.gate.evaluate import document, recorded
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.footprint import Footprint
@@ -80,7 +82,7 @@ def test_a_failure_on_memory_reads_as_one():
 def test_only_a_like_measurement_shows_a_required_speedup(fused, verdict, fails):
     eager = reports.rival("eager", 64, processes=5, environment=environment(card="a"))
     new = reports.rival("fused", 64, processes=5, policy=Policy(min_speedup=2), **fused)
-    results = speedups.settled(reports.report([], [new, eager]).results, (), speedups.failing(without_reference=True))
+    results = reports.with_speedups(new, eager)
     found = speedups.judgement_of(results[0])
     assert (found.verdict, found.fails, results[1].fails) == (verdict, fails, False)
 
@@ -89,14 +91,9 @@ def test_a_speedup_over_a_throttled_reference_is_measured_again():
     hot = Conditions(during=state(sm_clock_mhz=990, throttle_reasons=("hardware thermal",)))
     eager = reports.rival("eager", 64, 200_000, each_run={"conditions": hot})
     usual = {"each_run": {"conditions": Conditions(during=state())}, "policy": Policy(min_speedup=1.5)}
-
-    def measure(new, number):
-        more = (run(100_000, seed=number, origin="confirmation"),)
-        relative = new.relative
-        return replace(
-            new, relative=replace(relative, runs=relative.runs + more, reference_runs=relative.reference_runs + more)
-        )
-
-    fused = speedups.confirm(reports.rival("fused", 64, **usual), eager, measure)
-    [result] = reports.report([], [fused]).results
-    assert speedups.judged(result, eager, speedups.failing()).fails
+    pair, gate = [reports.rival("fused", 64, **usual), eager], Gate((), frozenset())
+    while wanted := suspects(gate, pair):
+        assert len(wanted) == 2
+        more = run(100_000, seed=len(pair[0].runs), origin="confirmation")
+        pair = [replace(each, runs=(*each.runs, more)) for each in pair]
+    assert reports.with_speedups(*pair)[0].fails

@@ -7,7 +7,6 @@ import pytest
 from msgspec.structs import replace
 
 import factories
-from pytest_gpuperf.gate.confirm import confirm
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.stats import MAX_CONFIRMATIONS, PastNoise, Verdict
@@ -32,13 +31,10 @@ def gate(rng):
         ]
         judge = Gate(baseline, frozenset({Verdict.REGRESSED}))
 
-        def measure(benchmark, _):
-            return replace(benchmark, runs=benchmark.runs + runs(1, noise, factor))
-
         starts = (
             replace(new, id=entry.id, runs=runs(1, 0, first) if first else runs(1, noise, factor)) for entry in baseline
         )
-        results = [confirm(judge, start, measure) for start in starts]
+        results = [factories.confirmed(judge, start, lambda *_: runs(1, noise, factor)[0]) for start in starts]
         return Counter(each.verdict for each in results), Counter(len(each.benchmark.runs) - 1 for each in results)
 
     return run

@@ -29,7 +29,7 @@ def path(tmp_path):
 
 def test_a_file_is_plain_versioned_json_and_reads_back_equal(path):
     plain = json.loads(path.read_bytes())
-    assert (plain["format"], plain["version"], plain["kind"]) == ("pytest-gpuperf", 2, "baseline")
+    assert (plain["format"], plain["version"], plain["kind"]) == ("pytest-gpuperf", 3, "baseline")
     assert plain["benchmarks"][0]["runs"][0]["conditions"]["during"]["power_w"] is None
     assert format.read(path).benchmarks == (FULL,)
 
@@ -68,8 +68,8 @@ def test_harmless_edits_read_the_same(path, resave):
         (r"(?s).+", '{"version": "4.0", "benchmarks": []}', "not a pytest-gpuperf baseline"),
         (r"(?s).+", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (r'\{"id"', '<<<<<<< HEAD\n{"id"', "merge conflict at line 6. Keeping both sides"),
-        (r'"version": 2', '"version": 3', "a newer pytest-gpuperf"),
-        (r'(?s)"version": 2.*', '"version": 3, "benchmarks": {}}', "a newer pytest-gpuperf"),
+        (r'"version": \d+', '"version": 99', "a newer pytest-gpuperf"),
+        (r'(?s)"version": \d+.*', '"version": 99, "benchmarks": {}}', "a newer pytest-gpuperf"),
         (r'"median_s":[^,]+', '"median_s":NaN', "line 6 holds a NaN"),
         (r'"median_s":[^,]+', '"median_s":null', "median_s"),
         (r'"median_s":', '"median_s":-', "negative"),

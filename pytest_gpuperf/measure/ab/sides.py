@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_gpuperf.measure.ab.checkout import commit_named, export, is_tracked, leave_git_hook
 from pytest_gpuperf.measure.ab.imports import Imports, import_path, library_path, moved
-from pytest_gpuperf.measure.suite_runs import SuiteRuns
+from pytest_gpuperf.measure.suite import Suite, Workspace
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store.git import git
@@ -21,8 +21,8 @@ _NAMES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Sides:
-    old: SuiteRuns
-    new: SuiteRuns
+    old: Suite
+    new: Suite
     old_tree: Path
     new_tree: Path
     built: tuple[int, int]
@@ -50,14 +50,14 @@ class Sides:
         said = f"Each side imported its own code: {counts[0]} from {self.old.name}, {counts[1]} from {self.new.name}."
         return said, warnings
 
-    def _one_sided(self, series: SuiteRuns, own: Imports, other_series: SuiteRuns, other: Imports) -> Iterator[str]:
+    def _one_sided(self, suite: Suite, own: Imports, other_suite: Suite, other: Imports) -> Iterator[str]:
         """A side that lacks a compiled extension may quietly fall back to Python, or to an installed copy."""
         if other.ending.libraries is None:
             return
         for file in own.own_libraries():
             if any(_stem(each) == _stem(file) for each in other.own_libraries()):
                 continue
-            fact = f"{series.name} loaded {file.relative_to(own.tree)}, and {other_series.name} did not load its own"
+            fact = f"{suite.name} loaded {file.relative_to(own.tree)}, and {other_suite.name} did not load its own"
             if _changed_ns(file) <= self.built[0] and not is_tracked(file):
                 raise GpuperfError(
                     f"{fact}. Git does not track that file and --build did not make it, so the sides would differ "
@@ -82,55 +82,55 @@ class Sides:
         )
 
 
-def prepare_sides(other: str, cwd: Path, args: tuple[str, ...], build: str | None, scratch: Path) -> Sides:
+def prepare_sides(other: str, cwd: Path, args: tuple[str, ...], build: str | None, space: Workspace) -> Sides:
     """A revision wins over a folder of the same name, which ./ picks out."""
     leave_git_hook()
-    cwd = cwd.resolve()
+    cwd, scratch = cwd.resolve(), space.scratch
     tree = find_project(cwd).root or cwd
     commit, began = commit_named(other, cwd), _now_ns(scratch)
     if commit is None and not Path(other).is_dir():
         if (python := shutil.which(other)) is None:
             raise GpuperfError(f"{other} is not a git revision here, a folder or a Python interpreter")
         _build(build, tree)
-        old = SuiteRuns(other, cwd, args, scratch, python=str(Path(python).absolute()), installed_first=True)
-        return Sides(old, SuiteRuns("this interpreter", cwd, args, scratch), tree, tree, (0, 0))
+        old = Suite(other, cwd, args, space, python=str(Path(python).absolute()))
+        return Sides(old, Suite("this interpreter", cwd, args, space), tree, tree, (0, 0))
     if commit:
         tree, old_tree = Path(git(cwd, "rev-parse", "--show-toplevel")).resolve(), scratch / "revision"
         export(tree, commit, old_tree)
     elif (old_tree := Path(other).resolve()) == tree:
         raise GpuperfError(f"{other} is the working tree itself; `gpuperf noise` runs it against itself")
-    old = _side(other, old_tree, tree, cwd, args, build, scratch)
-    new = _side("the working tree", tree, tree, cwd, args, build, scratch)
+    old = _side(other, old_tree, tree, cwd, args, build, space)
+    new = _side("the working tree", tree, tree, cwd, args, build, space)
     return Sides(old, new, old_tree, tree, (began, _now_ns(scratch) if build else began))
 
 
 def measure_commit(
-    commit: str, cwd: Path, args: tuple[str, ...], build: str | None, scratch: Path, runs: int
-) -> SuiteRuns:
+    commit: str, cwd: Path, args: tuple[str, ...], build: str | None, space: Workspace, runs: int
+) -> Suite:
     """One side alone, with the same care that it runs none of the working tree's code."""
     leave_git_hook()
     cwd, name = cwd.resolve(), f"commit {commit[:10]}"
     if (found := commit_named(commit, cwd)) is None:
         raise GpuperfError(f"this repository does not have {name}. Fetch it first; is the clone shallow?")
-    tree, root = Path(git(cwd, "rev-parse", "--show-toplevel")).resolve(), scratch / "revision"
+    tree, root = Path(git(cwd, "rev-parse", "--show-toplevel")).resolve(), space.scratch / "revision"
     export(tree, found, root)
-    series = _side(name, root, tree, cwd, args, build, scratch)
+    suite = _side(name, root, tree, cwd, args, build, space)
     for run in range(runs):
-        series.measure(runs)
+        suite.measure(run + 1, runs)
         if run == 0:
-            _refuse_strays(name, _imports(series, root, tree))
-    return series
+            _refuse_strays(name, _imports(suite, root, tree))
+    return suite
 
 
 def _side(
-    name: str, root: Path, tree: Path, cwd: Path, args: tuple[str, ...], build: str | None, scratch: Path
-) -> SuiteRuns:
+    name: str, root: Path, tree: Path, cwd: Path, args: tuple[str, ...], build: str | None, space: Workspace
+) -> Suite:
     """The tests under `root`, started as they would be from `cwd` in the working `tree`."""
     if not (start := root / cwd.relative_to(tree)).is_dir():
         raise GpuperfError(f"{name} has no folder {cwd.relative_to(tree)}; start from one that both sides have")
     _build(build, root)
     variables = {"PYTHONPATH": os.pathsep.join(import_path(tree, root, cwd)), **library_path(tree, root)}
-    return SuiteRuns(name, start, tuple(moved(arg, tree, root) for arg in args), scratch, variables=variables)
+    return Suite(name, start, tuple(moved(arg, tree, root) for arg in args), space, variables)
 
 
 def _refuse_strays(name: str, imports: Imports) -> None:
@@ -160,9 +160,10 @@ def _now_ns(scratch: Path) -> int:
     return _changed_ns(scratch / "stamp")
 
 
-def _imports(series: SuiteRuns, tree: Path, other_tree: Path) -> Imports:
-    ending = series.replies[0].ending
-    assert ending
+def _imports(suite: Suite, tree: Path, other_tree: Path) -> Imports:
+    ending = next((reply.ending for reply in suite.series.replies if reply.ending), None)
+    if ending is None:
+        raise GpuperfError(f"pytest did not run to its end on {suite.name}:\n{suite.series.replies[-1].log_tail}")
     return Imports(ending, tree, other_tree)
 
 

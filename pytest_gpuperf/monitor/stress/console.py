@@ -7,7 +7,7 @@ import termios
 import tty
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from pytest_gpuperf.monitor.stress.records import Plan, StressReport
 from pytest_gpuperf.monitor.stress.run import Stress
@@ -22,19 +22,21 @@ def run_stress(plan: Plan, show_progress: bool) -> tuple[StressReport, bool]:
     """The report, and whether the user cut it short."""
     stress, signals = Stress(plan), list[int]()
     stopped = False
-    with _catching(signals.append), _keyboard() as pressed, closing(Progress(show_progress)) as progress:
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(stress.run)
-            try:
-                while not stopped and not wait([running], POLL_S).done:
-                    stopped = bool(signals) or pressed()
-                    elapsed_s = stress.elapsed_s
-                    state = "starting" if elapsed_s is None else f"{elapsed_s:.0f} of {plan.duration_s:g} s"
-                    if progress.due:
-                        progress.show(f"stress: {state}; any key stops it")
-            finally:
-                stress.stop()
-        progress.clear()
+    with (
+        _catching(signals.append),
+        _keyboard() as pressed,
+        Progress(show_progress) as progress,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        running = pool.submit(stress.run)
+        try:
+            while not stopped and not wait([running], POLL_S).done:
+                stopped = bool(signals) or pressed()
+                elapsed_s = stress.elapsed_s
+                state = "starting" if elapsed_s is None else f"{elapsed_s:.0f} of {plan.duration_s:g} s"
+                progress.tell(f"stress: {state}; any key stops it", False)
+        finally:
+            stress.stop()
     return running.result(), stopped
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.document import FORMAT, Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import ASV, GOOGLE_BENCHMARK, NVBENCH, PYTEST_BENCHMARK
 from pytest_gpuperf.records.result import Result
@@ -21,7 +22,7 @@ from pytest_gpuperf.store.importers import asv, google_benchmark, nvbench, pytes
 from pytest_gpuperf.store.json_repair import repaired
 from pytest_gpuperf.store.unpacking import unpacked
 
-_OURS = re.compile(rb'"format"\s*:\s*"%s"' % format.FORMAT.encode())
+_OURS = re.compile(rb'"format"\s*:\s*"%s"' % FORMAT.encode())
 _THEIRS = re.compile(rb'"(?:machine_info|devices|context|benchmarks|commit_hash|machine|param_names)"\s*:')
 _LAST_WORD = re.compile(r"[-+.\w]*\s*")  # what is left of a number or a literal in a file that is cut short
 # Each tool's reader, and the keys at the top of its files.
@@ -33,7 +34,7 @@ _READERS = {
 }
 
 
-def read(path: Path) -> format.Document:
+def read(path: Path) -> Document:
     try:
         data = b"".join(unpacked(path, format.MAX_BYTES))
         if _THEIRS.search(data) and not _OURS.search(data):
@@ -45,7 +46,7 @@ def read(path: Path) -> format.Document:
     return format.decode(data, str(path))
 
 
-def _read(data: bytes, path: Path) -> format.Document:
+def _read(data: bytes, path: Path) -> Document:
     tree = _parse(data)
     tool = _recognise(tree, path)
     try:
@@ -85,7 +86,7 @@ def _recognise(tree: Any, path: Path) -> str:
     raise GpuperfError(f"it is JSON, but not a pytest-gpuperf baseline or result file, nor one of {tools}")
 
 
-def _document(entries: Iterable[Benchmark | Result]) -> format.Document:
+def _document(entries: Iterable[Benchmark | Result]) -> Document:
     """A `Result` is an entry that has no time. A name may repeat: the later ones are numbered."""
     uses: Counter[tuple[Target, str]] = Counter()
     found: list[Benchmark | Result] = []
@@ -96,7 +97,7 @@ def _document(entries: Iterable[Benchmark | Result]) -> format.Document:
             entry = replace(entry, id=f"{name} #{uses[target, name]}")
         uses[target, entry.id] += 1
         found.append(entry)
-    return format.Document(
+    return Document(
         kind="results",
         benchmarks=tuple(entry for entry in found if isinstance(entry, Benchmark)),
         verdicts=tuple(entry for entry in found if isinstance(entry, Result)),

@@ -9,6 +9,7 @@ from pytest_gpuperf.kernels.backend import nvml_gpu
 from pytest_gpuperf.monitor import inventory
 from standin import gpu
 
+pytestmark = pytest.mark.gpuperf
 work = cupy.RawKernel('extern "C" __global__ void work() {}', "work")
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from pytest_gpuperf.measure.ab.checkout import export
 from pytest_gpuperf.measure.ab.sides import prepare_sides
+from pytest_gpuperf.measure.suite import Workspace
 from repositories import commit, git, snapshot
 
 
@@ -45,6 +46,6 @@ def test_within_a_git_hook_the_checkout_is_still_untouched(repository, tmp_path,
     monkeypatch.setenv("GIT_DIR", os.fspath(repository / ".git"))
     monkeypatch.setenv("GIT_INDEX_FILE", os.fspath(repository / ".git/index"))
     before = snapshot(repository)
-    sides = prepare_sides("HEAD~", repository, (), None, tmp_path)
+    sides = prepare_sides("HEAD~", repository, (), None, Workspace(tmp_path, print))
     assert (sides.old_tree / "kernel.cu").read_text() == "old"
     assert snapshot(repository) == before

@@ -21,9 +21,7 @@ def imports(tmp_path):
         prefix = tmp_path / "new/env"
         modules = {name: str(touch(tmp_path / file)) for name, file in files.items()}
         path = (str(prefix / "site-packages"),)
-        ending = ExitInfo(
-            modules=modules, prefix=str(prefix), base_prefix=str(prefix), import_path=path, collected=True
-        )
+        ending = ExitInfo(modules=modules, prefix=str(prefix), base_prefix=str(prefix), import_path=path)
         return Imports(ending, tmp_path / "old", tmp_path / "new")
 
     return make

@@ -8,6 +8,7 @@ from pytest_gpuperf import GpuperfError, clock
 from pytest_gpuperf.measure.ab.libraries import loaded_libraries
 from pytest_gpuperf.measure.ab.sides import prepare_sides
 from pytest_gpuperf.measure.protocol import ExitInfo, Reply
+from pytest_gpuperf.measure.suite import Workspace
 from repositories import commit, git
 
 
@@ -21,13 +22,11 @@ def tree(tmp_path):
 
 def verify(tree, old, new, build=None):
     """Each side reports having loaded these files, from its own tree unless they are absolute."""
-    sides = prepare_sides("HEAD", tree, (), build, tree.parent)
-    for series, root, files in ((sides.old, sides.old_tree, old), (sides.new, tree, new)):
+    sides = prepare_sides("HEAD", tree, (), build, Workspace(tree.parent, print))
+    for suite, root, files in ((sides.old, sides.old_tree, old), (sides.new, tree, new)):
         libraries = tuple(str(root / file) for file in files)
-        ending = ExitInfo(
-            modules={}, prefix=sys.prefix, base_prefix=sys.prefix, import_path=(), collected=True, libraries=libraries
-        )
-        series.replies.append(Reply(outcomes={}, ending=ending, died_in=None, log=""))
+        ending = ExitInfo(modules={}, prefix=sys.prefix, base_prefix=sys.prefix, import_path=(), libraries=libraries)
+        suite.series.replies.append(Reply(ending=ending))
     return sides.verify_imports()
 
 
@@ -77,6 +76,6 @@ def test_the_merge_base_is_taken_with_its_own_library_path(tree, monkeypatch):
     git(tree, "branch", "later")
     git(tree, "checkout", "--detach", base)
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tree}/build:/opt/lib")
-    sides = prepare_sides("later...", tree, (), None, tree.parent)
+    sides = prepare_sides("later...", tree, (), None, Workspace(tree.parent, print))
     assert git(sides.old_tree, "rev-parse", "HEAD") == base
     assert sides.old.variables["LD_LIBRARY_PATH"] == f"{sides.old_tree}/build:{tree}/build:/opt/lib"

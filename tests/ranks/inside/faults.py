@@ -1,4 +1,4 @@
-"""Tests in which rank 1 goes its own way. The last one ends the run."""
+"""Tests in which rank 1 goes its own way."""
 
 import os
 import signal
@@ -13,7 +13,6 @@ import torch
 import torch.distributed as dist
 
 RANK = int(os.environ["RANK"])
-pytestmark = pytest.mark.gpuperf(max_time="30ms")
 
 
 @pytest.fixture

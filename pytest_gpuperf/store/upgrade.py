@@ -1,0 +1,51 @@
+"""Brings a file of an earlier format up to date as it is read."""
+
+from msgspec.structs import replace
+
+from pytest_gpuperf.records.document import Document
+from pytest_gpuperf.records.result import AbsenceKind, Result
+
+# Formats 1 and 2 gave only a sentence for an absence. These are how those sentences began.
+_KINDS: dict[str, AbsenceKind] = {
+    "it no longer exists": "gone",
+    "only ": "gone",
+    "its test timed nothing": "gone",
+    "its test was skipped: the reference ran out of memory": "out of memory",
+    "it ran out of memory": "out of memory",
+    "its test was skipped": "skipped",
+    "its file was skipped": "skipped",
+    "pytest did not collect its file": "skipped",
+    "its test failed": "failed",
+    "its file could not be collected": "failed",
+    "its test did not run": "not run",
+    "it was not reached": "not reached",
+}
+
+
+def upgraded(document: Document) -> Document:
+    if document.version == 1:
+        document = replace(document, failed_tests=_failed_tests(document))
+    if document.version <= 2:
+        absences = tuple(replace(each, kind=_kind(each.reason)) for each in document.absences)
+        document = replace(document, absences=absences, verdicts=tuple(map(_with_kind, document.verdicts)))
+    return document
+
+
+def _failed_tests(document: Document) -> dict[str, str]:
+    """Format 1 only marked the benchmarks of a failed test, also where a verdict had failed it."""
+    failing = {(result.target, result.id) for result in document.verdicts if result.fails}
+    by_verdict = {each.test for each in document.benchmarks if each.key in failing}
+    tests = [each.test for each in document.benchmarks if each.test_failed and each.test not in by_verdict]
+    return dict.fromkeys(tests, "the log of the run says why")
+
+
+def _with_kind(result: Result) -> Result:
+    judgements = (
+        replace(each, kind=_kind(each.reason or "")) if each.verdict == "missing" else each
+        for each in result.judgements
+    )
+    return replace(result, judgements=tuple(judgements))
+
+
+def _kind(reason: str) -> AbsenceKind | None:
+    return next((kind for start, kind in _KINDS.items() if reason.startswith(start)), None)
