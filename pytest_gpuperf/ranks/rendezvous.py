@@ -11,8 +11,6 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.ranks import Ranks
 
 _NEVER = timedelta(days=20)  # the watchdog keeps the time, since it can also end a wait inside a collective
-_SETTINGS = ("NCCL_", "TORCH_NCCL_")
-_NOT_SETTINGS = ("NCCL_DEBUG", "NCCL_COMM_ID", "NCCL_HOSTID", "NCCL_VERSION", "TORCH_NCCL_ASYNC_ERROR_HANDLING")
 
 
 def _distributed() -> Any:
@@ -71,11 +69,7 @@ def describe(place: Place) -> Ranks:
         world_size=place.world_size,
         nodes=place.nodes,
         backend=str(_distributed().get_backend_config()) if has_process_group() else None,
-        settings={
-            name: value
-            for name, value in sorted(os.environ.items())
-            if name.startswith(_SETTINGS) and not name.startswith(_NOT_SETTINGS)
-        },
+        settings=dict(sorted(os.environ.items())),  # of which it keeps only NCCL's settings
     )
 
 

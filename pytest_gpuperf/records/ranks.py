@@ -1,5 +1,6 @@
 """What is stored of a benchmark that several ranks measured together."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -8,6 +9,9 @@ from msgspec import Meta, Struct
 _Count = Annotated[int, Meta(ge=1)]
 _Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 _RANKS_SHOWN = 8
+_NOT_SETTINGS = ("NCCL_DEBUG", "NCCL_COMM_ID", "NCCL_HOSTID", "NCCL_VERSION", "TORCH_NCCL_ASYNC_ERROR_HANDLING")
+# A number, or a choice among NCCL's own words. Any other text may be a path, a host or an address.
+_SETTING = re.compile(r"(TORCH_)?NCCL_(\w+=-?\d+|(ALGO|PROTO|NET|\w+_LEVEL|\w+_MODE|\w+_POLICY)=[\w ,;:^|]+)")
 
 BUS_FACTORS: dict[str, Callable[[int], float]] = {
     "all_reduce": lambda ranks: 2 * (ranks - 1) / ranks,
@@ -27,6 +31,12 @@ class Ranks(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the default process group, for each kind of device. None if there was no group."""
     settings: dict[str, str] = {}
     """NCCL's environment variables on rank 0."""
+
+    def __post_init__(self) -> None:
+        """Drop every variable that is not to be stored, also from an entry that an earlier release wrote."""
+        for name, value in list(self.settings.items()):
+            if name.startswith(_NOT_SETTINGS) or not _SETTING.fullmatch(f"{name}={value}"):
+                del self.settings[name]
 
 
 class RankSummary(Struct, frozen=True, omit_defaults=True):
