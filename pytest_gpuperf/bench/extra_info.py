@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.errors import GpuperfError
 
 _DEEPEST = 8
@@ -20,8 +21,8 @@ class ExtraInfo(UserDict[str, Any]):
         return self
 
     def stored(self) -> dict[str, Any]:
-        """A copy, checked again, since a list in it may have grown."""
-        return dict(_storable(self.data, "extra_info"))
+        """A copy without credentials, checked again, since a list in it may have grown."""
+        return cleaned(dict(_storable(self.data, "extra_info")))
 
 
 def _storable(value: object, where: str, depth: int = 0) -> Any:

@@ -1,7 +1,6 @@
 """Ids of tests and benchmarks, and the workloads that they stand for. None holds a path of this machine."""
 
 import enum
-import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -12,31 +11,31 @@ import pytest
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.bench.settings import Settings
-from pytest_gpuperf.records.benchmark import Workload
+from pytest_gpuperf.records.benchmark import Workload, split_case
+from pytest_gpuperf.records.credentials import hidden, shortened, without_credentials
 from pytest_gpuperf.store.project import Project
 
 _DEEPEST = 3
 _MOST_ITEMS = 16
-_LONGEST_TEXT = 80
 
 
 def test_key(project: Project, item: pytest.Item) -> str:
     """Like a node id, but the same wherever pytest starts."""
     names = [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
-    return "::".join(
-        [project.relative(item.path), *(_without_paths(name, project, parameters(item)) for name in names)]
-    )
+    names = [_without_paths(name, project, parameters(item)) for name in names]
+    function, case = split_case("::".join([project.relative(item.path), *names]))
+    return function + without_credentials(case, parameters(item))
 
 
 def benchmark_id(test: str, settings: Settings) -> str:
     """An `id` stands for the file and the function; the parameters and the measurement's name still follow it."""
     _, bracket, case = test.partition("::")[2].partition("[")
     stem = f"{settings.id}{bracket}{case}" if settings.id else test
-    return f"{stem}::{settings.name}" if settings.name else stem
+    return without_credentials(f"{stem}::{settings.name}" if settings.name else stem)
 
 
 def workload(item: pytest.Item, call: Call) -> Workload:
-    given = parameters(item)
+    given = {name: hidden(name, value) for name, value in parameters(item).items()}
     return Workload(
         parameters={name: text for name in sorted(given) if (text := plain(given[name])) is not None},
         arguments=(*map(_shape, call.args), *(f"{name}={_shape(call.kwargs[name])}" for name in sorted(call.kwargs))),
@@ -70,20 +69,14 @@ def plain(value: object, depth: int = 0) -> str | None:
         case PurePath():
             return repr(value.name)
         case str():
-            return repr(_shortened(PurePath(value).name if PurePath(value).is_absolute() else value))
+            return repr(shortened(PurePath(value).name if PurePath(value).is_absolute() else value))
         case type():
             return value.__name__
         case list() | tuple() | set() | frozenset() | dict() if depth < _DEEPEST:
             members = value.items() if isinstance(value, dict) else value
             parts = [plain(member, depth + 1) or "?" for member in members]
-            return _shortened(f"({', '.join(parts if isinstance(value, list | tuple) else sorted(parts))})")
+            return shortened(f"({', '.join(parts if isinstance(value, list | tuple) else sorted(parts))})")
     return str(value) if isinstance(value, np.dtype) or type(value).__name__ == "dtype" else None
-
-
-def _shortened(text: str) -> str:
-    if len(text) <= _LONGEST_TEXT:
-        return text
-    return f"{text[: _LONGEST_TEXT // 2]}...{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def _shape(value: Any, depth: int = 0) -> str:

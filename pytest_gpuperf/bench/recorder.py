@@ -26,6 +26,7 @@ from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.measure.speedup import measure_speedup
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Relative, Run
+from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Activity, Footprint
@@ -301,7 +302,7 @@ class BenchmarkRecorder:
     def _describe(
         self, process: "MeasuringProcess", settings: Settings, backend: Backend, model: str, **measured: Any
     ) -> Benchmark:
-        return Benchmark(
+        benchmark = Benchmark(
             id=ids.benchmark_id(self.test, settings),
             test=self.test,
             name=settings.name if settings.id else None,
@@ -317,6 +318,7 @@ class BenchmarkRecorder:
             environment=process.environment(backend),
             **measured,
         )
+        return cleaned(benchmark)
 
     def _trace(self, call: Call, backend: Backend, benchmark: Benchmark) -> Iterator[Note]:
         name = benchmark.launch.kernel if benchmark.launch else getattr(call.function, "__name__", "call")

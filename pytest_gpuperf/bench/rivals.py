@@ -9,6 +9,7 @@ import pytest
 
 from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.records.benchmark import Relative, parameter_value, split_case
+from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store.project import Project
 
@@ -29,13 +30,13 @@ class Cases:
         order = (self._positions[item], 0)
         if isinstance(relative_to, str):
             case = split_case(ids.test_key(project, item))[1]
-            return Relative(row=self._labels[item], reference=relative_to, reference_case=case, order=order)
+            return Relative(row=cleaned(self._labels[item]), reference=relative_to, reference_case=case, order=order)
         wanted, reference = self._column(item, relative_to), self._reference(item, relative_to)
         row, column = self._grid(frozenset(relative_to))[item]
         return Relative(
-            row=dict(row),
-            column=dict(column),
-            reference=", ".join(label for _, label in wanted),
+            row=cleaned(dict(row)),
+            column=cleaned(dict(column)),
+            reference=", ".join(cleaned(dict(wanted)).values()),
             reference_case=split_case(ids.test_key(project, reference))[1] if reference else None,
             order=order,
         )

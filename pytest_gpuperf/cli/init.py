@@ -12,12 +12,15 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from pytest_gpuperf.cli import OK
+from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.store.git import git
 from pytest_gpuperf.store.project import find_project
 
 _DISTRIBUTION = "pytest-gpuperf"
+# These are no secrets: the account that git uses over ssh, and a variable that pip or the workflow fills in.
+_PUBLIC_USER = re.compile(r"(?<=ssh://)[\w.-]+@|(?<=://)([\w.-]+:)?(\$\{?\w+\}?:?|\$\{\{[^}]*\}\}:?)+@")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -116,8 +119,11 @@ def _installed_from() -> str:
 def _reachable(source: str, top: Path) -> str:
     """A URL, a path from the top of the repository, or else an absolute path."""
     parts = urlsplit(source)
-    if parts.password and not parts.password.startswith("$"):
-        raise GpuperfError("--source holds a password, which would be committed. Give the URL without it")
+    if without_credentials(rest := _PUBLIC_USER.sub("", source)) != rest:
+        raise GpuperfError(
+            "the source holds a password or a token, which would be committed. "
+            "Give --source the URL without it, or with a variable such as ${TOKEN} in its place"
+        )
     if parts.scheme and not parts.scheme.endswith("file"):
         return source
     path = Path(re.sub("@[0-9a-f]{40}$", "", unquote(parts.path)) if parts.scheme else source).resolve()

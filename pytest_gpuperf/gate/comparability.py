@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from pytest_gpuperf.gate import revisions
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.credentials import was_cut_with_credential
 from pytest_gpuperf.records.ranks import Ranks
 
 _UNHELD = {
@@ -19,7 +20,9 @@ _UNHELD = {
 def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
     """What keeps the two from being compared."""
     found = changes(_method(old), _method(new)) + changes(_ranks(old), _ranks(new))
-    found += [f"parameter {change}" for change in all_changes(old.workload.parameters, new.workload.parameters)]
+    was, now = old.workload.parameters, new.workload.parameters
+    unknown = {name: text for name, text in now.items() if was_cut_with_credential(was.get(name, ""), text)}
+    found += [f"parameter {change}" for change in all_changes(was | unknown, now)]
     if old.workload.arguments != new.workload.arguments:
         found.append(f"arguments ({', '.join(old.workload.arguments)}) -> ({', '.join(new.workload.arguments)})")
     if new.version < old.version:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.result import Result
 
 
@@ -20,5 +21,6 @@ def properties(name: str | None, result: Result) -> Iterator[tuple[str, object]]
         figures |= {key: getattr(source, key) for key in keys if source}
     figures["fails_on"] = ", ".join(each.metric for each in result.judgements if each.fails) or None
     figures |= {f"extra_info.{key}": value for key, value in benchmark.extra_info.items()}
+    name = name and without_credentials(name)
     prefix = ".".join(filter(None, ("gpuperf", name, None if benchmark.runs else result.target.model)))
     return ((f"{prefix}.{key}", value) for key, value in figures.items() if value is not None)

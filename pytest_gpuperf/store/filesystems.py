@@ -1,6 +1,5 @@
 """Where a storage keeps its files: a folder, or anything that fsspec reaches. Keys are relative POSIX paths."""
 
-import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pytest_gpuperf import clock
+from pytest_gpuperf.records.credentials import HIDDEN, without_credentials
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import STORAGE_NAME
@@ -81,7 +81,8 @@ class FsspecStore:
 
     def where(self, key: str = "") -> str:
         """Without any password or token that the URL holds."""
-        return f"{re.sub(r'//[^/]*@', '//', self.url).partition('?')[0].rstrip('/')}/{key}".rstrip("/")
+        url = without_credentials(self.url).replace(f"{HIDDEN}@", "").partition("?")[0]
+        return f"{url.rstrip('/')}/{key}".rstrip("/")
 
     def read(self, key: str) -> format.Document | None:
         with self._reaching("read", key) as (system, path):
@@ -185,7 +186,7 @@ class FsspecStore:
         except GpuperfError:
             raise
         except Exception as error:
-            cause = str(error).replace(self.url, self.where()) or type(error).__name__
+            cause = without_credentials(str(error).replace(self.url, self.where())) or type(error).__name__
             raise GpuperfError(f"cannot {verb} {self.where(key)}: {cause}") from None
 
 

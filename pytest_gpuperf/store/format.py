@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.credentials import cleaned, may_hold_credentials
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Absence, Race, Result
 from pytest_gpuperf.records.units import size
@@ -127,6 +128,8 @@ def _decode(text: str) -> Document:
                 "is right: delete only the lines that start with <<<<<<<, ======= and >>>>>>>"
             ) from None
         raise GpuperfError(f"{_why_not_json(text, str(error))}. {restore}") from None
+    if may_hold_credentials(text):  # earlier releases stored them
+        document = cleaned(document, document.benchmarks)
     if document.kind == "baseline":  # a merge can leave two entries for one GPU
         latest = {slot(entry): entry for entry in oldest_first(document.benchmarks)}
         return replace(document, benchmarks=tuple(each for each in document.benchmarks if latest[slot(each)] is each))

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store import files, format, git
@@ -62,7 +63,8 @@ def open_storage(given: str | None, base: Path, default: Path, change_test: Chan
     if not scheme:
         return Storage(base / files.expanded(given) if given else default, None, change_test)
     if not rest.startswith("//"):
-        raise GpuperfError(f"the storage {scheme}:{rest} lacks a slash: a URL starts with {scheme}://")
+        shown = without_credentials(f"{scheme}:{rest}")
+        raise GpuperfError(f"the storage {shown} lacks a slash: a URL starts with {scheme}://")
     if scheme == "memory":
         raise GpuperfError("a memory:// storage is gone when the process ends; give a folder or another URL")
     if scheme != "file":

@@ -58,6 +58,9 @@ def test_a_path_outside_the_repository_gets_a_warning(init, tmp_path, inside):
         ("", "Give a URL or a path with --source"),
         ("--source=pytest-gpuperf", "does not exist"),
         ("--source=git+https://me:dummy@git.invalid/p", "holds a password"),
+        ("--source=git+https://dummy@git.invalid/p", "or a token"),
+        ("--source=git+ssh://me:dummy@git.invalid/p", "holds a password"),
+        ("--source=https://files.invalid/p.whl?sig=dummy", "or a token"),
         ("--source=. --folder=..", "outside the repository"),
         ("--source=. --runner=,", "at least one label"),
     ],
@@ -65,6 +68,12 @@ def test_a_path_outside_the_repository_gets_a_warning(init, tmp_path, inside):
 def test_bad_usage_writes_nothing(init, tmp_path, args, phrase):
     result = init(*args.split())
     assert (result.status, phrase in result.text, (tmp_path / ".github").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("start", ["ssh://git", "https://${TOKEN}", "https://me:${TOKEN}"])
+def test_a_user_that_is_no_secret_is_kept(init, tmp_path, start):
+    assert init(f"--source=git+{start}@git.invalid/p@abc").status == 0
+    assert f"git+{start}@git.invalid/p@abc" in (tmp_path / WORKFLOW).read_text()
 
 
 def test_it_needs_a_repository(gpuperf):

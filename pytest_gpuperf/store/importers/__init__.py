@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import ASV, GOOGLE_BENCHMARK, NVBENCH, PYTEST_BENCHMARK
@@ -90,6 +91,7 @@ def _document(entries: Iterable[Benchmark | Result]) -> format.Document:
     uses: Counter[tuple[Target, str]] = Counter()
     found: list[Benchmark | Result] = []
     for entry in entries:
+        entry = cleaned(entry, (entry,) if isinstance(entry, Benchmark) else ())
         name, target = entry.id, entry.target
         while uses[target, entry.id]:
             uses[target, name] += 1
