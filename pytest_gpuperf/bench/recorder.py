@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
-from pytest_gpuperf.bench import ids, out_of_memory, rivals
+from pytest_gpuperf.bench import ids, out_of_memory, rivals, shared_markers
 from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
 from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.device import status_files
-from pytest_gpuperf.gate import speedups
+from pytest_gpuperf.gate import acceptance, speedups
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.repeats import MeasureHere, RepeatError
@@ -318,7 +318,7 @@ class BenchmarkRecorder:
             environment=process.environment(backend),
             **measured,
         )
-        return cleaned(benchmark)
+        return cleaned(acceptance.without_ambiguous(benchmark, shared_markers.tokens(self._item)))
 
     def _trace(self, call: Call, backend: Backend, benchmark: Benchmark) -> Iterator[Note]:
         name = benchmark.launch.kernel if benchmark.launch else getattr(call.function, "__name__", "call")

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import pytest
 
-from pytest_gpuperf.bench import flags, ids
+from pytest_gpuperf.bench import flags, ids, shared_markers
 from pytest_gpuperf.records.benchmark import Relative, parameter_value, split_case
 from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.errors import GpuperfError
@@ -151,6 +151,7 @@ class RivalHooks:
             together = Cases(items)
             for item in items:
                 item.stash[_CASES] = together
+                shared_markers.count(item)
         return made
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

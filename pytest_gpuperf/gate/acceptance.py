@@ -8,7 +8,7 @@ Another kind of token needs a branch in `parse`, one in `_judge` and one in `_cu
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from statistics import median
@@ -114,13 +114,20 @@ def marker(result: Result, old: Benchmark | None) -> str | None:
     if old is None or new is None:
         return None
     cures = [cure for each in result.judgements if each.fails and (cure := _cure(old, new, each))]
-    kept = [token for token in new.policy.accept if not any(_replaces(cure, parse(token), old) for cure in cures)]
+    kept = [token for token in new.policy.accept if not any(_replaces(cure, parse(token), old, new) for cure in cures)]
     return f'@pytest.mark.gpuperf(accept="{" ".join([*kept, *map(str, cures)])}")' if cures else None
+
+
+def without_ambiguous(benchmark: Benchmark, shared: Collection[str]) -> Benchmark:
+    """Drop the tokens that name no test, if they are `shared` with another test that they would fit as well."""
+    ambiguous = {token for token in shared if token.endswith(f"@{_case_digest(benchmark)}")}
+    accept = tuple(token for token in benchmark.policy.accept if token not in ambiguous)
+    return replace(benchmark, policy=replace(benchmark.policy, accept=accept))
 
 
 def _judge(old: Benchmark, new: Benchmark, judgement: Judgement) -> tuple[Judgement, Note | None]:
     if judgement.metric == "resources" and judgement.fails:
-        if str(_code_change(old, new)) in new.policy.accept:
+        if any(str(_code_change(old, new, digest)) in new.policy.accept for digest in _digests(old, new)):
             return replace(judgement, fails=False), Note("accepted", "this change of its code was accepted")
         return judgement, Note("old accept", "its accept= does not cover this change of its code")
     if (growth := _growth(old, new, judgement)) is None:
@@ -177,36 +184,37 @@ def _ceiling(old: Benchmark, new: Benchmark, metric: str, growth: _Growth) -> fl
 
 def _unspent(old: Benchmark, new: Benchmark, metric: str) -> Iterator[_Levels]:
     for token in (parse(text) for text in new.policy.accept if text not in old.policy.accept):
-        if isinstance(token, _Levels) and (token.metric, token.benchmark) == (metric, _benchmark_digest(new)):
+        if isinstance(token, _Levels) and token.metric == metric and token.benchmark in _digests(old, new):
             yield token
 
 
 def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Token | None:
+    digest = _digests(old, new)[0]
     if judgement.metric == "resources":
-        return _code_change(old, new)
+        return _code_change(old, new, digest)
     if (growth := _growth(old, new, judgement)) is None or growth.after <= growth.before:
         return None
     high = growth.after
     # The same slowdown can come back after a speed-up, and its first token is spent by then.
-    while (text := str(_Levels(judgement.metric, growth.before, high, _benchmark_digest(new)))) in old.policy.accept:
+    while (text := str(_Levels(judgement.metric, growth.before, high, digest))) in old.policy.accept:
         high *= _LAST_DIGIT
     marked = replace(new, policy=replace(new.policy, accept=(text,)))
     return None if _judge(old, marked, judgement)[0].fails else parse(text)
 
 
-def _code_change(old: Benchmark, new: Benchmark) -> _CodeChange:
+def _code_change(old: Benchmark, new: Benchmark, digest: str) -> _CodeChange:
     """The first token for this change that is not spent: the same change can come back after it was undone."""
-    harm, benchmark = harm_done(old.footprint, new.footprint), _benchmark_digest(new)
-    candidates = (_CodeChange(_digest((*harm, number)), benchmark) for number in count())
+    harm = harm_done(old.footprint, new.footprint)
+    candidates = (_CodeChange(_digest((*harm, number)), digest) for number in count())
     return next(token for token in candidates if str(token) not in old.policy.accept)
 
 
-def _replaces(cure: _Token, token: _Token, old: Benchmark) -> bool:
+def _replaces(cure: _Token, token: _Token, old: Benchmark, new: Benchmark) -> bool:
     if not isinstance(cure, _Levels) or isinstance(token, _CodeChange):
         return False
     if isinstance(token, _Share):
         return cure.metric == "time" and token.entry == _entry_digest(old)
-    alike = (token.metric, token.benchmark) == (cure.metric, cure.benchmark)
+    alike = token.metric == cure.metric and token.benchmark in _digests(old, new)
     return alike and cure.low <= token.low and token.high <= cure.high
 
 
@@ -214,8 +222,14 @@ def _figure(metric: str, level: float) -> str:
     return units.size(round(level)) if metric == "memory" else units.duration(level)
 
 
-def _benchmark_digest(benchmark: Benchmark) -> str:
-    """Tells the benchmarks under one marker apart, and survives a new name for the test or its file."""
+def _digests(old: Benchmark, new: Benchmark) -> list[str]:
+    """Return what a token for this benchmark may end with: first its own digest, then those from before a rename."""
+    names = (new.id, old.id, old.original_id or old.id)
+    return [*(_digest((str(new.target), "id", name)) for name in names), _case_digest(new)]
+
+
+def _case_digest(benchmark: Benchmark) -> str:
+    """Return the digest that earlier releases printed, which leaves out the test's file and function."""
     _, bracket, parameters = benchmark.test.partition("::")[2].partition("[")
     if bracket:
         rest = "".join(benchmark.id.partition(bracket + parameters)[1:])

@@ -10,6 +10,7 @@ from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.store.downsample import downsampled
+from pytest_gpuperf.store.renaming import Renaming
 
 
 def at(us, accept=(), name="test_a", **fields):
@@ -67,17 +68,39 @@ def test_the_same_slowdown_after_a_speed_up_fails_and_gets_another_token():
     assert offered(at(80, ACCEPTED), at(96, ACCEPTED)) != ACCEPTED
 
 
-def test_a_token_follows_a_renamed_test_but_no_other_parameter_measurement_or_model():
+def test_a_token_covers_no_other_test_parameter_measurement_or_model():
     tokens = offered(at(80, name="test_a[1]"), at(96, name="test_a[1]"))
     for fields, fails in [
-        ({"name": "other.py::TestB::test_b[1]"}, False),
-        ({"name": "test_a[1]", "id": "gemm[1]"}, False),
+        ({"name": "test_a[1]"}, False),
+        ({"name": "test_b[1]"}, True),
+        ({"name": "other.py::test_a[1]"}, True),
         ({"name": "test_a[2]"}, True),
         ({"name": "test_a[1]", "id": "test_k.py::test_a[1]::backward"}, True),
         ({"name": "test_a[1]", "target": A100}, True),
     ]:
         assert judge(at(80, **fields), at(96, tokens, **fields)).fails == fails
     assert offered(at(80, name="test_a[2]"), at(96, tokens, name="test_a[2]"))[0] == tokens[0]
+
+
+def test_a_token_follows_a_rename():
+    gate, new = Gate([at(80)], parse_fail_on(DEFAULT_FAIL_ON)), at(96, ACCEPTED, "test_b")
+    gate.treat_as_renamed(new, at(80).id)
+    assert [note.code for note in gate.judge(new).notes] == ["renamed", "accepted"]
+    assert not judge(Renaming(at(80).id, new.id)(at(80)), new).fails
+
+
+@pytest.mark.parametrize(
+    ("token", "fields"),
+    [
+        ("80us->96us@f85eb1", {}),
+        ("80us->96us@9e468a", {"name": "test_a[1]"}),
+        ("80us->96us@aab097", {"id": "gemm::fwd"}),
+    ],
+)
+def test_a_token_that_names_no_test_still_holds_once(token, fields):
+    assert not judge(at(80, **fields), at(96, (token,), **fields)).fails
+    assert judge(at(80, (token,), **fields), at(96, (token,), **fields)).fails
+    assert levels(offered(at(80, **fields), at(120, (token,), **fields))) == ["80us->120us"]
 
 
 @pytest.mark.parametrize("before_mib", [0, 64])

@@ -143,6 +143,12 @@ def test_a_token_accepts_one_change_and_nothing_beyond_it():
     assert [judge(old, compiled(PLAIN, accept, occupancy=share)).fails for share in (0.5, 0.25)] == [False, True]
 
 
+def test_a_token_that_names_no_test_still_holds_once():
+    accept = ("code:97839a@d87655",)
+    assert not judge(compiled(PLAIN), compiled(PLAIN, accept, occupancy=0.5)).fails
+    assert judge(compiled(PLAIN, accept), compiled(PLAIN, accept, occupancy=0.5)).fails
+
+
 def test_a_token_is_spent_once_a_baseline_is_saved_under_it():
     accept = token(compiled(PLAIN), compiled(doubles()))
     undone, again = compiled(PLAIN, accept), compiled(doubles(), accept)
