@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from types import ModuleType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Call:
     def __post_init__(self) -> None:
         self._takes_setups_value = not self.args
         self._converted: tuple[Any, ...] = ()
+        self._from_setup: str | None = None
+        self._launched = False
 
     def prepare(self) -> None:
         """Run the setup, if there is one. Due before the first launch, and before each one if there is a setup."""
@@ -67,10 +69,41 @@ class Call:
                     f"setup returned a {type(fresh).__name__}, and the call has arguments of its own. "
                     "Return a tuple to replace them, or None to keep them."
                 )
-        self._converted = self.convert(self.args)
+        self._from_setup = None if fresh is None else type(fresh).__name__
+        try:
+            self._converted = self.convert(self.args)
+        except Exception as error:
+            self._mention_setup(error)
+            raise
 
     def __call__(self) -> None:
-        self.result = self.function(*self._converted, **self.kwargs)
+        try:
+            self.result = self.function(*self._converted, **self.kwargs)
+        except Exception as error:
+            self._mention_setup(error)
+            raise
+        if not self._launched:  # only once, since this method is timed
+            self._refuse_lazy_result()
+            self._launched = True
+
+    def _refuse_lazy_result(self) -> None:
+        if isinstance(self.result, CoroutineType):
+            self.result.close()  # or Python warns that it was never awaited
+        if isinstance(self.result, GeneratorType | AsyncGeneratorType | CoroutineType):
+            raise GpuperfError(
+                "the call returns a generator or a coroutine, whose work would not be timed. "
+                "Wrap it in a function that runs it: lambda: list(fn()), or lambda: asyncio.run(fn())"
+            )
+
+    def _mention_setup(self, error: Exception) -> None:
+        """Say where the arguments came from. `setup=lambda: x.zero_()` returns `x` without meaning to."""
+        if self._from_setup is None:
+            return
+        text = f"The call's arguments are the {self._from_setup} that setup returned. If that is not meant, return None"
+        if type(error) in (TypeError, GpuperfError):  # in the first line, which is all that a report shows
+            error.args = (f"{error}. {text}",)
+        else:
+            error.add_note(f"gpuperf: {text}")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
-from pytest_gpuperf.bench import ids, out_of_memory, rivals, shared_markers
+from pytest_gpuperf.bench import ids, inputs, out_of_memory, rivals, shared_markers
 from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
 from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
@@ -270,7 +270,9 @@ class BenchmarkRecorder:
 
         call.prepare()
         workload = ids.workload(self._item, call)  # before a launch can change its arguments
+        finite = inputs.finite(call)
         first, method = sample(process.choices(ids.benchmark_id(self.test, settings)))
+        notes += inputs.overflow_notes(call, finite)
         with backend.annotate("inspection"):
             footprint = backend.inspect(call, kernel) if settings.inspect and process.inspects else Footprint()
         benchmark = self._describe(
