@@ -63,7 +63,7 @@ class CollectionRecorder:
         for key, count in Counter(benchmarks.values()).most_common(1):
             if count > 1:
                 raise GpuperfError(
-                    f"{count} tests have the same id, {key}, once absolute paths are left out of it. "
+                    f"{count} tests have the same id, {key}, once absolute paths and credentials are left out. "
                     "Tell them apart with ids= in pytest.mark.parametrize"
                 )
         return CollectedTests(

@@ -12,7 +12,7 @@ from pytest_gpuperf.bench.judging import Judged
 from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.replay import JUDGED_ATTRIBUTE
 from pytest_gpuperf.gate.evaluate import Report, document
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, split_case
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.units import counted, encodable
@@ -54,9 +54,9 @@ class RunFinisher:
         self._annotations: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Note an ordinary test that fails. Its message may hold anything, so that stays in the log."""
+        """Note an ordinary test that fails. Its parameters and its message may hold anything, so those stay in the log."""
         if report.failed and not getattr(report, JUDGED_ATTRIBUTE, False):
-            self._other_failures[encodable(report.nodeid)] = "the log of the run says why"
+            self._other_failures[encodable(split_case(report.nodeid)[0])] = "the log of the run says why"
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -147,7 +147,7 @@ class RunFinisher:
     def _is_gone(self, judged: Judged, entry: Benchmark) -> bool:
         """A test that failed in this process may be a benchmark that only lacks its marker."""
         absence = judged.selection.why_absent(entry)
-        name = entry.test.partition("::")[2]
+        name = split_case(entry.test)[0].partition("::")[2]
         failed = any(test.partition("::")[2] == name for test in self._other_failures)
         return absence is not None and absence.kind == "gone" and not failed
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
-from pytest_gpuperf.bench import ids, out_of_memory, rivals
+from pytest_gpuperf.bench import ids, inputs, out_of_memory, rivals, shared_markers
 from pytest_gpuperf.bench.context import Context
 from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
 from pytest_gpuperf.bench.extra_info import ExtraInfo
@@ -20,7 +20,7 @@ from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.device import status_files
-from pytest_gpuperf.gate import speedups
+from pytest_gpuperf.gate import acceptance, speedups
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.protocol import Outcome
@@ -28,6 +28,7 @@ from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.measure.speedup import measure_speedup
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Note, Policy, Relative
+from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Activity, Footprint
@@ -89,7 +90,7 @@ class BenchmarkRecorder:
             with self.dry_calls.ending(lambda: self.dry_calls.checked or self._launched or bool(self._benchmarks)):
                 yield
         finally:
-            facts = self.extra_info.stored()
+            facts = cleaned(self.extra_info.stored())
             self._benchmarks = [replace(benchmark, extra_info=facts) for benchmark in self._benchmarks]
             if self._benchmarks:
                 last = self._benchmarks.pop()
@@ -245,10 +246,12 @@ class BenchmarkRecorder:
         wanted = request.choices.get(ids.benchmark_id(self.test, settings))
         call.prepare()
         workload = ids.workload(self._item, call)  # before a launch can change its arguments
+        finite = inputs.finite(call)
         with backend.choosing(call, wanted) if wanted else nullcontext():
             with self._sampler(keeper, call, settings, launch) as sampler:
                 run = sampler.run()
             run = replace(run, choices=() if kernel else backend.choices(call))
+        notes += inputs.overflow_notes(call, finite)
         with backend.annotate("inspection"):
             footprint = backend.inspect(call, kernel) if settings.inspect and request.first else Footprint()
         benchmark = self._describe(
@@ -270,7 +273,7 @@ class BenchmarkRecorder:
     def _describe(
         self, keeper: Timekeeper, settings: Settings, backend: Backend, model: str, **measured: Any
     ) -> Benchmark:
-        return Benchmark(
+        benchmark = Benchmark(
             id=ids.benchmark_id(self.test, settings),
             test=self.test,
             name=settings.name if settings.id else None,
@@ -287,6 +290,7 @@ class BenchmarkRecorder:
             environment=keeper.environment(backend),
             **measured,
         )
+        return cleaned(acceptance.without_ambiguous(benchmark, shared_markers.tokens(self._item)))
 
     def _trace(self, call: Call, backend: Backend, benchmark: Benchmark) -> Iterator[Note]:
         name = benchmark.launch.kernel if benchmark.launch else getattr(call.function, "__name__", "call")

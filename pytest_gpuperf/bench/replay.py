@@ -10,7 +10,9 @@ from warnings import WarningMessage
 import pytest
 from msgspec.structs import replace
 
+from pytest_gpuperf.bench import ids
 from pytest_gpuperf.measure.protocol import Outcome
+from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.units import encodable
 
 JUDGED_ATTRIBUTE = "gpuperf_judged"
@@ -46,13 +48,13 @@ def as_reported(outcome: Outcome, item: pytest.Item, reports: Sequence[pytest.Te
         if _is_strict_pass(report):  # a missed claim may yet be the failure that it expects
             outcome = _with_xfail(outcome, item, report.longreprtext.removeprefix(_STRICT_PASS))
         elif report.failed:
-            return replace(outcome, status="failed", message=_message(report))
+            return replace(outcome, status="failed", message=_message(item, report))
         elif hasattr(report, "wasxfail"):
             outcome = _with_xfail(outcome, item, report.wasxfail)
             if report.skipped:
-                outcome = replace(outcome, status="xfailed", message=_message(report))
+                outcome = replace(outcome, status="xfailed", message=_message(item, report))
         elif report.skipped and outcome.status == "passed":
-            outcome = replace(outcome, status="skipped", message=_message(report))
+            outcome = replace(outcome, status="skipped", message=_message(item, report))
     return outcome
 
 
@@ -125,11 +127,14 @@ def _with_xfail(outcome: Outcome, item: pytest.Item, reason: str) -> Outcome:
     )
 
 
-def _message(report: pytest.TestReport) -> str:
+def _message(item: pytest.Item, report: pytest.TestReport) -> str:
+    """Why the test failed or was skipped, as the result file and the reports may show it."""
     if isinstance(report.longrepr, tuple):
-        return encodable(report.longrepr[2].removeprefix("Skipped: "))
-    crash = getattr(report.longrepr, "reprcrash", None)
-    return encodable(crash.message if crash else report.longreprtext)
+        text = report.longrepr[2].removeprefix("Skipped: ")
+    else:
+        crash = getattr(report.longrepr, "reprcrash", None)
+        text = crash.message if crash else report.longreprtext
+    return encodable(without_credentials(text, ids.parameters(item)))
 
 
 def _restored(item: pytest.Item, data: dict[str, Any]) -> pytest.TestReport:

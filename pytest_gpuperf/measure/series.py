@@ -16,6 +16,7 @@ from pytest_gpuperf.measure.protocol import Outcome, Reply, Request, Stop
 from pytest_gpuperf.measure.rank_launcher import RankLauncher
 from pytest_gpuperf.measure.selection import CollectedTests, RunSelection
 from pytest_gpuperf.records.benchmark import Benchmark, Key, Origin
+from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Absence, AbsenceKind, Result
@@ -226,4 +227,4 @@ def _absences(outcome: Outcome) -> Iterator[Absence]:
 
 
 def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0]
+    return without_credentials(text.strip().partition("\n")[0])

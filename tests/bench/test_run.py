@@ -134,7 +134,7 @@ def test_exitfirst_stops_the_measuring_at_a_test_that_fails_by_itself(project):
 
 
 def test_the_verdict_answers_inside_the_test(project):
-    test = "def test_a(gpu_bench):\n    gpu_bench(work)\n    assert gpu_bench.result.verdict == os.environ.get('IS', 'new')"
+    test = "def test_a(gpu_bench): gpu_bench(work); assert gpu_bench.result.verdict == os.getenv('IS', 'new')"
     suite = Suite(project, test).save()
     assert suite.gate("50", "--gpuperf-runs=2", env={"IS": "improved"}).ret == 0
 

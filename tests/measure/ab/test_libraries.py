@@ -78,4 +78,7 @@ def test_the_merge_base_is_taken_with_its_own_library_path(tree, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tree}/build:/opt/lib")
     sides = prepare_sides("later...", tree, (), None, Workspace(tree.parent, print))
     assert git(sides.old_tree, "rev-parse", "HEAD") == base
-    assert sides.old.variables["LD_LIBRARY_PATH"] == f"{sides.old_tree}/build:{tree}/build:/opt/lib"
+    assert (
+        sides.old.series.shares[0].launcher.environment["LD_LIBRARY_PATH"]
+        == f"{sides.old_tree}/build:{tree}/build:/opt/lib"
+    )
