@@ -54,7 +54,7 @@ class RunFinisher:
         self._annotations: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Note an ordinary test that fails. Its parameters and its message may hold anything, so those stay in the log."""
+        """Note an ordinary test that fails. Its parameters and message may hold secrets, and stay in the log."""
         if report.failed and not getattr(report, JUDGED_ATTRIBUTE, False):
             self._other_failures[encodable(split_case(report.nodeid)[0])] = "the log of the run says why"
 
