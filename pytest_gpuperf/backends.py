@@ -1,7 +1,7 @@
 """What a backend provides. Measuring sits behind this interface, which knows nothing of pytest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, ModuleType
@@ -133,6 +133,10 @@ class Timer(ABC):
     def conditions(self) -> Conditions:
         """The device's state around the launches; asked for once, after the last."""
         return Conditions()
+
+    def controls(self) -> Mapping[str, float]:
+        """Nanoseconds that fixed work took, by name, just before the launches. They excuse a slower machine."""
+        return {}
 
     def host_ns(self) -> Sequence[int]:
         """For each launch that `sample` has returned, how long the call took to return; empty if unknown."""

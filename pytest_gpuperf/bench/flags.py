@@ -43,7 +43,7 @@ VALUES = {
     "fail_on": ("VERDICTS", "the verdicts that fail, or none (default: regressed,incomparable)"),
     "allow": (
         "CASES",
-        "pass although nothing was shown: no-baseline, inconclusive, nothing-compared, no-reference, no-code",
+        "pass although nothing was shown: no-baseline, inconclusive, skipped, nothing-compared, no-reference, no-code",
     ),
     "tag": ("TAG", "compare only with entries saved under this tag, such as a runner pool or a library version"),
     "backend": ("NAME", "cuda (default), host, compile or auto"),

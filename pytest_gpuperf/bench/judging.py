@@ -14,10 +14,13 @@ from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.bench.replay import Ruling
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.confirm import suspects
+from pytest_gpuperf.gate.disturbed import disturbed_runs
 from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
+from pytest_gpuperf.gate.fails import ALLOWED_BY, SKIPPED
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.renames import follow_renames
 from pytest_gpuperf.gate.run_checks import ALLOWANCES, RunProblem
+from pytest_gpuperf.gate.timing import RETRIES
 from pytest_gpuperf.measure.protocol import Outcome, Request, Stop
 from pytest_gpuperf.measure.selection import CollectedTests, RunSelection
 from pytest_gpuperf.measure.series import Series, Share
@@ -67,6 +70,10 @@ def measure_and_judge(
     for number in range(2, options.runs + 1):
         if not series.interrupted:
             series.another_run(f"run {number}")
+    for number in range(RETRIES if options.save else 0):
+        short = [each for each in series.repeatable() if len(each.runs) - len(disturbed_runs(each)) < options.runs]
+        if not series.interrupted:
+            series.another_run(f"repeat {number + 1} of a disturbed run", "extra", {each.key: () for each in short})
     follow_renames(gate, series.document().benchmarks, series.selection(collected, gate.entries).is_gone)
     for number in count(1):
         if series.interrupted or not (wanted := suspects(gate, series.repeatable())):
@@ -81,8 +88,9 @@ def measure_and_judge(
     if baseline is None and options.save == options.baseline:
         allowances = None
     report = evaluate(series.document(), gate, baseline.description if baseline else None, selection, allowances)
+    report = report.adding([_missing(each) for each in _failing_absences(report) if _test(report, each) not in items])
     if baseline:
-        report = _with_baseline_remarks(report, options, baseline)
+        report = _with_baseline_warnings(report, options, baseline)
     elif allowances:
         report = _without_baseline(report, config, options, allowances)
     return Judged(
@@ -117,19 +125,32 @@ def _request(config: pytest.Config, options: Options, entries: Sequence[Benchmar
     )
 
 
-def _with_baseline_remarks(report: Report, options: Options, baseline: Baseline) -> Report:
-    """Add what no test can report: a missing entry that fails, and a GPU's timings that `auto` left uncompared."""
-    missing = [result for result in report.results if result.fails and not result.benchmark]
+def _failing_absences(report: Report) -> list[Result]:
+    return [result for result in report.results if result.fails and not result.benchmark]
+
+
+def _test(report: Report, result: Result) -> str:
+    entry = result.benchmark or report.old(result)
+    return entry.test if entry else result.id
+
+
+def _missing(result: Result) -> str:
+    main = result.judgements[0]
+    way_out = f". --gpuperf-allow={SKIPPED} lets such a run pass" if main.kind in ALLOWED_BY else ""
+    return f"{result.id} is missing: {main.reason}{way_out}"
+
+
+def _with_baseline_warnings(report: Report, options: Options, baseline: Baseline) -> Report:
     warnings = list(baseline.warnings)
     stored = any(entry.target.on_gpu for entry in baseline.document.benchmarks)
     timed = any(result.target.on_gpu for result in report.results)
     if options.settings.backend == "auto" and stored and not timed and report.results:
         warnings.append(f"auto timed nothing on a GPU, so the GPU timings in {options.baseline} were not compared")
-    return report.adding([f"{result.id} is missing: {result.judgements[0].reason}" for result in missing], warnings)
+    return report.adding(warnings=warnings)
 
 
 def _without_baseline(report: Report, config: pytest.Config, options: Options, allowances: Allowances) -> Report:
-    if speedups.own_checks(report.results, options.allow) is not None:
+    if speedups.needs_no_baseline(report.results, options.allow):
         return report
     measured = [result.benchmark for result in report.results if result.benchmark]
     in_tables = measured and all(each.relative and not each.policy.min_speedup for each in measured)
@@ -157,6 +178,8 @@ def _rulings(report: Report, options: Options) -> dict[str, Ruling]:
                 )
             missed = (each for each in result.judgements if each.absolute and each.verdict is not Verdict.UNCHANGED)
             rulings[test].missed_claims += [f"{result.id}: {each.reason}" for each in missed]
+    for result in _failing_absences(report):
+        rulings[_test(report, result)].failures.append(_missing(result))
     for race in report.races:
         if reason := speedups.judge_race(race).reason:
             (rulings[race.test].failures if race.fails else rulings[race.test].missed_claims).append(reason)

@@ -18,6 +18,7 @@ from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.measure.ab.libraries import loaded_libraries
 from pytest_gpuperf.measure.protocol import ExitInfo, Outcome, Ready, Stop
+from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError, system_errors
 from pytest_gpuperf.records.units import encodable
 
@@ -142,9 +143,14 @@ class Measuring:
         outcome = msgspec.json.decode(text, type=Outcome) if text else Outcome(test="")
         outcome = replay.as_reported(replace(outcome, test=self._tests[item]), item, self._reports)
         with suppress(GpuperfError):  # a bad marker has failed the test
-            if relative_to := self._context.settings(item).relative_to:
-                place = rivals.cases(item).place(self._context.options.project, item, relative_to)
+            settings = self._context.settings(item)
+            outcome = replace(outcome, policy=Policy(gate=settings.gate))
+            if settings.relative_to:
+                place = rivals.cases(item).place(self._context.options.project, item, settings.relative_to)
                 outcome = replace(outcome, relative=place)
+                backend = self._context.backends.get(settings.backend)
+                if backend.launches and not backend.replaces_gpu and not rivals.is_reference(item):
+                    outcome = replace(outcome, policy=Policy(gate=settings.gate, min_speedup=settings.min_speedup))
         if self._request.first:
             outcome = replace(outcome, transcript=replay.transcript(self._config, self._reports, self._warnings))
         return outcome

@@ -1,32 +1,14 @@
 """Reads a GPU's state before, during and after a benchmark, on a thread of its own."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from statistics import median_low
 from typing import Any
 
-from pytest_gpuperf import clock
 from pytest_gpuperf.records.device import Conditions, DeviceState
 
-UTILIZATION_WINDOW_S = 1.1
-IDLE_READING_LASTS_S = 5.0  # so that a shared GPU does not cost a second for every benchmark
 INTERVAL_S = 0.02  # a few readings within the shortest benchmark
 TIMEOUT_S = 2.0  # NVML can block on a faulty GPU; the benchmark then goes on without it
-
-
-class IdleReading:
-    """NVML averages utilisation over up to a second, so it shows other processes only after a rest that long."""
-
-    def __init__(self) -> None:
-        self._state: DeviceState | None = None
-        self._read_at_s = -math.inf
-
-    def take(self, read: Callable[[], DeviceState]) -> DeviceState | None:
-        if clock.now_s() - self._read_at_s > IDLE_READING_LASTS_S:
-            clock.sleep(UTILIZATION_WINDOW_S)
-            self._state, self._read_at_s = Poller(read).finish().after, clock.now_s()
-        return self._state
 
 
 class Poller:

@@ -15,9 +15,9 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.gate.mean import GROSS_GROWTH, typical_mean_s
+from pytest_gpuperf.gate.comparability import GPU_SPREAD
 from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD, harm_done
-from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN
+from pytest_gpuperf.gate.timing import MEAN_GROWTH, typical_mean_s
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
 from pytest_gpuperf.records.errors import GpuperfError
@@ -157,7 +157,7 @@ def _growth(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Growth | N
         before, after = old.footprint.peak_bytes or 0, new.footprint.peak_bytes or 0
         return _Growth(before, after, after, new.policy.memory_threshold or MEMORY_THRESHOLD)
     if judgement.metric == "mean":
-        return _Growth(max(typical_mean_s(old), 1e-9), typical_mean_s(new), typical_mean_s(new), GROSS_GROWTH - 1)
+        return _Growth(max(typical_mean_s(old), 1e-9), typical_mean_s(new), typical_mean_s(new), MEAN_GROWTH - 1)
     if (found := judgement.comparison) is None or not found.baseline_s:
         return None
     # The 10th percentile may have supplied the proof, but the level must be the same whichever did.
@@ -168,7 +168,7 @@ def _growth(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Growth | N
 
 def _ceiling(old: Benchmark, new: Benchmark, metric: str, growth: _Growth) -> float | None:
     """The highest level that the tokens allow from this entry's, each carrying on where another ends."""
-    level, reach = growth.before, 1 + growth.threshold + OTHER_GPU_MARGIN
+    level, reach = growth.before, 1 + growth.threshold + GPU_SPREAD
     # A token from before the entry was measured again, as with a new driver, has moved as far as the entry did.
     timed = metric in ("time", "tail", "mean")
     scales = [1.0, *(old.median_s / earlier_s for earlier_s in old.refreshed_from_s if timed and earlier_s)]
@@ -177,7 +177,7 @@ def _ceiling(old: Benchmark, new: Benchmark, metric: str, growth: _Growth) -> fl
         low, high, token = min(usable, key=usable.__getitem__)
         spans = [span for span in spans if span[2] != token]
         # On a slower GPU of the model, both of the token's figures are that much higher.
-        slower_gpu = level == growth.before and low < level <= low * (1 + OTHER_GPU_MARGIN) and level**2 < low * high
+        slower_gpu = level == growth.before and low < level <= low * (1 + GPU_SPREAD) and level**2 < low * high
         level = high * (level / low if slower_gpu else 1)
     ceilings = [level] if level > growth.before else []
     if metric == "time":

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from pytest_gpuperf.gate import tuning
-from pytest_gpuperf.gate.comparability import all_changes, changes
-from pytest_gpuperf.gate.interference import state_of
+from pytest_gpuperf.gate.comparability import all_changes, changes, on_other_gpu
 from pytest_gpuperf.gate.ranks import rank_causes
 from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code, sentences
-from pytest_gpuperf.gate.warnings import on_other_gpu
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint, Work
@@ -203,12 +201,12 @@ def _environment(old: Benchmark, new: Benchmark) -> _Found:
 
 
 def _reading(benchmark: Benchmark, field: str) -> float | None:
-    values = [getattr(state, field) for run in benchmark.runs if (state := state_of(run))]
+    values = [getattr(state, field) for run in benchmark.runs if (state := run.state)]
     known = [value for value in values if value is not None]
     return float(median(known)) if known else None
 
 
 def _throttling(benchmark: Benchmark) -> set[str] | None:
-    seen = [state.throttle_reasons for run in benchmark.runs if (state := state_of(run))]
+    seen = [state.throttle_reasons for run in benchmark.runs if (state := run.state)]
     known = [reasons for reasons in seen if reasons is not None]
     return {reason for reasons in known for reason in reasons} if known else None

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from pytest_gpuperf.gate import revisions
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.credentials import was_cut_with_credential
 from pytest_gpuperf.records.ranks import Ranks
+
+GPU_SPREAD = 0.05  # GPUs of one model usually differ by 2 to 3%. It excuses nothing: tokens and the history use it
 
 _UNHELD = {
     None: "held",
@@ -19,7 +20,12 @@ _UNHELD = {
 
 def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
     """What keeps the two from being compared."""
-    found = changes(_method(old), _method(new)) + changes(_ranks(old), _ranks(new))
+    if old.method.revision != new.method.revision:
+        return [
+            f"the timing method is of revision {new.method.revision}, and the baseline's of {old.method.revision}. "
+            "Save the baseline again, or run `gpuperf refresh`"
+        ]
+    found = changes(method_facts(old), method_facts(new)) + changes(_ranks(old), _ranks(new))
     was, now = old.workload.parameters, new.workload.parameters
     unknown = {name: text for name, text in now.items() if was_cut_with_credential(was.get(name, ""), text)}
     found += [f"parameter {change}" for change in all_changes(was | unknown, now)]
@@ -34,19 +40,22 @@ def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
             "it has begun to wait for the GPU, which stalls the host on every call "
             "(look for .get(), .item(), a copy from pageable memory or a free)"
         )
-    elif old.held != new.held and not revisions.was_wrongly_unheld(old, new):
+    elif old.held != new.held:
         found.append(f"{_UNHELD[old.unheld]} -> {_UNHELD[new.unheld]}")
     return found
 
 
 def began_to_synchronise(old: Benchmark, new: Benchmark) -> bool:
-    return old.held and new.unheld == "synchronises"
+    return old.method.revision == new.method.revision and old.held and new.unheld == "synchronises"
 
 
-def _method(benchmark: Benchmark) -> dict[str, str]:
-    """Where the load was not controlled, the GPU was mostly rested; `revisions` allows for the rest."""
+def method_facts(benchmark: Benchmark) -> dict[str, str]:
     method = benchmark.method
-    return {"timer": method.timer, "cache mode": method.cache, "load": method.load or "rested"}
+    return {"timer": method.timer, "cache mode": method.cache} | ({"load": method.load} if method.load else {})
+
+
+def on_other_gpu(old: Benchmark, new: Benchmark) -> bool:
+    return len({old.environment.card, new.environment.card} - {None}) == 2
 
 
 def _ranks(benchmark: Benchmark) -> dict[str, object]:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import speedups, tuning
 from pytest_gpuperf.gate.gate import Gate
+from pytest_gpuperf.gate.timing import RETRIES
 from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.tuning import Choices
-
-INTERFERENCE_RETRIES = 2  # interference that outlasts two more processes is not about to end
 
 
 def suspects(gate: Gate, benchmarks: Sequence[Benchmark]) -> dict[Key, Choices]:
@@ -33,9 +32,10 @@ def _needs_run(result: Result, runs: int, done: int) -> bool:
     if done >= stats.MAX_CONFIRMATIONS:
         return False
     if len(result.set_aside) == runs:
-        return done < INTERFERENCE_RETRIES
-    if any(each.metric == "mean" and each.verdict is Verdict.INCONCLUSIVE for each in result.judgements):
-        return True
+        return done < RETRIES
+    for each in result.judgements:
+        if each.kind == "unjudged" or (each.metric == "mean" and each.verdict is Verdict.INCONCLUSIVE):
+            return True
     return any(
         stats.needs_confirmation(judgement.comparison, max(0, done - len(result.set_aside)))
         for judgement in result.judgements

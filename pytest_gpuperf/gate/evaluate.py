@@ -1,6 +1,6 @@
 """The one evaluation of a run. The terminal, every report and the exit status are read from its `Report`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from pytest_gpuperf.gate.renames import follow_renames
 from pytest_gpuperf.gate.run_checks import RunProblem, check_run
 from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.document import Document
-from pytest_gpuperf.records.result import Absence, Race, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.store.format import results_document
 
@@ -95,6 +95,7 @@ def evaluate(
     compared = {old.key for old in entries.values()}
     absent = {key: selection.why_absent(entry) for key, entry in gate.entries.items() if key not in compared}
     missing = [gate.missing(gate.entries[key], why) for key, why in absent.items() if why]
+    missing += _skipped_rivals(run, gate, {gate.entries[key].test for key, why in absent.items() if why})
     report = Report(
         results=[*(_marked_if_failed(result, failed) for result in results), *missing],
         races=races,
@@ -106,11 +107,7 @@ def evaluate(
         warnings=_rename_hint(results, missing),
         failed_tests=failed_tests,
     )
-    if allowances is None:
-        return report
-    if (own := speedups.own_checks(results, allowances.names)) is not None:
-        return allowances.apply(report, own)
-    if name is None:
+    if allowances is None or name is None or speedups.needs_no_baseline(results, allowances.names):
         return report
     targets = {result.target for result in results}
     shard = any(why is None and target in targets for (target, _), why in absent.items())
@@ -135,6 +132,21 @@ def _with_speedups(results: Sequence[Result], absences: Sequence[Absence], gate:
         return structs.replace(result, judgements=(*(each for each in result.judgements if each != earlier), judgement))
 
     return list(map(judged, results))
+
+
+def _skipped_rivals(run: Document, gate: Gate, listed: Collection[str]) -> Iterator[Result]:
+    """A result for each test that requires a speed-up and was skipped, unless it is `listed` as missing already."""
+    timed = [benchmark for benchmark in run.benchmarks if benchmark.runs]
+    settled = {*listed, *(each.test for each in timed if speedups.is_required(each))}
+    settled |= {each.test for each in run.absences if each.kind == "out of memory"}  # its reference never fitted
+    for absence in run.absences if timed else ():
+        policy = absence.policy
+        if policy and policy.min_speedup and absence.kind == "skipped" and absence.test not in settled:
+            own = Judgement(metric="time", verdict=Verdict.MISSING, kind="skipped", reason=absence.reason)
+            required = structs.replace(
+                own, metric=speedups.METRIC, reason=f"min_speedup={policy.min_speedup:g} is unchecked"
+            )
+            yield Result(id=absence.test, target=timed[0].target, judgements=(gate.settled(own, policy), required))
 
 
 def _marked_if_failed(result: Result, failed: Collection[str]) -> Result:

@@ -7,10 +7,9 @@ from msgspec.structs import asdict, replace
 from pytest_gpuperf.gate import acceptance, comparability, resources
 from pytest_gpuperf.gate.causes import causes
 from pytest_gpuperf.gate.fails import fails
-from pytest_gpuperf.gate.mean import judge_mean
-from pytest_gpuperf.gate.noise import pooled_noise
-from pytest_gpuperf.gate.timing import Timing, compare_host
+from pytest_gpuperf.gate.timing import HOST_THRESHOLD, Timing, host_side, is_unjudged, pooled_noise
 from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
+from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Key, Note, Policy
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Absence, Judgement, Result
@@ -47,7 +46,7 @@ class Gate:
         self._paired = paired
         self._former_ids: dict[Key, str] = {}
         self._noise = pooled_noise(self.entries.values())
-        self._host_noise = pooled_noise(self.entries.values(), host=True)
+        self._host_noise = pooled_noise(filter(None, map(host_side, self.entries.values())))
 
     def entry_for(self, new: Benchmark) -> Benchmark | None:
         """This GPU's own entry, or else the latest from another of its model."""
@@ -109,7 +108,7 @@ class Gate:
 
     def missing(self, entry: Benchmark, absence: Absence) -> Result:
         judgement = Judgement(metric="time", verdict=Verdict.MISSING, kind=absence.kind, reason=absence.reason)
-        return _without_figures(entry, self.settled(judgement, entry.policy))
+        return _without_figures(entry, self.settled(judgement, absence.policy or entry.policy))
 
     def _against(self, old: Benchmark | None, new: Benchmark) -> Result:
         if old is None:
@@ -132,7 +131,7 @@ class Gate:
         return acceptance.apply(old, new, replace(result, judgements=judgements, notes=notes))
 
     def _timed(self, old: Benchmark, new: Benchmark) -> Result:
-        timing = Timing(old, new, self._noise[new.target], self._paired)
+        timing = Timing(old, new, self._noise[old.target], self._paired)
         comparison, aside = timing.compare()
         judgements = [_judgement("time", comparison)]
         notes = list(comparison_notes(old, new, comparison))
@@ -146,10 +145,13 @@ class Gate:
             judgements.append(_judgement("tail", tail))
         elif new.policy.tail_threshold and (beyond := _tail_beyond_median(comparison)):
             judgements.append(_judgement("tail", beyond))
-        if mean := judge_mean(old, new):
+        if mean := timing.judge_mean():
             judgements.append(mean)
-        if host := compare_host(old, new, self._host_noise[new.target], self._paired):
-            if new.policy.host_threshold:
+        if (was := host_side(old)) and (now := host_side(new)):
+            host, _ = Timing(was, now, self._host_noise.get(new.target, timing.noise), self._paired).compare()
+            # The hold hides the host's time, but the caller waits for whichever of the two is longer.
+            gross = now.median_s > max(new.median_s, (1 + HOST_THRESHOLD) * max(was.median_s, old.median_s))
+            if new.policy.host_threshold or gross:
                 judgements.append(_judgement("host", host))
             else:
                 notes += host_note(host)
@@ -165,7 +167,11 @@ class Gate:
 
 
 def _judgement(metric: str, comparison: Comparison) -> Judgement:
-    return Judgement(metric=metric, verdict=comparison.verdict, reason=comparison.reason, comparison=comparison)
+    judgement = Judgement(metric=metric, verdict=comparison.verdict, reason=comparison.reason, comparison=comparison)
+    if metric != "tail" and is_unjudged(comparison):
+        reason = f"it reads slower, and as much as {units.change(comparison.plausible)} cannot be ruled out"
+        return replace(judgement, kind="unjudged", reason=f"{reason}: {comparison.reason}")
+    return judgement
 
 
 def _without_figures(benchmark: Benchmark, judgement: Judgement) -> Result:

@@ -1,16 +1,15 @@
 """What can be wrong with a whole run in which no test failed, such as that nothing was compared."""
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_gpuperf.gate.fails import NO_REFERENCE
+from pytest_gpuperf.gate.fails import INCONCLUSIVE, NO_REFERENCE, SKIPPED, in_ci
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 
-ALLOWANCES = ("no-baseline", "inconclusive", "nothing-compared", NO_REFERENCE, "no-code")
+ALLOWANCES = ("no-baseline", INCONCLUSIVE, SKIPPED, "nothing-compared", NO_REFERENCE, "no-code")
 
 
 @dataclass(frozen=True)
@@ -19,9 +18,7 @@ class RunProblem:
     allowance: str
 
     def fails(self, allowed: Collection[str]) -> bool:
-        """At a desk, a first run or a noisy one is only told. In CI nobody reads a run that passes."""
-        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-        return self.allowance not in allowed and (in_ci or self.allowance == "nothing-compared")
+        return self.allowance not in allowed and (in_ci() or self.allowance == "nothing-compared")
 
 
 def parse_allowances(value: object) -> frozenset[str]:
@@ -38,9 +35,9 @@ def check_run(
     gated = [result for result in results if result.benchmark and result.benchmark.policy.gate] or results
     # Resources that were compared must not cover for timings that were not.
     timed = [result for result in gated if result.target.timed]
-    verdicts = {result.verdict for result in timed or gated if result.compared}
+    compared = any(result.compared for result in timed or gated)
     only_new = shard and all(result.verdict is Verdict.NEW for result in timed or gated)
-    if not verdicts and not only_new:
+    if not compared and not only_new:
         what = "no timing" if any(result.compared for result in gated) else "nothing"
         yield RunProblem(
             f"{what} was compared with {name}: {_why_nothing(baseline, timed or gated)}", "nothing-compared"
@@ -60,12 +57,6 @@ def check_run(
             f"{name} has machine code that was not compared, since this run could not read any. Install the code extra"
         )
         yield RunProblem(text, "no-code")
-    # An upgrade of this package must not fail unchanged code. Each such result asks for a new baseline itself.
-    old_method = any(note.code == "old method" for result in timed for note in result.notes)
-    if verdicts == {Verdict.INCONCLUSIVE} and not old_method:
-        advice = "`gpuperf noise` says what threshold this machine can hold"
-        which = "every verdict" if len(timed) == len(gated) else "every verdict on time"
-        yield RunProblem(f"{which} is inconclusive, so this run shows nothing. {advice}", "inconclusive")
 
 
 def _why_nothing(baseline: Collection[Benchmark], results: Sequence[Result]) -> str:

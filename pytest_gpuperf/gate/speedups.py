@@ -4,15 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 from statistics import median
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate.comparability import changes
+from pytest_gpuperf.gate import controls
+from pytest_gpuperf.gate.comparability import changes, method_facts, on_other_gpu
 from pytest_gpuperf.gate.fails import NO_REFERENCE
-from pytest_gpuperf.gate.interference import interference
-from pytest_gpuperf.gate.run_checks import RunProblem
-from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN, observations
-from pytest_gpuperf.gate.warnings import on_other_gpu
+from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark, split_case
 from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, Verdict
@@ -91,10 +88,7 @@ class References:
 def unlike(benchmark: Benchmark, reference: Benchmark) -> str | None:
     """What keeps the ratio of their times from being a speed-up."""
     sides = (reference, benchmark)
-    methods = [
-        {"timer": each.method.timer, "cache": each.method.cache, "load": each.method.load or "rested"} for each in sides
-    ]
-    if found := changes(*methods):
+    if found := changes(*map(method_facts, sides)):
         return f"it was not timed as its reference was ({'; '.join(found)})"
     if any(each.runs[0].idle or each.median_s < _SHORTEST_S for each in sides):
         return "it or its reference did no work that the timer could see"
@@ -120,11 +114,10 @@ def _observations(benchmark: Benchmark, reference: Benchmark) -> tuple[list[RunS
 def _compare(benchmark: Benchmark, reference: Benchmark, speedup: float, threshold: float) -> Comparison:
     """With the time that it would take at this speed-up. No other benchmark has a say, so selections agree."""
     own, theirs = _observations(benchmark, reference)
-    goal = [
-        replace(run, **{name: getattr(run, name) / speedup for name in ("median_s", "p10_s", "p99_s", "tie_s")})
-        for run in theirs
-    ]
-    margin = OTHER_GPU_MARGIN * on_other_gpu(reference, benchmark)
+    goal = [run.scaled(1 / speedup) for run in theirs]
+    margin = 0.0
+    if on_other_gpu(reference, benchmark):  # as in two shards
+        margin = max(_slower_machine(reference, benchmark), _slower_machine(benchmark, reference)) - 1
     return stats.compare(goal, own, stats.suite_noise({reference.id: goal}), threshold=threshold, margin=margin)
 
 
@@ -172,25 +165,26 @@ def needs_run(benchmark: Benchmark, reference: Benchmark, done: int) -> bool:
     return stats.needs_confirmation(found, done) or (done == 0 and _flattered(benchmark, reference))
 
 
-def own_checks(results: Sequence[Result], allowed: Collection[str]) -> list[RunProblem] | None:
-    """The problems of a run whose every test requires a speed-up. None for any other, which needs its baseline."""
+def needs_no_baseline(results: Sequence[Result], allowed: Collection[str]) -> bool:
+    """Whether every test of the run requires a speed-up, and any of those could be checked."""
     measured = [result.benchmark for result in results if result.benchmark]
     requiring = {split_case(each.test)[0] for each in measured if each.relative and each.policy.min_speedup}
     gated = [each for each in measured if each.policy.gate] or measured
     if not gated or not all(each.relative and split_case(each.test)[0] in requiring for each in gated):
-        return None
+        return False
     checked = (result for result in results if result.benchmark and result.benchmark.policy.gate)
     verdicts = {found.verdict for found in map(judgement_of, checked) if found} - {Verdict.MISSING}
-    if verdicts == {Verdict.INCONCLUSIVE}:
-        return [RunProblem("every required speed-up is inconclusive, so this run shows nothing", "inconclusive")]
-    return [] if verdicts or NO_REFERENCE in allowed else None
+    return bool(verdicts) or NO_REFERENCE in allowed
 
 
 def _flattered(benchmark: Benchmark, reference: Benchmark) -> bool:
-    """Whether it may only seem fast enough because something disturbed its reference."""
-    found = (interference(benchmark, run) for run in reference.runs)
-    slowed = max((cause.factor for cause in found if cause), default=0.0)
-    return ratio(benchmark, reference).value < slowed * (benchmark.policy.min_speedup or 0)
+    """Whether it may only seem fast enough because the machine was slower for its reference."""
+    slowed = _slower_machine(benchmark, reference)
+    return slowed > 1 and ratio(benchmark, reference).value < slowed * (benchmark.policy.min_speedup or 0)
+
+
+def _slower_machine(usual: Benchmark, other: Benchmark) -> float:
+    return median(excuse.factor for excuse in controls.excuses(usual, other, {}))
 
 
 def _against_required(benchmark: Benchmark, reference: Benchmark) -> Comparison:

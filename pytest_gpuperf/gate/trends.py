@@ -8,9 +8,9 @@ from statistics import median
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.gate import comparability, revisions
-from pytest_gpuperf.gate.timing import OTHER_GPU_MARGIN, observations
-from pytest_gpuperf.gate.warnings import on_other_gpu
+from pytest_gpuperf.gate import comparability
+from pytest_gpuperf.gate.comparability import GPU_SPREAD, on_other_gpu
+from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.trend import Point, Trend
@@ -31,7 +31,7 @@ def _comparable(history: Sequence[Benchmark]) -> Iterator[tuple[str | None, list
         found = comparability.mismatches(series[-1], entry)
         if entry.version > series[-1].version:
             found.append(f"version {series[-1].version} -> {entry.version}")
-        if revisions.differ(series[-1], entry):
+        if series[-1].method.revision != entry.method.revision:
             found.append(f"timing method revision {series[-1].method.revision} -> {entry.method.revision}")
         if found:
             yield reason, series
@@ -68,7 +68,7 @@ def _gpu_factors(series: Sequence[Benchmark]) -> dict[str | None, float]:
     for gpu in dict.fromkeys(entry.environment.card for entry in reversed(series)):
         if gpu not in factors:
             factor = median([ratio * factors[other] for other, ratio in ratios[gpu] if other in factors] or [1.0])
-            plausible = gpu and counts[gpu] > 1 and max(factor, 1 / factor) <= 1 + OTHER_GPU_MARGIN
+            plausible = gpu and counts[gpu] > 1 and max(factor, 1 / factor) <= 1 + GPU_SPREAD
             factors[gpu] = factor if plausible else 1.0
     return factors
 

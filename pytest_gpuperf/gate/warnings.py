@@ -6,9 +6,7 @@ from math import sqrt
 from statistics import median
 
 from pytest_gpuperf.gate import tuning
-from pytest_gpuperf.gate.comparability import changes
-from pytest_gpuperf.gate.cpu_speed import speed_exponent
-from pytest_gpuperf.gate.interference import state_of
+from pytest_gpuperf.gate.comparability import changes, on_other_gpu
 from pytest_gpuperf.gate.ranks import settings_notes, straggler_notes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note, Run
@@ -19,7 +17,8 @@ from pytest_gpuperf.records.statistics import Comparison, Verdict
 MANY_OUTLIERS = 0.05  # any long run has a few; above this share they are part of the behaviour
 FIRST_LAUNCHES = 16  # a power cap takes longer than these to act
 SLOWED_DOWN = 0.02  # a run's median can lie this far above its first launches with no throttling
-NOTABLE_HOST_S = 5e-6  # about one more launch; less is within what a busier host adds
+HOST_NOTE_THRESHOLD = 0.5  # a busier host can add less than this to unchanged code
+NOTABLE_HOST_S = 5e-6  # about one more launch
 STALE_IMPROVEMENT = 0.10  # a baseline this much too slow would hide a regression of several thresholds
 
 _UNHELD = {
@@ -34,7 +33,7 @@ _UNHELD = {
 
 # These describe how a figure was taken. They ask for nothing, so they are shown only beside a verdict in doubt.
 _BACKGROUND = frozenset(
-    {"shared", "unsteady", "capped", "bimodal", "outliers"} | {"restated", "versions", "other card", "autotuner"}
+    {"shared", "unsteady", "capped", "bimodal", "outliers"} | {"versions", "other card", "autotuner"}
 )
 
 
@@ -58,7 +57,7 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
     def mostly(test: Callable[[Run], object]) -> bool:
         return 2 * sum(bool(test(run)) for run in runs) > len(runs)
 
-    states = [state for run in runs if (state := state_of(run))]
+    states = [state for run in runs if (state := run.state)]
     yield from source_notes(benchmark)
     yield from straggler_notes(benchmark)
     if benchmark.unheld and benchmark.method.timer != "cupti-sum":
@@ -95,7 +94,7 @@ def measurement_notes(benchmark: Benchmark, comparison: Comparison | None = None
 
 def _throttling_that_shows(benchmark: Benchmark, comparison: Comparison | None) -> set[str]:
     """NVML lags, and may describe the test before. So a reason counts only if the time could have moved with it."""
-    states = [state for run in benchmark.runs if (state := state_of(run))]
+    states = [state for run in benchmark.runs if (state := run.state)]
     reasons = {reason for state in states for reason in state.throttle_reasons or ()}
     if benchmark.method.load == "sustained":
         reasons.discard("power cap")  # it was asked for
@@ -126,17 +125,10 @@ def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
 
 
 def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> Iterator[Note]:
-    if speed_exponent(old):
-        yield Note("restated", "its time follows the processor's changing speed, so the change is given at equal speed")
-    if old.method.revision < new.method.revision:
-        yield Note(
-            "old method",
-            "the baseline was timed by an earlier release's method, which can hide a slowdown of about a microsecond, "
-            "or more for a kernel that reached the power cap. Save it again for full precision, or for a "
-            "release's baseline run `gpuperf refresh`",
-        )
+    if comparison.verdict is Verdict.REGRESSED and new.runs[0].controls and not old.runs[0].controls:
+        yield Note("no controls", "the baseline has no controls, so a slower machine cannot be told from slower code")
     if on_other_gpu(old, new):
-        yield Note("other card", "the baseline is from another GPU of this model, which widens the margin")
+        yield Note("other card", "the baseline is from another GPU of this model")
     if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:
         yield Note(
             "stale", "it is much faster than the baseline, so a slowdown back to that would pass. Save a new baseline"
@@ -162,10 +154,6 @@ def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> 
 
 def host_note(comparison: Comparison) -> Iterator[Note]:
     grown_s = (comparison.candidate_s or 0) - (comparison.baseline_s or 0)
-    if comparison.verdict is Verdict.REGRESSED and grown_s > NOTABLE_HOST_S:
+    if (comparison.change or 0) > HOST_NOTE_THRESHOLD and (comparison.low or 0) > 0 and grown_s > NOTABLE_HOST_S:
         figures = f"{units.duration(comparison.baseline_s)} -> {units.duration(comparison.candidate_s)}"
         yield Note("host time", f"the host takes longer to launch it, {figures}; set host_threshold to fail on that")
-
-
-def on_other_gpu(old: Benchmark, new: Benchmark) -> bool:
-    return len({old.environment.card, new.environment.card} - {None}) == 2

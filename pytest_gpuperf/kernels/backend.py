@@ -8,12 +8,11 @@ from typing import Any
 import cupy
 import numpy as np
 from cupy.cuda import runtime
-from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import gpu_id
-from pytest_gpuperf.device.poller import IdleReading, Poller
+from pytest_gpuperf.device.poller import Poller
 from pytest_gpuperf.kernels import cupti, devices, driver, frameworks, inspection, nvtx, timeline, triton
 from pytest_gpuperf.kernels.launch import kernel_call
 from pytest_gpuperf.kernels.timers.context import current_context
@@ -60,7 +59,6 @@ class CudaBackend(Backend):
         if ordinal is not None and ordinal != runtime.getDevice():  # selecting a device makes a context on it
             runtime.setDevice(ordinal)
         self._own_processes = own_processes
-        self._idle_reading = IdleReading()
 
     def device(self) -> Device:
         return _identify(runtime.getDevice())
@@ -82,7 +80,7 @@ class CudaBackend(Backend):
         gpu = nvml_gpu(runtime.getDevice())
         with ExitStack() as stack:
             poller = Poller(partial(gpu.state, 1 + self._own_processes)) if gpu else None
-            conditions = partial(self._conditions, stack.callback(poller.finish), gpu) if poller and gpu else Conditions
+            conditions = stack.callback(poller.finish) if poller else Conditions
             stack.enter_context(frameworks.on_stream(context.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
             recorder = (stack.enter_context(cupti.recording()),) if TIMERS[name] is CuptiTimer else ()
@@ -91,13 +89,6 @@ class CudaBackend(Backend):
                 context.bursts.start(capped=poller is not None and poller.saw("power cap"))
             yield timer
             devices.synchronize(devices.other_devices())
-
-    def _conditions(self, finish: Callable[[], Conditions], gpu: nvml.Gpu) -> Conditions:
-        found = finish()
-        state = found.during or found.after
-        if state is None or not state.other_processes or not state.utilization_pct:
-            return found
-        return replace(found, idle=self._idle_reading.take(partial(gpu.state, 1 + self._own_processes)))
 
     def inspect(self, call: Call, kernel: tuple[Any, Launch] | None) -> Footprint:
         if kernel:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from pytest_gpuperf.measure.selection import CollectedTests
-from pytest_gpuperf.records.benchmark import Benchmark, Relative
+from pytest_gpuperf.records.benchmark import Benchmark, Policy, Relative
 from pytest_gpuperf.records.footprint import Activity
 from pytest_gpuperf.records.result import Absence, Race, Result
 from pytest_gpuperf.records.tuning import Choices
@@ -83,6 +83,8 @@ class Outcome(Struct, frozen=True, kw_only=True, tag=True):
     absences: tuple[Absence, ...] = ()
     relative: Relative | None = None
     """Its place in a table of speed-ups."""
+    policy: Policy | None = None
+    """As its marker gives it."""
     timelines: tuple[tuple[Activity, ...], ...] = ()
     transcript: str = ""
     """pytest's reports and warnings, for `bench.replay`."""

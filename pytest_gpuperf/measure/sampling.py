@@ -89,6 +89,7 @@ class Sampler:
             outlier_cluster=outliers.where if outliers.clustered else None,
             warmup_launches=len(warmup_ns),
             conditions=conditions,
+            controls=dict(self.timer.controls()),
             warmup_ns=tuple(map(round, warmup_ns)),
             samples_ns=tuple(rounded.tolist()),
         )

@@ -26,7 +26,7 @@ _ABSENCES: dict[str, tuple[AbsenceKind, str]] = {
     "checked": ("not reached", "it was not reached, since its test ends at a kernel that is compiled and not launched"),
     "skipped": ("skipped", "its test was skipped: {}"),
     "out of memory": ("out of memory", "it ran out of memory"),
-    "xfailed": ("failed", "its test failed: {}"),
+    "xfailed": ("skipped", "its test failed, as its xfail expects: {}"),
     "failed": ("failed", "its test failed: {}"),
 }
 
@@ -223,6 +223,7 @@ def _absences(outcome: Outcome) -> Iterator[Absence]:
             reason=reason.format(_first_line(outcome.message)),
             out_of_memory=kind == "out of memory",
             relative=outcome.relative,
+            policy=outcome.policy,
         )
 
 

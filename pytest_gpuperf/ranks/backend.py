@@ -1,6 +1,6 @@
 """Makes any backend launch a call equally often on every rank."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -80,6 +80,11 @@ class RankTimer(Timer):
 
     def conditions(self) -> Conditions:
         return self._timer.conditions()
+
+    def controls(self) -> Mapping[str, float]:
+        """The slowest rank's, like the time of a launch."""
+        found: Any = self._group.agree("the controls", dict(self._timer.controls()), list)
+        return {name: max(each.get(name, 0.0) for each in found) for name in found[0]}
 
     def host_ns(self) -> Sequence[int]:
         return self._host_ns

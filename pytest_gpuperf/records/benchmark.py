@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from pytest_gpuperf.records.device import Conditions, Target
+from pytest_gpuperf.records.device import Conditions, DeviceState, Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.ranks import BUS_FACTORS, Ranks, RankSummary
 from pytest_gpuperf.records.statistics import PastNoise, RunSummary, Verdict
@@ -21,6 +21,7 @@ Key = tuple[Target, str]
 """A benchmark's target and id."""
 
 DEFAULT_THRESHOLD = 0.03
+HOST_CONTROL = "host"
 _LARGEST_FIGURE = 1e15
 
 
@@ -130,6 +131,8 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outlier_cluster: str | None = None
     warmup_launches: int = 0
     conditions: Conditions = Conditions()
+    controls: dict[str, Annotated[float, Meta(gt=0)]] = {}
+    """Nanoseconds that the backend's fixed work took, by name, just before the benchmark's launches."""
     choices: Choices = ()
     """What Triton's autotuner picked in that process."""
     ranks: tuple[RankSummary, ...] = ()
@@ -145,6 +148,15 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
         for summary in filter(None, (self.summary, self.host)):
             if summary.count < 1 or not all(0 <= figure <= _LARGEST_FIGURE for figure in astuple(summary)):
                 raise ValueError("its summary has no launches, or a figure that is negative or absurd")
+
+    @property
+    def mean_s(self) -> float:
+        return self.summary.median_s if self.mean_ns is None else self.mean_ns * 1e-9
+
+    @property
+    def state(self) -> DeviceState | None:
+        """What NVML said of the GPU during the run."""
+        return self.conditions.during or self.conditions.after
 
 
 class Relative(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -65,5 +65,5 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Median readings, with every throttle reason seen and the most other processes."""
     after: DeviceState | None = None
     idle: DeviceState | None = None
-    """Read after a second in which this process left the GPU alone, if it had other processes."""
+    """Read while this process left the GPU alone. Only formats 1 and 2 have it."""
     host: HostState | None = None

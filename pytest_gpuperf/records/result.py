@@ -26,7 +26,7 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     metric: str
     verdict: Verdict
-    kind: AbsenceKind | Literal["synchronises"] | None = None
+    kind: AbsenceKind | Literal["synchronises", "unjudged"] | None = None
     """The case, where a verdict has several that do not fail alike."""
     excuse: Excuse | None = None
     """A token accepts it, or a timing has the say in its place."""
@@ -34,6 +34,10 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Only `gate.fails` decides this."""
     reason: str | None = None
     comparison: Comparison | None = None
+
+    @property
+    def label(self) -> str:
+        return "not judged" if self.kind == "unjudged" and self.fails else self.verdict.value
 
     @property
     def absolute(self) -> bool:
@@ -50,7 +54,7 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     causes: tuple[Cause, ...] = ()
     """For a change, the most likely first."""
     set_aside: dict[int, str] = {}
-    """Runs, by index, that interference could have slowed, each with its cause."""
+    """Runs, by index, that were left out of the comparison, each with its cause."""
     renamed_from: str | None = None
     """The id of the entry that it was compared with, if that is another."""
     benchmark: Benchmark | None = None
@@ -108,3 +112,5 @@ class Absence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     out_of_memory: bool = False
     relative: Relative | None = None
     """The place that it leaves empty in a table of speed-ups."""
+    policy: Policy | None = None
+    """As its test's marker gives it now, if the test was collected."""

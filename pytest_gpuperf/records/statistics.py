@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Deviation = Annotated[float, Meta(ge=0, le=100)]
 
@@ -89,6 +90,10 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     tie_s: float
     """What the timer may hide: its step, times the share of launches that read the same as the middle one."""
 
+    def scaled(self, factor: float) -> "RunSummary":
+        """As if every launch had taken so many times as long."""
+        return replace(self, **{name: getattr(self, name) * factor for name in ("median_s", "p10_s", "p99_s", "tie_s")})
+
 
 class SuiteNoise(Struct, frozen=True, kw_only=True):
     """What the whole baseline says about the machine."""
@@ -139,6 +144,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """`low` to `high` is the interval of the change, wide enough to hold for the whole suite at once."""
     detectable: float | None = None
     """The smallest measured slowdown that would have been called a regression."""
+    plausible: float | None = None
+    """The largest slowdown that the runs do not rule out, for this benchmark alone."""
     suspect: bool = False
     """The runs so far leave room for a slowdown that confirmations could prove."""
     reason: str | None = None

@@ -44,7 +44,7 @@ def explanation(result: Result, old: Benchmark | None) -> Explanation:
 
 
 def _finding(judgement: Judgement) -> str:
-    label, found = f"{judgement.metric} {judgement.verdict}", judgement.comparison
+    label, found = f"{judgement.metric} {judgement.label}", judgement.comparison
     if found is None:
         label = judgement.verdict if judgement.metric == "time" else label
         reason = judgement.reason or ("no baseline has it" if judgement.verdict is Verdict.NEW else None)

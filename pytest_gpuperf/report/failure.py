@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.comparability import changes
+from pytest_gpuperf.gate.fails import ALLOWED_BY
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.foreign import tool_of
@@ -48,7 +49,7 @@ def _finding(result: Result, judgement: Judgement, old: Benchmark | None) -> Ite
             yield wrapped(f"in {result.id}{where}", "  ")
         return
     figures = f"{units.duration(comparison.baseline_s)} -> {units.duration(comparison.candidate_s)}"
-    what = judgement.verdict if judgement.metric == "time" else f"{judgement.metric} {judgement.verdict}"
+    what = judgement.label if judgement.metric == "time" else f"{judgement.metric} {judgement.label}"
     yield printable(f"{what}: {figures} ({units.change(comparison.change)}) in {result.id}")
     yield f"  threshold {100 * comparison.threshold:g}%; {_evidence(comparison)}"
     commit = f" at commit {old.environment.commit[:10]}" if old.environment.commit else ""
@@ -101,6 +102,10 @@ def _ways_out(result: Result, old: Benchmark | None, baseline: str | None, only_
     new = result.benchmark
     if (old and tool_of([old])) or all(each.absolute for each in result.judgements if each.fails):
         return
+    kinds = {each.kind for each in result.judgements if each.fails}
+    if kinds <= ALLOWED_BY.keys():  # nothing was shown, so there is nothing to accept
+        yield from sorted({f"Allowing {ALLOWED_BY[kind]} lets such a run pass." for kind in kinds if kind})
+        return
     ways = []
     if marker := acceptance.marker(result, old):
         ways.append(f"agree to it in review: {marker}")
@@ -110,7 +115,13 @@ def _ways_out(result: Result, old: Benchmark | None, baseline: str | None, only_
         ways.append(f"merge it and let the main branch record it: pytest --gpuperf-append {name}")
     elif baseline and not pinned:
         ways.append(f"save the baseline again: pytest --gpuperf-save {name}")
-    if old and new and not marker and (result.verdict is Verdict.INCOMPARABLE or not ways):
+    if (
+        old
+        and new
+        and not marker
+        and old.method.revision == new.method.revision
+        and (result.verdict is Verdict.INCOMPARABLE or not ways)
+    ):
         ways.append(f"start afresh: @pytest.mark.gpuperf(version={old.version + 1})")
     for index, way in enumerate(ways):
         yield f"or {way}" if index else f"To accept the change, {way}"

@@ -26,6 +26,13 @@ def ranked(report: Report) -> list[Result]:
 
 
 def headline(report: Report) -> str:
+    absent = sum(result.verdict in (Verdict.MISSING, Verdict.INCOMPARABLE) for result in report.results)
+    if absent and not report.fails:
+        return f"{_finding(report)}; {absent} not compared"
+    return _finding(report)
+
+
+def _finding(report: Report) -> str:
     compared = [result for result in report.results if result.compared]
     if failing := sum(result.fails for result in report.results):
         return f"{failing} of {counted(len(report.results), 'benchmark')} {'fails' if failing == 1 else 'fail'}"
@@ -44,10 +51,7 @@ def headline(report: Report) -> str:
         return f"{counted(len(report.results), 'benchmark')} saved" if report.saved else "Nothing was compared"
     if all(result.verdict is Verdict.INCONCLUSIVE for result in compared):
         return "Every verdict is inconclusive"
-    absent = sum(result.verdict in (Verdict.MISSING, Verdict.INCOMPARABLE) for result in report.results)
-    return f"No regression in {counted(len(compared), 'compared benchmark')}" + f"; {absent} not compared" * bool(
-        absent
-    )
+    return f"No regression in {counted(len(compared), 'compared benchmark')}"
 
 
 def standing(report: Report) -> str:

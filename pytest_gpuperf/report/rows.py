@@ -40,7 +40,7 @@ class Row:
         found = self.deciding
         if self.result.maybe_slower and not found.fails:
             return f"{found.verdict}, may be slower"
-        return found.verdict if found is self.result.judgements[0] else f"{found.metric} {found.verdict}"
+        return found.label if found is self.result.judgements[0] else f"{found.metric} {found.label}"
 
     @property
     def old_s(self) -> float | None:

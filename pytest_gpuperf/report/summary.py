@@ -59,14 +59,14 @@ def tally(results: Sequence[Result]) -> str:
     counts = Counter(map(standing, results))
     words = [*sorted(counts.keys() - set(Verdict)), *Verdict]
     text = ", ".join(f"{counts[word]} {word}" for word in words if counts[word])
-    if doubtful := sum(result.maybe_slower for result in results):
+    if doubtful := sum(result.maybe_slower and not result.fails for result in results):
         text += f"; {doubtful} of them may be slower"
     return text
 
 
 def standing(result: Result) -> str:
     """The main verdict, unless it is another metric that fails."""
-    return f"failing on {other.metric}" if (other := _other_failure(result)) else result.verdict.value
+    return f"failing on {other.metric}" if (other := _other_failure(result)) else result.judgements[0].label
 
 
 def speedup_tally(results: Sequence[Result]) -> str:
@@ -203,7 +203,7 @@ def _times(result: Result, with_memory: bool) -> tuple[str, ...]:
 def _standing(result: Result) -> tuple[str, str]:
     """The verdict, and the warnings with any other metric that is not fine. What fails is in capitals."""
     main, *others = result.judgements
-    verdict = main.verdict.upper() if main.fails else main.verdict.value
+    verdict = main.label.upper() if main.fails else main.verdict.value
     if failure := _other_failure(result):
         verdict = f"FAILS ON\n{failure.metric.upper()}"
         others.remove(failure)

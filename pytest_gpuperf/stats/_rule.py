@@ -189,6 +189,7 @@ def _judge(estimates: Estimates, threshold: float, tail_threshold: float, gate_t
         statistic=statistic,
         **_figures(shown),
         detectable=max(float(threshold), _fraction(min(each.down + each.bias for each in proofs))),
+        plausible=_fraction(shown.plausible),
         suspect=_is_suspect(proofs, threshold, estimates.candidate_runs),
         reason=_why_inconclusive(estimates, threshold) if verdict is Verdict.INCONCLUSIVE else None,
         baseline_runs=estimates.baseline_runs,

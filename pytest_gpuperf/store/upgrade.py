@@ -1,7 +1,10 @@
 """Brings a file of an earlier format up to date as it is read."""
 
+from statistics import fmean
+
 from msgspec.structs import replace
 
+from pytest_gpuperf.records.benchmark import Run
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.result import AbsenceKind, Result
 
@@ -25,6 +28,8 @@ _KINDS: dict[str, AbsenceKind] = {
 def upgraded(document: Document) -> Document:
     if document.version == 1:
         document = replace(document, failed_tests=_failed_tests(document))
+        benchmarks = (replace(each, runs=tuple(map(_with_mean, each.runs))) for each in document.benchmarks)
+        document = replace(document, benchmarks=tuple(benchmarks))
     if document.version <= 2:
         absences = tuple(replace(each, kind=_kind(each.reason)) for each in document.absences)
         document = replace(document, absences=absences, verdicts=tuple(map(_with_kind, document.verdicts)))
@@ -37,6 +42,12 @@ def _failed_tests(document: Document) -> dict[str, str]:
     by_verdict = {each.test for each in document.benchmarks if each.key in failing}
     tests = [each.test for each in document.benchmarks if each.test_failed and each.test not in by_verdict]
     return dict.fromkeys(tests, "the log of the run says why")
+
+
+def _with_mean(run: Run) -> Run:
+    """Format 1 stored no mean. Its samples give one, which errs high in case a slow launch was not among those kept."""
+    unseen_ns = run.summary.p99_s * 1e9 / len(run.samples_ns) if len(run.samples_ns) < run.summary.count else 0.0
+    return replace(run, mean_ns=round(fmean(run.samples_ns) + unseen_ns))
 
 
 def _with_kind(result: Result) -> Result:

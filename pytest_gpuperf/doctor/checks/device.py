@@ -12,11 +12,11 @@ import pynvml
 from pytest_gpuperf import clock
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import CLOCK_TOLERANCE, HARMLESS_THROTTLING, Gpu, try_call
-from pytest_gpuperf.device.poller import UTILIZATION_WINDOW_S
 from pytest_gpuperf.doctor.findings import Finding, Status
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.units import counted
 
+UTILIZATION_WINDOW_S = 1.1  # NVML averages utilisation over up to a second
 BUSY_PCT = 30  # a desktop's compositor stays under this; a neighbour above it lands in most benchmarks
 IDLE_PCT = 5  # under this, whatever else has the GPU open is not using it
 LOW_CLOCK_SHARE = 0.35  # of the peak: idle clocks lie under this, and the base clocks of GPUs that are sold over it
