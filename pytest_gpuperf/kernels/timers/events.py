@@ -70,7 +70,7 @@ class EventTimer(CudaTimer):
         return self._read()
 
     def _run_held(self) -> bool:
-        """Say whether the hold lasted until the launch was queued, or until the queue was full."""
+        """Say whether the launch counts: the hold lasted until it was queued, or until the queue was full."""
         hold, timeout_s = self._context.hold, self._timeouts_s[0]
         try:
             hold.engage(timeout_s)
@@ -87,7 +87,7 @@ class EventTimer(CudaTimer):
             self.unheld = "queue full"
         self._just_timed_out = timed_out and self.unheld != "queue full"
         if not self._just_timed_out:
-            return True
+            return probe is None
         del self._timeouts_s[0]
         if self._timeouts_s:
             self._settle()

@@ -85,6 +85,12 @@ def test_a_copy_to_the_host_after_a_long_kernel_is_a_wait(gpu_bench):
     assert gpu_bench.result.median_s > 1e-3 - CLOCK_STEP_S
 
 
+def test_a_copy_to_the_host_between_two_kernels_is_a_wait(gpu_bench):
+    x = cupy.zeros(1)
+    gpu_bench(lambda: (spin(20_000), x.get(), spin(2_000_000)))
+    assert gpu_bench.result.unheld == "synchronises"
+
+
 @pytest.mark.parametrize("waiting", [{1, 2, 3, 4}, {2, 7, 12}], ids=["first", "scattered"])
 def test_waits_in_early_calls_end_held(gpu_bench, waiting):
     calls = itertools.count(1)

@@ -15,6 +15,12 @@ def test_item_after_a_long_kernel_is_a_wait(gpu_bench):
     assert gpu_bench.result.unheld == "synchronises"
 
 
+def test_cpu_between_two_kernels_is_a_wait(gpu_bench):
+    x = torch.ones(1, device="cuda")
+    gpu_bench(lambda: (spin(20_000), x.cpu(), spin(2_000_000)))
+    assert gpu_bench.result.unheld == "synchronises"
+
+
 def test_a_large_matmul_reads_the_same_from_rest_and_straight_after_load(gpu_bench):
     a, b, out = (torch.randn(8192, 8192, device="cuda", dtype=torch.float16) for _ in range(3))
     bench = gpu_bench.options(inspect=False, max_time="1s")

@@ -185,7 +185,14 @@ static Status copy(void *target, const void *source, size_t bytes, cudaStream_t 
     };
     TRY(submit(stream, work));
     bool waits = pageable || (!asynchronous && !on_device);
-    return waits && !stream->capture ? wait_for(end_of(stream)) : cudaSuccess;
+    if (!waits || stream->capture)
+        return cudaSuccess;
+    if (to != cudaMemoryTypeUnregistered)
+        return wait_for(end_of(stream));
+    stream->device->copying = true;
+    Status status = wait_for(end_of(stream));
+    stream->device->copying = false;
+    return status;
 }
 
 cudaError_t cudaMemcpy(void *target, const void *source, size_t bytes, enum cudaMemcpyKind kind) {

@@ -169,6 +169,12 @@ Status wait_for(Mark mark) {
     return sticky_error;
 }
 
+void pause_unlocked(void) {
+    drop_lock();
+    spend_host_time(POLL_NS);
+    lock_model();
+}
+
 uint64_t standin_pending(void) {
     LOCK_MODEL();
     uint64_t count = 0;

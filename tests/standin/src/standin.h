@@ -81,6 +81,7 @@ struct CUctx_st {
     double power_cap_after_ns, power_cap_clock_mhz, mps;
 
     bool has_context, persisting_l2;
+    bool copying; /* a thread waits in a copy to pageable memory, and no other can submit work */
     Stream *null_stream;
     size_t allocated_bytes;
     uint64_t l2_generation; /* goes up whenever L2 is cooled */
@@ -210,6 +211,8 @@ Mark end_of(Stream *stream);
 bool reached(Mark mark);
 /* Really waits, without the lock. */
 Status wait_for(Mark mark);
+/* Lets other threads have the lock for a moment. */
+void pause_unlocked(void);
 
 /* ---- streams.c ---- */
 

@@ -60,6 +60,8 @@ Status submit(Stream *stream, Work work) {
     if (stream->capture)
         return capture_work(stream, work, NO_NODE);
     TRY(check_null_stream_use(stream));
+    while (stream->device->copying)
+        pause_unlocked();
     while (stream->head && stream->slots_taken >= settings.queue_depth)
         TRY(wait_for((Mark){stream, stream->finished + 1}));
     order_with_null_stream(stream);

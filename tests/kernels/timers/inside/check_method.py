@@ -4,7 +4,7 @@ import itertools
 
 import cupy
 import pytest
-from timer_kernels import WORK_NS, reads, reset, work
+from timer_kernels import WORK_NS, other, reads, reset, work
 
 from standin import gpu
 
@@ -12,7 +12,7 @@ from standin import gpu
 @pytest.fixture(autouse=True)
 def _reset():
     reset()
-    gpu.configure(queue_depth=1024, devices=[{"power_cap_after_ns": 0}])
+    gpu.configure(devices=[{"power_cap_after_ns": 0}])
 
 
 def measured(gpu_bench, function, **settings):
@@ -61,10 +61,15 @@ def test_a_wait_in_every_fifth_call_is_not_discarded_for_ever(gpu_bench):
 
 @pytest.mark.parametrize("timer", ["events", "cupti"])
 def test_a_call_that_overflows_the_launch_queue_keeps_its_figure(gpu_bench, timer):
-    gpu.configure(queue_depth=32, kernels={"work": 1_024_000})
-    result = measured(gpu_bench, lambda: [work() for _ in range(40)], timer=timer)
-    assert (result.median_s, result.unheld) == (pytest.approx(40 * 1024e-6, rel=0.01), "queue full")
+    gpu.configure(kernels={"work": 51_200})
+    result = measured(gpu_bench, lambda: [work() for _ in range(1100)], timer=timer)
+    assert (result.median_s, result.unheld) == (pytest.approx(1100 * 51.2e-6, rel=0.01), "queue full")
     assert result.host_s is None
+
+
+def test_a_copy_to_the_host_between_two_kernels_is_a_wait(gpu_bench):
+    x = cupy.empty(1)
+    assert measured(gpu_bench, lambda: (work(), x.get(), other())).unheld == "synchronises"
 
 
 def test_a_rested_figure_stays_clear_of_the_power_cap_and_a_sustained_one_meets_it(gpu_bench):
