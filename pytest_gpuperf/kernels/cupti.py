@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,6 +22,7 @@ _BUFFER_BYTES = 1 << 20
 _FLUSH_FORCED = 1
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMCPY2", "MEMSET", "RUNTIME", "DRIVER")
 _KERNEL_LAUNCH = re.compile(r"cu(da)?(Graph)?Launch(?!HostFunc)")
+_GRAPH_LAUNCH = re.compile(r"cu(da)?GraphLaunch")
 _CHEVRON_LAUNCHES = (505, 506)  # __cudaLaunchKernel, which nvcc 13 emits for <<<...>>> and the bindings do not name
 _CAPTURE = re.compile(r"cu(?:da)?Stream(Begin|End)Capture")
 _active: list["Recorder"] = []
@@ -74,7 +76,8 @@ class Recorder:
                     self._calls.append(ApiCall(name, record.start, record.end, record.correlation_id))
             elif facts := self._facts(record):
                 where = {"device": record.device_id, "stream": record.stream_id, "correlation": record.correlation_id}
-                self._activities.append(Activity(start_ns=record.start, end_ns=record.end, **where, **facts))
+                facts |= {"start_ns": record.start, "end_ns": record.end, "in_graph": bool(record.graph_id)}
+                self._activities.append(Activity(**where, **facts))
 
     def drain(self) -> tuple[list[ApiCall], list[Activity]]:
         """All that was recorded since the last time. The devices must have been synchronised.
@@ -245,48 +248,68 @@ def by_launch(
     windows: Sequence[tuple[int, int]], calls: Sequence[ApiCall], activities: Sequence[Activity]
 ) -> list[list[Activity]]:
     """For each window of host time, the GPU work that was submitted in it, whenever that work ran."""
-    if windows:
-        _check_calls_are_complete(windows[0][0], calls, activities)
-    made: dict[int, list[Activity]] = defaultdict(list)
-    for activity in activities:
-        made[activity.correlation].append(activity)
+    if not calls:
+        raise _lost("no record of any call")
     starts = [start for start, _ in windows]
+    made = _by_call(calls, activities, min(starts, default=0))
     within: list[list[ApiCall]] = [[] for _ in windows]
     for call in calls:
         if (index := bisect_right(starts, call.start_ns) - 1) >= 0 and call.start_ns <= windows[index][1]:
             within[index].append(call)
     found = []
     for submitted in within:
-        work = [activity for key in dict.fromkeys(call.correlation for call in submitted) for activity in made[key]]
+        work = [activity for call in submitted for activity in made[call]]
         if missed := _missed(submitted, made) or [activity.name for activity in work if not activity.end_ns]:
-            raise CuptiUnavailableError(
-                f"CUPTI has no complete record of {missed[0]}, so a kernel would have been missed"
-            )
+            raise _lost(f"no complete record of {missed[0]}")
         found.append(work)
     return found
 
 
-def _check_calls_are_complete(since_ns: int, calls: Sequence[ApiCall], activities: Sequence[Activity]) -> None:
-    """Work is placed in a window by its call, so work without one would count nowhere."""
-    known = {call.correlation for call in calls}
-    unplaced = [each.name for each in activities if each.correlation not in known and each.start_ns >= since_ns]
-    if unplaced or not calls:
-        lost = f"the call that submitted {unplaced[0]}" if unplaced else "any call"
-        raise CuptiUnavailableError(f"CUPTI has no record of {lost}, so a kernel would have been missed")
+def _by_call(calls: Sequence[ApiCall], activities: Sequence[Activity], since_ns: int) -> dict[ApiCall, list[Activity]]:
+    """Give each piece of work to one call. Work that has none would count nowhere, so it is an error.
+
+    CUPTI 13.0 gives graphs wrong ids after its first use in a process, so their work goes to the last graph launch
+    before it. That is in the right window, since the devices are idle before and after each.
+    """
+    replays = sorted((call for call in calls if _GRAPH_LAUNCH.match(call.name)), key=lambda call: call.start_ns)
+    # Calls that are nested can share an id. The outer one starts first, and stands for both.
+    latest_first = sorted(calls, key=lambda call: -call.start_ns)
+    others = [call for call in latest_first if not _GRAPH_LAUNCH.match(call.name)]
+    by_id = {call.correlation: call for call in (*replays, *others)}
+    made: dict[ApiCall, list[Activity]] = defaultdict(list)
+    for activity in activities:
+        if activity.in_graph:
+            earlier = bisect_right(replays, activity.start_ns, key=lambda call: call.start_ns)
+            call = replays[earlier - 1] if earlier else None
+        else:
+            call = by_id.get(activity.correlation)
+        if call:
+            made[call].append(activity)
+        elif activity.start_ns >= since_ns or not activity.end_ns:
+            raise _lost(f"no record of the call that submitted {activity.name}")
+    return made
 
 
-def _missed(calls: Sequence[ApiCall], made: dict[int, list[Activity]]) -> list[str]:
+def _missed(calls: Sequence[ApiCall], made: dict[ApiCall, list[Activity]]) -> list[str]:
     """Launches with no kernel. The runtime's call may wrap the driver's, and either may own the record."""
     launches, captures = [], 0
+    replayed = any(made[call] for call in calls if _GRAPH_LAUNCH.match(call.name))
     for call in sorted(calls, key=lambda call: call.start_ns):
         if edge := _CAPTURE.match(call.name):
             captures += 1 if edge[1] == "Begin" else -1
+        elif replayed and _GRAPH_LAUNCH.match(call.name):
+            continue  # the last of a window's graph launches may have been given the work of all
         elif _KERNEL_LAUNCH.match(call.name) and captures <= 0:  # a captured launch runs nothing
             launches.append(call)
-    recorded = [call for call in launches if made[call.correlation]]
+    recorded = [call for call in launches if made[call]]
     return [
         f"a {call.name}"
         for call in launches
-        if not made[call.correlation]
+        if not made[call]
         and not any(other.start_ns < call.end_ns and call.start_ns < other.end_ns for other in recorded)
     ]
+
+
+def _lost(what: str) -> CuptiUnavailableError:
+    version = next((f" {each.version}" for each in metadata.distributions(name="nvidia-cuda-cupti")), "")
+    return CuptiUnavailableError(f"CUPTI{version} has {what}, so a kernel would have been missed")

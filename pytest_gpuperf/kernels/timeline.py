@@ -26,7 +26,7 @@ def launch_unheld(call: Call, launches: int, now: Callable[[], int] = clock.epoc
             call()
             frameworks.await_futures(call.result)
             windows.append((start, now()))
-    devices.synchronize(others)
+        devices.synchronize(others)
     return windows
 
 
@@ -39,9 +39,11 @@ def recorded(call: Call, launches: int) -> list[Activity]:
     found = [each for work in cupti.by_launch(windows, calls, activities) for each in work]
     # A runtime call and the driver call inside it can share an id. The outer one starts first, and stands for both.
     outermost = {made.correlation: made for made in sorted(calls, key=lambda made: -made.start_ns)}
+    submitting = {each.correlation for each in found}
     found += [
         Activity(kind="api", name=made.name, start_ns=made.start_ns, end_ns=made.end_ns, correlation=made.correlation)
-        for made in map(outermost.__getitem__, dict.fromkeys(each.correlation for each in found))
+        for made in reversed(outermost.values())
+        if made.correlation in submitting
     ]
     return [each.shifted(offset) for each in found]
 

@@ -20,6 +20,7 @@ class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     stream: int = 0
     correlation: int = 0
     """Joins work on a GPU to the call that submitted it."""
+    in_graph: bool = False
     grid: tuple[int, ...] | None = None
     block: tuple[int, ...] | None = None
     registers: int | None = None

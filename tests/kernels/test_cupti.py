@@ -26,3 +26,11 @@ def test_work_without_its_call_is_unknown_unless_it_began_before_the_first_windo
     assert by_launch([(100, 200)], [OUR_CALL], [kernel(50)]) == [[]]
     with pytest.raises(CuptiUnavailableError, match="the call that submitted work"):
         by_launch([(100, 200)], [OUR_CALL], [kernel(150)])
+
+
+def test_a_graph_launch_with_no_work_in_its_window_is_missed():
+    calls = [ApiCall("cudaGraphLaunch", at, at + 5, 1) for at in (110, 310)]
+    replayed = Activity(kind="kernel", name="work", start_ns=150, end_ns=160, correlation=1, in_graph=True)
+    assert by_launch([(100, 200)], calls, [replayed]) == [[replayed]]
+    with pytest.raises(CuptiUnavailableError, match="no complete record of a cudaGraphLaunch"):
+        by_launch([(100, 200), (300, 400)], calls, [replayed])

@@ -9,6 +9,7 @@ SETTINGS = {
     "cupti_silent",
     "cupti_skew_ns",
     "cupti_taken",
+    "cupti_wrong_graph_ids",
     "default_ns",
     "devices",
     "event_floor_ns",

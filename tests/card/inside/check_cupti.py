@@ -75,6 +75,16 @@ def test_attaching_many_times_loses_nothing_and_leaves_no_cost(gpu_bench):
     assert [each.median_s for each in results[-2:]] == pytest.approx([each.median_s for each in results[:2]], rel=0.1)
 
 
+@pytest.mark.parametrize("made", ["before", "after"])
+def test_a_graph_after_cupti_has_been_detached(gpu_bench, made):
+    """CUPTI 13.0 then gives its kernels wrong correlation ids."""
+    early = graph_of(2, 50_000)
+    gpu_bench.options(timer="cupti", name="plain")(spin, 2_000)
+    graph = early if made == "before" else graph_of(2, 50_000)
+    gpu_bench.options(timer="cupti-sum", name="graph")(lambda: (graph.launch(), graph.launch()))
+    assert (gpu_bench.result.median_s, gpu_bench.result.footprint.kernels) == (lasts(200_000, kernels=4), 4)
+
+
 @pytest.mark.parametrize("mib", [1, 32])
 @pytest.mark.parametrize("name", ["reads", "writes"])
 def test_cold_graph_reads_between_cupti_and_cupti_plus_the_floor(gpu_bench, name, mib):

@@ -1,6 +1,7 @@
 """--gpuperf-profile and --gpuperf-trace."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -122,4 +123,4 @@ def test_a_trace_without_cupti_has_a_block_for_each_launch_and_says_so(project):
 def test_a_lost_record_costs_a_trace_its_detail_and_fails_no_test(project):
     slices, text = traced(project, "-k", "test_kernel", cupti=True, kernels={"work": {"unrecorded": True}})
     assert sum(each["cat"] == "kernel" for each in slices) == PROFILED_LAUNCHES
-    assert "one block, since CUPTI has no complete record" in text
+    assert re.search(r"one block, since CUPTI \S+ has no complete record", text)

@@ -32,6 +32,7 @@ static struct {
 
 __thread uint32_t current_correlation;
 static __thread bool in_exit_callback;
+static bool finalized_before;
 
 static Time stamp(Time time) { return EPOCH_NS + (Time)settings.cupti_skew_ns + time; }
 
@@ -74,10 +75,15 @@ Status leave_call(Time entered, bool runtime, uint32_t id, Status status) {
     return status;
 }
 
+/* CUPTI 13.0's release notes say only that the id is wrong. Here it is that of the call before. */
+static uint32_t correlation_of(const Work *work) {
+    return work->correlation - (work->in_graph && finalized_before && settings.cupti_wrong_graph_ids);
+}
+
 /* The fields that the records of kernels, copies and memsets have in common. */
 #define PLACE(work)                                                                                            \
     .start = stamp(work->start), .end = stamp(work->end), .deviceId = device_ordinal(work->stream->device), \
-    .streamId = work->stream->id, .correlationId = work->correlation
+    .streamId = work->stream->id, .correlationId = correlation_of(work), .graphId = work->in_graph
 
 static void record_kernel(const Work *work) {
     const Launch *launch = &work->kernel.launch;
@@ -185,6 +191,7 @@ CUptiResult cuptiFinalize(void) {
         sticky_error = cudaErrorUnknown;
     free(client.records);
     memset(&client, 0, sizeof client);
+    finalized_before = true;
     return CUPTI_SUCCESS;
 }
 

@@ -83,6 +83,7 @@ static Status replay(cudaGraphExec_t executable, cudaStream_t handle) {
         Node node = executable->nodes[i];
         if (node.after != NO_NODE)
             node.work.after = executable->ends[node.after];
+        node.work.in_graph = true;
         enqueue(executable->lanes[node.lane], node.work);
         executable->ends[i] = end_of(executable->lanes[node.lane]);
     }

@@ -159,6 +159,7 @@ static void read_settings(Json object) {
     READ_NUMBER(object, &settings, cupti_dropped);
     READ_NUMBER(object, &settings, cupti_taken);
     READ_NUMBER(object, &settings, cupti_silent);
+    READ_NUMBER(object, &settings, cupti_wrong_graph_ids);
     READ_NUMBER(object, &settings, cupti_skew_ns);
     READ_STRING(object, &settings, nvtx_log);
     if (json_get(object, "seed"))

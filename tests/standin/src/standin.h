@@ -49,7 +49,7 @@ typedef struct Work Work;
 typedef struct {
     double default_ns, launch_delay_ns, event_floor_ns, timer_step_ns, queue_depth;
     double process_noise, seed, serialize_launches, param_info, nvml, cupti_dropped, cupti_taken;
-    double cupti_silent, cupti_skew_ns;
+    double cupti_silent, cupti_skew_ns, cupti_wrong_graph_ids;
     char *nvml_missing; /* a JSON object of call names and error codes */
     char nvtx_log[4096];
 } Settings;
@@ -152,7 +152,7 @@ struct Work {
     Stream *stream;
     enum cudaGraphNodeType type;
     Mark after;
-    bool running, takes_slot;
+    bool running, takes_slot, in_graph;
     bool can_be_overlapped; /* by the next work in its stream */
     Time queued, start, end, duration;
     uint32_t correlation; /* zero unless CUPTI saw the call that queued it */

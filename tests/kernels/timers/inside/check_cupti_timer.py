@@ -77,13 +77,25 @@ def test_a_call_that_captures_its_own_graph_after_a_few_launches(gpu_bench):
     assert gpu_bench.result.median_s == reads(WORK_NS)
 
 
+def test_graphs_are_timed_and_counted_when_cupti_gives_them_wrong_ids(gpu_bench):
+    gpu.configure(cupti_wrong_graph_ids=True)
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        work()
+        graph = stream.end_capture()
+    for name in ("first", "again"):
+        bench = gpu_bench.options(timer="cupti-sum", name=name, setup=graph.launch)
+        bench(lambda: (graph.launch(), work(), graph.launch()))
+        assert (gpu_bench.result.median_s, gpu_bench.result.footprint.kernels) == (reads(3 * WORK_NS), 3)
+
+
 @pytest.mark.parametrize(
     ("config", "phrase"),
     [
         ({"cupti_taken": True}, "another profiler holds CUPTI"),
         ({"cupti_dropped": 3}, 'CUPTI dropped 3 records.*timer="events"'),
         ({"kernels": {"work": {"unrecorded": True}}}, 'no complete record of a cuLaunchKernel.*timer="events"'),
-        ({"kernels": {"work": {"untimed": True}}}, "no complete record of work"),
+        ({"kernels": {"work": {"untimed": True}}}, r"CUPTI 13\.\S+ has no complete record of work"),
     ],
     ids=["taken", "dropped", "unrecorded", "untimed"],
 )

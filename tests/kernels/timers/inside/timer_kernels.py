@@ -57,4 +57,5 @@ def reset():
         persisting_l2=False,
         cupti_taken=False,
         cupti_dropped=0,
+        cupti_wrong_graph_ids=False,
     )
