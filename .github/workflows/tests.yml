@@ -94,5 +94,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install --no-cache-dir -e '.[dev]' 'torch==2.11.*' 'triton==3.6.*' numba-cuda jax 'nvidia-nvvm==13.0.*'
+      # numba-cuda 0.30 compiles nothing without np.row_stack, which NumPy 2.5 has removed.
+      - run: pip install --no-cache-dir -e '.[dev]' 'torch==2.11.*' 'triton==3.6.*' numba-cuda 'numpy<2.5' jax 'nvidia-nvvm==13.0.*'
       - run: pytest -k framework

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import psutil
@@ -124,3 +125,11 @@ def test_the_stand_in_s_figures_stay_out_of_the_results_folder(capsys):
         command.main(["--standin", f"--output={command.RESULTS / 'stand-in'}"])
     assert "for real cards" in capsys.readouterr().err
     assert not (command.RESULTS / "stand-in").exists()
+
+
+def test_numba_is_installed_with_a_numpy_that_it_can_compile_with():
+    extras = tomllib.loads((plan.ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    workflow = (plan.ROOT / ".github/workflows/tests.yml").read_text().splitlines()
+    [command] = [line for line in workflow if "pip install" in line and "numba-cuda" in line]
+    assert "numpy<2.5" in extras["card"]
+    assert "numpy<2.5" in command
