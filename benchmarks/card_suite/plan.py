@@ -23,8 +23,6 @@ _PYTEST = (sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "--du
 
 def steps(folder: Path) -> Iterator[Step]:
     yield from _library(folder, "raw", RAW, (50, 20, 60))
-    yield from _library(folder, "frameworks", FRAMEWORKS, (180, 45, 90), f"--gpuperf-runs={FRAMEWORK_RUNS}")
-    yield _peers(folder / "peers")
     yield Step(
         name="tests",
         command=(*_PYTEST, "tests/card", f"--junitxml={folder / 'tests.xml'}"),
@@ -33,6 +31,8 @@ def steps(folder: Path) -> Iterator[Step]:
         environment={"GPUPERF_REQUIRE_CARD": "1"},
         check=partial(verdicts.check_tests, folder / "tests.xml"),
     )
+    yield from _library(folder, "frameworks", FRAMEWORKS, (180, 45, 90), f"--gpuperf-runs={FRAMEWORK_RUNS}")
+    yield _peers(folder / "peers")
     yield _noise(folder, 1)
     for name in ("batch-order", "duty-cycle"):
         command = sys.executable, f"{name.replace('-', '_')}.py", str(folder / f"{name}.jsonl")

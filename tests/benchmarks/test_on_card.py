@@ -133,3 +133,8 @@ def test_numba_is_installed_with_a_numpy_that_it_can_compile_with():
     [command] = [line for line in workflow if "pip install" in line and "numba-cuda" in line]
     assert "numpy<2.5" in extras["card"]
     assert "numpy<2.5" in command
+
+
+def test_the_card_tests_run_before_the_steps_that_may_use_up_the_time(tmp_path):
+    names = [step.name for step in plan.steps(tmp_path)]
+    assert names.index("tests") < names.index("frameworks-save")

@@ -21,7 +21,9 @@ FAULT = """
 
 def test_the_examples_have_the_right_numerical_results(project):
     """Without the frameworks' examples, which take half a minute to compile. benchmarks/library covers frameworks."""
-    shutil.copytree(EXAMPLES, project.path / "examples", ignore=shutil.ignore_patterns("__pycache__", "frameworks"))
+    (project.path / "examples").mkdir()
+    for file in EXAMPLES.glob("test_*.py"):  # each folder needs a framework
+        shutil.copy(file, project.path / "examples")
     result = project.pytest("examples", "--gpuperf", "--gpuperf-max-time=50ms")
     assert result.ret == 0
     assert result.parseoutcomes().keys() - {"warnings"} == {"passed"}
