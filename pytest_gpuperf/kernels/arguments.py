@@ -52,7 +52,7 @@ def _checked(value: Any, size: int | None, declaration: str) -> Any:
     if not type(value).__module__.startswith("cupy") and (address := frameworks.device_address(value)) is not None:
         _checked(None, size, declaration)  # as any pointer
         return np.uint64(address)
-    scalar = "" if pointer else declaration
+    scalar = "" if pointer else _type_of(declaration)
     if isinstance(value, np.generic | int | float | complex):
         kind = np.asarray(value).dtype.kind
         if (kind in "iu" and _FLOAT_TYPE.search(scalar)) or (kind == "f" and (pointer or _INTEGER_TYPE.search(scalar))):
@@ -70,6 +70,15 @@ def _checked(value: Any, size: int | None, declaration: str) -> Any:
             "Give scalars their exact type, such as numpy.float32(x) or numpy.int32(n)"
         )
     return value
+
+
+def _type_of(declaration: str) -> str:
+    """Drop the parameter's name, which may be `half` or `uint`. C++ lets it have none, and reserves its own types."""
+    words = re.findall(r"\w+", declaration.partition("=")[0])
+    words = [word for word in words if word not in ("const", "volatile")]
+    if len(words) > 1 and words[-1] not in ("int", "short", "char", "long", "double"):
+        words.pop()
+    return " ".join(words)
 
 
 def _size(value: Any) -> int | None:
