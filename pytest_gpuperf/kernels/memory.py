@@ -33,7 +33,9 @@ class _PoolWatch(cupy.cuda.MemoryHook):  # type: ignore[misc]
 
 
 def memory_use(call: Call) -> Footprint:
-    """The call must hold the result of an earlier launch, as it does again afterwards."""
+    """Measure one launch. The call must hold the result of an earlier launch, as it does again afterwards."""
+    if not _is_visible(call):
+        return Footprint()
     torch, before = frameworks.active_torch(), _in_use()
     call.result = None
     if call.setup:
@@ -44,7 +46,6 @@ def memory_use(call: Call) -> Footprint:
         start = torch.cuda.memory_stats()
     with _PoolWatch() as pool:
         call()
-    frameworks.await_futures(call.result)
     devices.synchronize(devices.other_devices())
     peak, allocations = pool.peak, pool.allocations
     if torch:
@@ -54,10 +55,26 @@ def memory_use(call: Call) -> Footprint:
     return Footprint(peak_bytes=peak, allocations=allocations, leaked_bytes=_leak(call) if _in_use() > before else 0)
 
 
+def _is_visible(call: Call) -> bool:
+    """Say whether the call's memory comes from allocators that count it. Any other would read as none."""
+    if torch := frameworks.active_torch():
+        try:
+            torch.cuda.reset_peak_memory_stats()
+        except RuntimeError:  # a pluggable allocator, such as RMM's
+            return False
+    if frameworks.futures(call.result) or type(call.result).__module__.startswith("numba"):
+        return False
+    return isinstance(_current_pool(), cupy.cuda.MemoryPool)
+
+
+def _current_pool() -> Any:
+    return getattr(cupy.cuda.get_allocator(), "__self__", None)
+
+
 def release_cached() -> None:
     """Give the driver back what the allocators hold and no array uses. It makes no context where there is none."""
     gc.collect()
-    pools = cupy.get_default_memory_pool(), getattr(cupy.cuda.get_allocator(), "__self__", None)
+    pools = cupy.get_default_memory_pool(), _current_pool()
     for ordinal in filter(driver.has_context, range(cupy.cuda.runtime.getDeviceCount())):
         with cupy.cuda.Device(ordinal):
             for pool in pools:
@@ -80,4 +97,4 @@ def _leak(call: Call) -> int:
 
 def _in_use() -> int:
     torch = frameworks.active_torch()
-    return int(cupy.get_default_memory_pool().used_bytes() + (torch.cuda.memory_allocated() if torch else 0))
+    return int(_current_pool().used_bytes() + (torch.cuda.memory_allocated() if torch else 0))

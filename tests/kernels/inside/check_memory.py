@@ -1,0 +1,50 @@
+"""Whose memory is counted."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import cupy
+import pytest
+
+from pytest_gpuperf.backends import Call
+from pytest_gpuperf.kernels import frameworks
+from pytest_gpuperf.kernels.memory import memory_use
+
+MIB = 1 << 20
+UNKNOWN = (None, None, None)
+
+
+def figures(function, before=lambda: None):
+    call = Call(function)
+    call()
+    before()
+    found = memory_use(call)
+    return found.peak_bytes, found.allocations, found.leaked_bytes
+
+
+def allocate():
+    return cupy.empty(MIB, "b")
+
+
+def test_any_of_cupy_s_pools_is_counted():
+    kept = []
+    assert figures(allocate) == (MIB, 1, 0)
+    with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
+        assert figures(lambda: kept.append(allocate())) == (MIB, 1, MIB)
+
+
+def test_an_allocator_that_is_no_pool_is_unknown():
+    with cupy.cuda.using_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)):
+        assert figures(allocate) == UNKNOWN
+
+
+def test_a_pluggable_allocator_of_torch_is_unknown(monkeypatch):
+    refuses = Mock(side_effect=RuntimeError("CUDAPluggableAllocator does not yet support this"))
+    cuda = SimpleNamespace(reset_peak_memory_stats=refuses, memory_stats=refuses, memory_allocated=refuses)
+    monkeypatch.setattr(frameworks, "active_torch", lambda: SimpleNamespace(cuda=cuda))
+    assert figures(allocate) == UNKNOWN
+
+
+@pytest.mark.parametrize("members", [{"block_until_ready": lambda self: self}, {"__module__": "numba.cuda.cudadrv"}])
+def test_the_arrays_of_jax_and_numba_are_unknown(members):
+    assert figures(type("Array", (), members)) == UNKNOWN
