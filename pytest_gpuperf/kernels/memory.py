@@ -33,9 +33,10 @@ class _PoolWatch(cupy.cuda.MemoryHook):  # type: ignore[misc]
 
 
 def memory_use(call: Call) -> Footprint:
-    """Measure one launch. The call must hold the result of an earlier launch, as it does again afterwards."""
+    """Measure the memory of one launch. The call must hold the result of an earlier one."""
     if not _is_visible(call):
         return Footprint()
+    launch_unheld(call, 1)  # PyTorch frees cuBLAS's workspace with the timer's graph, and this makes it again
     torch, before = frameworks.active_torch(), _in_use()
     call.result = None
     if call.setup:

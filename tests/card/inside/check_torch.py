@@ -21,6 +21,13 @@ def test_cpu_between_two_kernels_is_a_wait(gpu_bench):
     assert gpu_bench.result.unheld == "synchronises"
 
 
+def test_cublas_s_workspace_is_not_a_product_s_memory_after_the_graph_timer(gpu_bench):
+    x = torch.ones(1024, 1024, device="cuda")
+    for timer in ("events", "graph"):
+        gpu_bench.options(name=timer, timer=timer)(torch.mm, x, x)
+    assert [result.footprint.peak_bytes for result in gpu_bench.results.values()] == [x.nbytes] * 2
+
+
 def test_a_large_matmul_reads_the_same_from_rest_and_straight_after_load(gpu_bench):
     a, b, out = (torch.randn(8192, 8192, device="cuda", dtype=torch.float16) for _ in range(3))
     bench = gpu_bench.options(inspect=False, max_time="1s")

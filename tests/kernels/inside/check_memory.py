@@ -48,3 +48,14 @@ def test_a_pluggable_allocator_of_torch_is_unknown(monkeypatch):
 @pytest.mark.parametrize("members", [{"block_until_ready": lambda self: self}, {"__module__": "numba.cuda.cudadrv"}])
 def test_the_arrays_of_jax_and_numba_are_unknown(members):
     assert figures(type("Array", (), members)) == UNKNOWN
+
+
+def test_a_workspace_that_was_freed_after_the_timed_launches_is_not_the_call_s_memory():
+    workspace = []
+
+    def product():
+        if not workspace:
+            workspace.append(cupy.empty(32 * MIB, "b"))
+        return allocate()
+
+    assert figures(product, before=workspace.clear) == (MIB, 1, 0)
