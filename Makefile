@@ -4,8 +4,10 @@ SLOW_VENV ?= .venv-slow
 CARD_VENV ?= .venv-card
 BIN := $(VENV)/bin
 
-# A CUDA 12 driver cannot run CUDA 13. With no driver at all, either does.
-CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA( UMD)? Version: *12\.'),cuda12,cuda13)
+# A CUDA 12 driver cannot run CUDA 13, which cannot compile below compute capability 7.5. With no driver, either does.
+OLD_DRIVER = $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA( UMD)? Version: *12\.')
+OLD_GPU = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^([1-6]\.|7\.[0-4])')
+CUDA ?= $(if $(OLD_DRIVER)$(OLD_GPU),cuda12,cuda13)
 
 .PHONY: demo test test-slow install-slow lint card release schema
 .NOTPARALLEL:

@@ -45,9 +45,9 @@ class Checks:
         others: dict[str, Callable[[], Finding]] = {
             "driver": toolchain.check_driver,
             "gpu": lambda: toolchain.check_gpu(self._ordinal),
-            "cupy": toolchain.check_cupy,
+            "cupy": lambda: toolchain.check_cupy(self._ordinal),
             "nvrtc": toolchain.check_nvrtc,
-            "versions": toolchain.check_versions,
+            "versions": lambda: toolchain.check_versions(self._ordinal),
             "nvml": lambda: device.answers(self._gpu),
             "launch": self._launch,
             "hold": lambda: timers.hold(self._probes.try_hold(self._context)),

@@ -50,7 +50,7 @@ class CudaBackend(Backend):
         except CUDA_ERRORS as error:
             raise BackendUnavailableError(f"CUDA finds no usable GPU ({error})") from None
         try:
-            cupy.cuda.nvrtc.getVersion()
+            nvrtc_major, _ = cupy.cuda.nvrtc.getVersion()
         except RuntimeError:
             raise BackendUnavailableError(
                 "CuPy cannot load NVRTC; install pytest-gpuperf with its cuda12 or cuda13 extra"
@@ -59,6 +59,8 @@ class CudaBackend(Backend):
             raise GpuperfError(f"there is no device {ordinal}: CUDA sees {counted(self._count, 'GPU')}, from 0")
         if ordinal is not None and ordinal != runtime.getDevice():  # selecting a device makes a context on it
             runtime.setDevice(ordinal)
+        if nvrtc_major > 12 and driver.needs_cuda_12(runtime.getDevice()):
+            raise BackendUnavailableError(f"{driver.TOO_OLD_FOR_CUDA_13}; install the cuda12 extra in place of cuda13")
         self._own_processes = own_processes
         self._idle_reading = IdleReading()
 

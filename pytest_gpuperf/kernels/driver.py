@@ -7,6 +7,9 @@ from functools import cache
 
 _SUCCESS, _INVALID_VALUE = 0, 1
 _LIBRARY = "libcuda.so.1"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_OLDEST_FOR_CUDA_13 = (7, 5)  # NVRTC 13 refuses Volta and Pascal, which a driver for CUDA 13 may still run
+TOO_OLD_FOR_CUDA_13 = "CUDA 13 cannot compile for a GPU whose compute capability is below 7.5"
 
 
 @cache
@@ -37,6 +40,13 @@ def device_uuid(ordinal: int) -> str | None:
     if library().cuDeviceGetUuid_v2(raw, _handle(ordinal)) != _SUCCESS:
         return None
     return str(uuid.UUID(bytes=raw.raw))
+
+
+def needs_cuda_12(ordinal: int) -> bool:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    library().cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, _handle(ordinal))
+    library().cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, _handle(ordinal))
+    return major.value > 0 and (major.value, minor.value) < _OLDEST_FOR_CUDA_13
 
 
 def has_context(ordinal: int) -> bool:

@@ -42,6 +42,7 @@ KERNEL_SETTINGS = {
     "write_back_ns",
 }
 DEVICE_SETTINGS = {
+    "compute_capability",
     "exclusive",
     "l2_bytes",
     "lost",

@@ -5,6 +5,7 @@ import os
 from importlib import metadata
 
 from pytest_gpuperf.doctor.findings import Finding, Status
+from pytest_gpuperf.kernels.driver import TOO_OLD_FOR_CUDA_13, needs_cuda_12
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 
@@ -58,17 +59,19 @@ def check_gpu(ordinal: int) -> Finding:
     return Finding("gpu", Status.OK, text, readings={"model": model, "count": count.value})
 
 
-def check_cupy() -> Finding:
+def check_cupy(ordinal: int) -> Finding:
+    driver = _driver_version()
+    install = _install(12 if driver and (driver[0] == 12 or needs_cuda_12(ordinal)) else 13)
     try:
         import cupy
     except ImportError as error:
         cause = next(iter(str(error).strip(" =\n").splitlines()), "")
-        return Finding("cupy", Status.FAILED, f"CuPy cannot be imported ({cause}).", "Install it.", (_install(),))
+        return Finding("cupy", Status.FAILED, f"CuPy cannot be imported ({cause}).", "Install it.", (install,))
     text = f"CuPy {cupy.__version__} is built for CUDA {_dotted(_cupy_version())}."
     wheels = sorted(set(metadata.packages_distributions().get("cupy", ())))
     if len(wheels) > 1:
         text += f" {' and '.join(wheels)} are installed over each other."
-        commands = (f"pip uninstall {' '.join(wheels)}", _install())
+        commands = (f"pip uninstall {' '.join(wheels)}", install)
         return Finding("cupy", Status.WARNING, text, "Keep only one.", commands, {"version": cupy.__version__})
     return Finding("cupy", Status.OK, text, readings={"version": cupy.__version__})
 
@@ -82,14 +85,14 @@ def check_nvrtc() -> Finding:
     return Finding("nvrtc", Status.OK, f"NVRTC {version} loads.", readings={"version": version})
 
 
-def check_versions() -> Finding:
+def check_versions(ordinal: int) -> Finding:
     driver = _driver_version()
     assert driver
     ptx = os.environ.get("CUPY_COMPILE_WITH_PTX", "0") not in ("", "0")
-    return agreement(driver, _cupy_version(), _nvrtc_version(), ptx)
+    return agreement(driver, _cupy_version(), _nvrtc_version(), ptx, needs_cuda_12(ordinal))
 
 
-def agreement(driver: Version, cupy: Version, nvrtc: Version, ptx: bool) -> Finding:
+def agreement(driver: Version, cupy: Version, nvrtc: Version, ptx: bool, old_gpu: bool = False) -> Finding:
     """A driver runs machine code from any toolkit of its own major version or an older one, but no newer PTX."""
     readings: dict[str, object] = {"driver": _dotted(driver), "cupy": _dotted(cupy), "nvrtc": _dotted(nvrtc)}
     text = "The driver is for CUDA {driver}, CuPy for {cupy}, and NVRTC is {nvrtc}".format_map(readings)
@@ -99,8 +102,10 @@ def agreement(driver: Version, cupy: Version, nvrtc: Version, ptx: bool) -> Find
 
     if driver[0] < OLDEST_CUDA:
         return failed("the driver is too old", f"Update it to one for CUDA {OLDEST_CUDA} or later.")
+    remove = f"pip uninstall cupy-cuda{cupy[0]}x"
+    if old_gpu and cupy[0] > 12:
+        return failed(TOO_OLD_FOR_CUDA_13, "Change CuPy to the one for CUDA 12.", remove, _install(12))
     if driver[0] < cupy[0]:
-        remove = f"pip uninstall cupy-cuda{cupy[0]}x"
         return failed("the driver is too old for this CuPy", "Update it, or change CuPy.", remove, _install(driver[0]))
     if nvrtc[0] != cupy[0]:
         return failed("NVRTC is from another major version", "Install the one that matches CuPy.", _install(cupy[0]))
@@ -132,9 +137,7 @@ def _nvrtc_version() -> Version:
     return major, minor
 
 
-def _install(major: int | None = None) -> str:
-    driver = _driver_version()
-    major = major or (driver[0] if driver else None)
+def _install(major: int) -> str:
     return f"pip install 'pytest-gpuperf[{'cuda12' if major == 12 else 'cuda13'}]'"
 
 

@@ -1,11 +1,12 @@
-/* What CUDA says about a device. Every device has compute capability 9.0, and asking makes no context. */
+/* What CUDA says about a device. Whatever its compute capability, its limits are those of 9.0. Asking makes no context. */
 #include <stdio.h>
 
 #include "standin.h"
 
 static int attribute_value(const Device *device, enum cudaDeviceAttr attribute) {
     switch (attribute) {
-    case cudaDevAttrComputeCapabilityMajor: return 9;
+    case cudaDevAttrComputeCapabilityMajor: return (int)device->compute_capability / 10;
+    case cudaDevAttrComputeCapabilityMinor: return (int)device->compute_capability % 10;
     case cudaDevAttrWarpSize: return 32;
     case cudaDevAttrMaxThreadsPerBlock:
     case cudaDevAttrMaxBlockDimX:
@@ -55,7 +56,8 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
     TRY(visible_device(ordinal, &device));
     *properties = (struct cudaDeviceProp){
         .uuid = device->mig[0] ? device->mig_uuid : device->uuid,
-        .major = 9,
+        .major = (int)device->compute_capability / 10,
+        .minor = (int)device->compute_capability % 10,
         .warpSize = 32,
         .totalGlobalMem = device->memory_bytes,
         .totalConstMem = 65536,

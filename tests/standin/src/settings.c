@@ -66,6 +66,7 @@ static void add_device(void) {
     Device *device = &devices[index];
     *device = (Device){
         .index = index,
+        .compute_capability = 90,
         .speed = 1,
         .max_sm_clock_mhz = index ? 1410 : 1980,
         .sm_clock_mhz = index ? 1410 : 1980,
@@ -117,6 +118,7 @@ static void read_device(Json object, Device *device) {
         partition(device);
     }
     READ_NUMBER(object, device, speed);
+    READ_NUMBER(object, device, compute_capability);
     READ_NUMBER(object, device, sm_clock_mhz);
     READ_NUMBER(object, device, max_sm_clock_mhz);
     READ_NUMBER(object, device, memory_clock_mhz);

@@ -74,6 +74,7 @@ struct CUctx_st {
     int index; /* physical, as NVML counts */
     char name[64], mig[24];
     CUuuid uuid, mig_uuid;
+    double compute_capability; /* 90 for 9.0 */
     double speed, sm_clock_mhz, max_sm_clock_mhz, memory_clock_mhz, memory_bytes, l2_bytes, sm_count;
     double throttle, temperature_c, power_w, power_limit_w, utilization, other_processes, exclusive;
     double lost, mig_siblings, nvml_delay_ns, slowdown_c;
