@@ -9,6 +9,19 @@ from contextlib import ExitStack
 KEY, SECRET = "dummy-key", "dummy-secret"
 
 
+def environment(endpoint):
+    """Explicit keys and endpoint, so that no client looks anywhere else."""
+    return {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_MAX_ATTEMPTS": "1",  # s3fs retries by itself
+        "NO_PROXY": "127.0.0.1",
+    }
+
+
 class Server:
     def __init__(self, weed, folder):
         identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
@@ -35,16 +48,7 @@ class Server:
 
     @property
     def environment(self):
-        """Explicit keys and endpoint, so that no client looks anywhere else."""
-        return {
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_MAX_ATTEMPTS": "1",  # s3fs retries by itself
-            "NO_PROXY": "127.0.0.1",
-        }
+        return environment(self.endpoint)
 
     def make_bucket(self, name):
         import s3fs

@@ -163,8 +163,12 @@ class FsspecStore:
 
     def _check_bucket(self) -> None:
         """A mistyped bucket answers "not found" just as an absent baseline does."""
-        if self._bucket and not self._root[0].exists(self._bucket):
-            raise GpuperfError(f"cannot reach {self.where()}: there is no bucket called {self._bucket}")
+        try:
+            if self._bucket:
+                with suppress(PermissionError):  # it is there, and the keys are limited to a prefix
+                    self._root[0].info(self._bucket)
+        except FileNotFoundError:
+            raise GpuperfError(f"cannot reach {self.where()}: there is no bucket called {self._bucket}") from None
 
     @property
     def _bucket(self) -> str:

@@ -1,6 +1,7 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import fsspec
@@ -10,7 +11,7 @@ from factories import benchmark
 from pytest_gpuperf import GpuperfError
 from pytest_gpuperf.store import filesystems
 from pytest_gpuperf.store.storage import Storage, open_storage
-from s3_server import Server
+from s3_server import Server, environment
 
 
 def opened(url):
@@ -40,6 +41,34 @@ def test_an_abandoned_lock_is_taken_over(tmp_path, monkeypatch):
 def test_a_storage_that_would_lose_the_save_is_refused(url, phrase):
     with pytest.raises(GpuperfError, match=phrase):
         opened(url)
+
+
+class LimitedToAPrefix(BaseHTTPRequestHandler):
+    """An empty bucket called perf, which refuses any request that is not for the prefix team."""
+
+    def do_GET(self):
+        self.send_response(403 if self.path.startswith("/perf") and "team" not in self.path else 404)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def do_HEAD(self):
+        self.do_GET()
+
+
+def test_keys_that_are_limited_to_a_prefix_are_not_told_that_the_bucket_is_missing(monkeypatch):
+    pytest.importorskip("s3fs")
+    with HTTPServer(("127.0.0.1", 0), LimitedToAPrefix) as server:
+        for name, value in environment(f"http://127.0.0.1:{server.server_port}").items():
+            monkeypatch.setenv(name, value)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            assert opened("s3://perf/team").load("b") is None
+            with pytest.raises(GpuperfError, match=r"cannot read s3://perf/other/b\.json: Forbidden"):
+                opened("s3://perf/other").load("b")
+            with pytest.raises(GpuperfError, match="there is no bucket called typo"):
+                opened("s3://typo/team").load("b")
+        finally:
+            server.shutdown()
 
 
 def test_an_unknown_protocol_is_named_without_its_password():
