@@ -1,8 +1,10 @@
 """Other libraries' ways with streams and arrays. None is imported: each is used only if the test has loaded it."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any
 
 from pytest_gpuperf.records.errors import GpuperfError
@@ -18,6 +20,16 @@ def versions() -> dict[str, str]:
         with suppress(RuntimeError):  # a cuDNN that PyTorch refuses is no matter to a test that does not use it
             found["cudnn"] = torch.backends.cudnn.version()
     return {name: str(version) for name, version in found.items() if version}
+
+
+@cache
+def warn_of_change(library: str, loss: str) -> None:
+    """Warn, once, that a private name which we use is gone. It never raises, since it may run inside an import."""
+    warning = RuntimeWarning(f"pytest-gpuperf does not know this version of {library}, so {loss}. Please report this")
+    try:
+        warnings.warn(warning, stacklevel=1)
+    except RuntimeWarning:  # under -W error
+        warnings.showwarning(warning, RuntimeWarning, __file__, 0)
 
 
 def active_torch() -> Any:

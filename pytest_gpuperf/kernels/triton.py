@@ -8,33 +8,51 @@ from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
+from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.records.footprint import Work
 from pytest_gpuperf.records.tuning import Choice, Choices
 
 _DIGEST_LENGTH = 8
+_NO_LAUNCHES = "its kernels' spills, warps and stages are not recorded"
+_NO_CHOICES = "its autotuner's choices are neither recorded nor repeated in a confirmation"
 
 MakeCall = Callable[[], object]
 """Makes the user's call once, and waits for it."""
 
 
-def _loaded(module: str, name: str) -> Any:
-    return getattr(sys.modules.get(module), name, None)
+@contextmanager
+def _losing(loss: str) -> Iterator[None]:
+    """Guard our use of Triton's private names. The user's own call stays outside, so that its errors are raised."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError):
+        frameworks.warn_of_change("Triton", loss)
+
+
+def _watch(launch: MakeCall, module: str, owner: str, name: str, watcher: Callable[..., Any], loss: str) -> None:
+    """Launch with a method replaced by the watcher, which is given the original first. Without Triton, do nothing."""
+    if not sys.modules.get("triton"):
+        return
+    original = None
+    with _losing(loss):
+        found = getattr(sys.modules[module], owner)
+        original = getattr(found, name)
+    if original:
+        with patch.object(found, name, lambda *args, **kwargs: watcher(original, *args, **kwargs)):
+            launch()
 
 
 def launches(launch: MakeCall) -> list[Work]:
     """One entry for each launch. Triton's own launch hook is told neither the grid nor the compiled kernel."""
     found: list[Work] = []
-    compiled = _loaded("triton.compiler.compiler", "CompiledKernel")
-    if (original := getattr(compiled, "launch_metadata", None)) is None:
-        return found
 
-    def launch_metadata(kernel: Any, grid: Any, *args: Any) -> Any:
-        kernel._init_handles()  # registers and spills are known once it is loaded
-        found.append(work_of(kernel, grid))
-        return original(kernel, grid, *args)
+    def launch_metadata(original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with _losing(_NO_LAUNCHES):
+            kernel._init_handles()  # registers and spills are known once it is loaded
+            found.append(work_of(kernel, grid=args[0]))
+        return original(kernel, *args, **kwargs)
 
-    with patch.object(compiled, "launch_metadata", launch_metadata):
-        launch()
+    _watch(launch, "triton.compiler.compiler", "CompiledKernel", "launch_metadata", launch_metadata, _NO_LAUNCHES)
     return found
 
 
@@ -92,12 +110,12 @@ def choosing(launch: MakeCall, wanted: Choices) -> Iterator[None]:
 
 
 def _decisions(launch: MakeCall) -> list[_Decision]:
-    if (autotuner := _loaded("triton.runtime.autotuner", "Autotuner")) is None:
-        return []
-    original = autotuner.run
     found: dict[tuple[int, object], _Decision] = {}
 
-    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(getattr(tuner, "cache", None), dict):
+            frameworks.warn_of_change("Triton", _NO_CHOICES)
+            return original(tuner, *args, **kwargs)
         cache, lookups = tuner.cache, _Lookups(tuner.cache)
         tuner.cache = lookups
         try:
@@ -105,12 +123,12 @@ def _decisions(launch: MakeCall) -> list[_Decision]:
         finally:
             tuner.cache = cache
             cache.update(lookups)
-        if lookups.key is not None and (id(tuner), lookups.key) not in found:  # one configuration needs no lookup
-            found[id(tuner), lookups.key] = _decision(tuner, lookups.key, args, kwargs)
+        with _losing(_NO_CHOICES):
+            if len(tuner.configs) > 1 and (id(tuner), lookups.key) not in found:  # one configuration is no choice
+                found[id(tuner), lookups.key] = _decision(tuner, lookups.key, args, kwargs)
         return result
 
-    with patch.object(autotuner, "run", run):
-        launch()
+    _watch(launch, "triton.runtime.autotuner", "Autotuner", "run", run, _NO_CHOICES)
     return list(found.values())
 
 

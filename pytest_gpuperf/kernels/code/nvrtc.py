@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -10,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.kernels.code import occupancy, reader, sources
 from pytest_gpuperf.kernels.code.cubin import Cubin
 from pytest_gpuperf.records.benchmark import Launch
@@ -148,13 +150,20 @@ def _private_settings(source: Any) -> tuple[tuple[str, ...] | None, bool, bool]:
     """The name expressions, `jitify` and `translate_cucomplex`, which CuPy shows only to pickle."""
     import cupy
 
-    if isinstance(source, cupy.RawKernel):
-        state = source.__getstate__()
-        return state["name_expressions"], state["jitify"], state["translate_cucomplex"]
-    match source.__reduce__():  # Cython lists the fields in alphabetical order
-        case (_, _, (str(), str(), bool(), None, bool(jitify), _, _, tuple(), bool(translate_cucomplex), *_)):
-            return source.name_expressions, jitify, translate_cucomplex
-    raise GpuperfError(f"cannot read the settings of a RawModule of CuPy {cupy.__version__}; please report this")
+    with suppress(AttributeError, LookupError, TypeError):
+        if isinstance(source, cupy.RawKernel):
+            state = source.__getstate__()
+            return state["name_expressions"], state["jitify"], state["translate_cucomplex"]
+        match source.__reduce__():  # Cython lists the fields in alphabetical order
+            case (_, _, (str(), str(), bool(), None, bool(jitify), _, _, tuple(), bool(translate_cucomplex), *_)):
+                return source.name_expressions, jitify, translate_cucomplex
+    raise _unknown_cupy()
+
+
+def _unknown_cupy() -> GpuperfError:
+    """Warn, and make the error. A guess at CuPy's options could describe other code than the code that runs."""
+    frameworks.warn_of_change("CuPy", "a RawKernel's spills and source lines are unknown, and its code needs CUPTI")
+    return GpuperfError("cannot tell how this version of CuPy would compile the kernel; install CuPy 14.2")
 
 
 class _CompileError(Exception):
@@ -184,12 +193,14 @@ def _build(program: _Program, arch: str) -> _Build:
 
 
 def _options(program: _Program, arch: str) -> tuple[str, ...]:
-    from cupy._core import core
-
     try:
+        from cupy._core import core
+
         options = core.assemble_cupy_compiler_options(program.options)  # the C++ standard and the include paths
         if hasattr(core, "add_cupy_include_dirs"):  # from CuPy 14.3, the paths are a step of their own
             options = core.add_cupy_include_dirs(core.add_runtime_include_dirs(options))
+    except (ImportError, AttributeError, TypeError):
+        raise _unknown_cupy() from None
     except RuntimeError:
         raise BackendUnavailableError(f"CuPy cannot find the CUDA headers; {_INSTALL}") from None
     as_cupy = (*options, "-ftz=true", f"-arch={arch}", "--device-as-default-execution-space")
