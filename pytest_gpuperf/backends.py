@@ -92,6 +92,8 @@ class Timer(ABC):
     floor_ns: int | None = None
     """What it reads for the shortest possible work."""
     step_ns: int | None = None
+    dithered: bool = False
+    """Whether launches are known to start anywhere within `step_ns`."""
 
     @abstractmethod
     def sample(self, most: int) -> Sequence[float]:

@@ -41,3 +41,10 @@ extern "C" __global__ void gpuperf_spin(unsigned long long ns, unsigned long lon
   } while (elapsed < ns);
   if (elapsed_ns) *elapsed_ns = elapsed;
 }
+
+// The same for a number of cycles of the SM's clock, which has no part in the steps of any timer. One thread.
+extern "C" __global__ void gpuperf_cycles(unsigned long long cycles, unsigned long long* elapsed_ns) {
+  const unsigned long long start = now_ns(), first = clock64();
+  while (clock64() - first < cycles) {}
+  if (elapsed_ns) *elapsed_ns = now_ns() - start;
+}

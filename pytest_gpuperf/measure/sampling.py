@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.backends import Timer
@@ -21,7 +22,7 @@ WARMUP_SHARE = 0.3  # of the time cap, on top of it
 FEWEST_LAUNCHES = 3  # taken whatever the cap, so that one stray launch is not the result
 MOST_LAUNCHES = 20_000  # bounds memory and result files for the very shortest calls
 TAIL_LAUNCHES = 200  # where the 99th percentile is gated, so that it rests on more than the slowest launch
-STEP_SHARE = 0.25  # of the timer's step, which can put a median off by twice this however many launches there are
+STEP_SHARE = 0.25  # of the timer's step, which can put a median off by twice this unless the launches are dithered
 BATCH_S = 0.01  # how far a batch may run past a deadline
 _CHECK_GROWTH = 1.25  # statistics are redone only as the samples grow by this factor, so their cost stays linear
 
@@ -71,7 +72,7 @@ class Sampler:
         rounded = np.rint(samples_ns).astype(np.int64)
         samples_s = rounded * 1e-9
         outliers = stats.outliers(samples_s)
-        summary, conditions = stats.summarize(samples_s), self.timer.conditions()
+        summary, conditions = self._summarize(rounded), self.timer.conditions()
         host_ns = self.timer.host_ns()[-len(samples_ns) :]
         run = Run(
             summary=summary,
@@ -105,7 +106,7 @@ class Sampler:
     def verify(self, summary: RunSummary | None = None) -> bool:
         """Whether the call does any work on the device; an error if some of it goes untimed."""
         with self.annotate("check"):
-            return self.timer.verify(summary or stats.summarize(np.array(self.stretch(BATCH_S)) * 1e-9))
+            return self.timer.verify(summary or self._summarize(self.stretch(BATCH_S)))
 
     def stretch(self, duration_s: float) -> list[float]:
         """Launches for about this long."""
@@ -114,6 +115,10 @@ class Sampler:
     @property
     def _schedule(self) -> Schedule:
         return SCHEDULES.get(self.timer.method.load, SCHEDULES[None])
+
+    def _summarize(self, durations_ns: ArrayLike) -> RunSummary:
+        step_s = self.timer.step_ns * 1e-9 if self.timer.step_ns and self.timer.dithered else None
+        return stats.summarize(np.array(durations_ns) * 1e-9, step_s=step_s, dithered=step_s is not None)
 
     def _steady(self, durations_ns: list[float]) -> bool:
         if len(durations_ns) < self._schedule.warmup_launches:
@@ -124,11 +129,12 @@ class Sampler:
     def _precise(self, durations_ns: list[float]) -> bool:
         if len(durations_ns) < (TAIL_LAUNCHES if self.for_tail else self._schedule.sampling_launches):
             return False
-        summary = stats.summarize(np.array(durations_ns) * 1e-9)
+        summary = self._summarize(durations_ns)
         return summary.error * summary.median_s <= self._wanted_error_s(summary)
 
     def _wanted_error_s(self, summary: RunSummary) -> float:
-        schedule, step_s = self._schedule, (self.timer.step_ns or 0) * 1e-9
+        schedule = self._schedule
+        step_s = 0.0 if summary.dithered else (self.timer.step_ns or 0) * 1e-9
         return max(
             schedule.error_share * self.threshold * summary.median_s, schedule.error_floor_s, STEP_SHARE * step_s
         )

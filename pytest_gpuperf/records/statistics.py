@@ -67,7 +67,7 @@ class Warmup(Struct, frozen=True, kw_only=True):
     """Their total time beyond as many steady launches; negative if they were fast."""
 
 
-class RunSummary(Struct, frozen=True, kw_only=True):
+class RunSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that the gate needs from the launches of one process. Baselines store it."""
 
     count: int
@@ -88,6 +88,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     """The same for `p99_s`, erring high."""
     tie_s: float
     """What the timer may hide: its step, times the share of launches that read the same as the middle one."""
+    dithered: bool = False
+    """Whether the launches started anywhere within the timer's step, so that the median resolves a part of it."""
 
 
 class SuiteNoise(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from pytest_gpuperf.records.statistics import RunSummary
@@ -17,6 +18,7 @@ TIMER_STEPS_S = (1024e-9, 32e-9)  # The steps of CUDA event timers, coarsest fir
 WIDEST_STEP_S = 1.5 * TIMER_STEPS_S[0]  # A wider gap between two readings is the kernel's doing, not the timer's.
 SAME_READING_S = 1e-13  # Closer values differ only by floating-point rounding.
 STEP_SLACK = 1.01  # Summaries are rounded, and that must not make a change of one step look like more.
+DITHERED_SHARE = 1 / 8  # Of `tie_s`: what is still allowed for, since starts are only seen to be roughly even.
 REACH = 2.0  # An error is half the distance to the quantile two errors away, so a second mode nearby counts in full.
 TAIL_REACH = 4.0  # Stray slow launches come in far from normal numbers, so the tail looks twice as far down.
 BLOCK_SAMPLES = 100_000  # Runs are summarised in blocks that fit the processor's cache.
@@ -58,7 +60,7 @@ def checked(samples_s: ArrayLike, label: str) -> Floats:
 class SortedRuns:
     """Equally long runs, each sorted, with the extent of every group of tied readings."""
 
-    def __init__(self, runs: Floats) -> None:
+    def __init__(self, runs: Floats, step_s: float | None = None) -> None:
         self.values = np.sort(runs, axis=1)
         self.count = runs.shape[1]
         self._rows = np.arange(len(runs))
@@ -71,7 +73,7 @@ class SortedRuns:
 
         middle = np.full(len(runs), self.count // 2)
         first, last = self._tied_with(middle)
-        self.step_s = self._timer_step(first, last)
+        self.step_s = np.full(len(runs), step_s) if step_s else self._timer_step(first, last)
         self.tied_share = (last - first) / (self.count - 1) if self.count > 1 else np.ones(len(runs))
         self.median_s = self.quantile(0.5)
         # The standard deviation of one launch's vote on the median's rank: 1/2, or less where launches tie with it.
@@ -142,9 +144,15 @@ def effective_count(runs: Floats, median_s: Floats) -> Floats:
     return effective
 
 
-def summarize(samples_s: ArrayLike, *, name: str = "samples") -> RunSummary:
-    """Summarise the launch times of one process, in the order measured. `name` is for error messages."""
-    return summarize_all([(name, samples_s)])[0]
+def summarize(
+    samples_s: ArrayLike, *, name: str = "samples", step_s: float | None = None, dithered: bool = False
+) -> RunSummary:
+    """Summarise the launch times of one process, in the order measured. `name` is for error messages.
+
+    Without `step_s`, the timer's step is inferred from the samples. `dithered` is as in `RunSummary`.
+    """
+    [summary] = _summarize_block(checked(samples_s, name)[None], step_s)
+    return replace(summary, dithered=dithered)
 
 
 def summarize_all(runs: Sequence[tuple[str, ArrayLike]]) -> list[RunSummary]:
@@ -166,8 +174,8 @@ def summarize_all(runs: Sequence[tuple[str, ArrayLike]]) -> list[RunSummary]:
     return [summaries[index] for index in range(len(runs))]
 
 
-def _summarize_block(block: Floats) -> list[RunSummary]:
-    runs = SortedRuns(block)
+def _summarize_block(block: Floats, step_s: float | None = None) -> list[RunSummary]:
+    runs = SortedRuns(block, step_s)
     root_count = np.sqrt(effective_count(block, runs.median_s))
     p99_s = runs.quantile(0.99)
     below_tail_s = runs.quantile(0.99 - TAIL_REACH * math.sqrt(0.99 * 0.01 / runs.count))
@@ -223,12 +231,19 @@ def launch_spread(runs: Sequence[RunSummary]) -> float:
 
 
 def median_quantization_s(runs: Sequence[RunSummary]) -> float:
-    """How far the timer can put the median off, if all launches start at the same point of its step.
+    """How far the timer can put the median off.
 
-    With a share p above a half on one step, the median is off by at most p - 1/2 steps. `tie_s` is p steps, and
-    the median absolute deviation is at most 1 - p steps.
+    Launches that are not known to be dithered may all start at the same point of the step. With a share p above a half
+    on one step, the median is then off by at most p - 1/2 steps. `tie_s` is p steps, and the median absolute deviation
+    is at most 1 - p steps.
     """
-    return mean([max(STEP_SLACK * run.tie_s - run.spread * run.median_s / MAD_TO_SD, 0.0) for run in runs]) / 2
+
+    def of(run: RunSummary) -> float:
+        if run.dithered:
+            return DITHERED_SHARE * run.tie_s
+        return max(STEP_SLACK * run.tie_s - run.spread * run.median_s / MAD_TO_SD, 0.0) / 2
+
+    return mean([of(run) for run in runs])
 
 
 def percentile_quantization_s(runs: Sequence[RunSummary]) -> float:

@@ -22,8 +22,10 @@ SETTINGS = {
     "persisting_l2",
     "process_noise",
     "queue_depth",
+    "random_start",
     "seed",
     "serialize_launches",
+    "timer_jitter",
     "timer_step_ns",
 }
 KERNEL_SETTINGS = {

@@ -6,7 +6,7 @@ import cupy
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.kernels import nvtx
-from pytest_gpuperf.kernels.timers.calibration import Spin, calibrate
+from pytest_gpuperf.kernels.timers.calibration import COARSE_STEPS_NS, Spin, calibrate
 from pytest_gpuperf.kernels.timers.hold import Hold
 from pytest_gpuperf.kernels.timers.l2_flush import L2Flush
 from pytest_gpuperf.kernels.timers.rest import Bursts
@@ -18,8 +18,8 @@ class TimingContext:
         self.stream = cupy.cuda.Stream(non_blocking=False)
         self.start, self.stop = cupy.cuda.Event(), cupy.cuda.Event()
         self.hold = Hold(self.stream)
-        self.spin = Spin(self.stream)
-        self.calibration = calibrate(self.stream, self.hold, self.spin)
+        self.spin, self.cycles = Spin(self.stream, "spin"), Spin(self.stream, "cycles")
+        self.calibration = calibrate(self.stream, self.hold, self.spin, self.cycles)
         self.bursts = Bursts(self._pause, clock.now_s)
         nvtx.name_device(ordinal, f"gpuperf device {ordinal}")
         nvtx.name_stream(self.stream, "gpuperf timing")
@@ -31,7 +31,11 @@ class TimingContext:
         return L2Flush(self.stream)
 
     def elapsed_ns(self) -> float:
-        return 1e6 * float(cupy.cuda.runtime.eventElapsedTime(self.start.ptr, self.stop.ptr))
+        """Read the events. A coarse timer's jitter is rounded away, or its readings would look like a fine one's."""
+        elapsed_ns = 1e6 * float(cupy.cuda.runtime.eventElapsedTime(self.start.ptr, self.stop.ptr))
+        if self.calibration and (step_ns := self.calibration.step_ns) in COARSE_STEPS_NS:
+            return step_ns * round(elapsed_ns / step_ns)
+        return elapsed_ns
 
     def _pause(self, duration_s: float) -> None:
         """One spinning thread draws next to no power, and unlike an idle GPU it keeps the clocks up."""

@@ -47,6 +47,7 @@ class EventTimer(CudaTimer):
         self.unheld = "declared" if options.sync else None
         if calibration := context.calibration:
             self.floor_ns, self.step_ns = round(calibration.floor_ns), calibration.step_ns
+            self.dithered = calibration.dithered
         self._timeouts_s = list(RANK_HOLD_TIMEOUTS_S if self._ranks.size > 1 else HOLD_TIMEOUTS_S)
         self._just_timed_out = False
 

@@ -9,6 +9,8 @@ import pytest
 from card_kernels import figure, in_nvbench_order_s, spin
 
 from pytest_gpuperf import GpuperfError
+from pytest_gpuperf.kernels.support import support_kernel
+from pytest_gpuperf.kernels.timers.context import TimingContext
 
 # What events and a launch may add to a kernel's own time, and what a coarse device clock may take off it.
 OVERHEAD_S, CLOCK_STEP_S = 10e-6, 2e-6
@@ -63,6 +65,19 @@ def test_each_timer_reads_a_kernel_of_known_length(gpu_bench, timer, cache):
 def test_idle(gpu_bench, work, timer, cache):
     """The outer test reads which were found idle."""
     gpu_bench.options(timer=timer, cache=cache)(lambda: work == "some" and spin(1024))
+
+
+def test_the_timer_s_step_is_found_and_less_than_a_coarse_one_is_resolved(gpu_bench):
+    found = [TimingContext(0).calibration for _ in range(3)]
+    figure(f"the timer's calibration: {found}")
+    assert len({(each.step_ns, each.dithered) for each in found}) == 1
+    lengths, cycles = range(20_000, 24_000, 500), support_kernel("cycles")
+    for length in lengths:
+        gpu_bench.options(name=str(length), inspect=False)(cycles, (1,), (1,), (np.uint64(length), None))
+    times_ns = [result.median_s * 1e9 for result in gpu_bench.results.values()]
+    off_ns = np.abs(times_ns - np.polyval(np.polyfit(lengths, times_ns, 1), lengths)).max()
+    figure(f"kernels that differ by 500 cycles lie within {off_ns:.0f} ns of a line")
+    assert off_ns < TIE_S * 1e9 + found[0].step_ns / (8 if found[0].dithered else 1)
 
 
 def test_a_slow_host_is_not_in_the_figure(gpu_bench):

@@ -24,7 +24,7 @@ def test_the_hold_hides_the_launch_delay(rig):
 
 
 def test_events_add_their_floor_and_round_to_their_step(rig):
-    gpu.configure(event_floor_ns=2000, timer_step_ns=1000, kernels={"work": 10_400})
+    gpu.configure(event_floor_ns=2000, timer_step_ns=1000, random_start=False, kernels={"work": 10_400})
     assert rig.time(lambda: None) == 2000
     assert rig.time() == 12_000
 

@@ -57,12 +57,20 @@ static Status record_in_capture(Event *event, Stream *stream) {
     return capture_work(stream, (Work){.type = cudaGraphNodeTypeEmpty}, NO_NODE);
 }
 
+/* Some timestamps lie 32 to 160 ns beside the grid, and most of those near it. */
+static Time jitter(void) {
+    if (!settings.timer_jitter || uniform() > settings.timer_jitter)
+        return 0;
+    Time ticks = 1 + (Time)(4.99 * uniform() * uniform());
+    return (uniform() < 0.5 ? -FINE_STEP_NS : FINE_STEP_NS) * ticks;
+}
+
 static void stamp_event(Work *work) {
     Event *event = work->event;
     Time step = settings.timer_step_ns > 1 ? settings.timer_step_ns : 1;
     bool is_latest_record = event->mark.stream == work->stream && event->mark.count == work->stream->finished + 1;
     if (is_latest_record)
-        event->timestamp = work->end - work->end % step;
+        event->timestamp = work->end - work->end % step + jitter();
 }
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, unsigned flags) {

@@ -89,13 +89,16 @@ static void start_hold(Work *work) {
 }
 
 /* A flag found set counts as released now, which is after everything behind the hold was queued. Ending on a
- * tick of the timer makes the rounding of those events' timestamps repeatable. */
+ * tick of the timer makes the rounding of those events' timestamps repeatable. Under a coarse timer it ends
+ * anywhere within the step, unless `random_start` is off. */
 static void poll_hold(Work *work, Time now) {
     if (work->kernel.fault || work->kernel.released || !*(volatile unsigned *)work->kernel.arguments[0])
         return;
     Time step = settings.timer_step_ns > 1 ? settings.timer_step_ns : 1;
     work->kernel.released = true;
     work->end = now + step - now % step;
+    if (settings.random_start && step > FINE_STEP_NS)
+        work->end += (Time)(uniform() * step);
 }
 
 static void finish_hold(Work *work) {
@@ -133,6 +136,14 @@ static void finish_reporting_spin(Work *work) {
     finish(work);
 }
 
+/* gpuperf_cycles(cycles, elapsed_ns) */
+
+static void start_cycles(Work *work) {
+    uint64_t elapsed = work->kernel.arguments[1];
+    if (!elapsed || !faults_on(work, elapsed, sizeof(uint64_t)))
+        begin(work, llround(1000 * work->kernel.arguments[0] / clock_at(work->stream->device, work->start)));
+}
+
 /* Returns how many leading arguments the behaviour reads. */
 static int choose_behaviour(Work *work, const char *name) {
     work->on_submit = submit_kernel;
@@ -152,6 +163,11 @@ static int choose_behaviour(Work *work, const char *name) {
     }
     if (strcmp(name, "gpuperf_spin") == 0) {
         work->on_start = start_reporting_spin;
+        work->on_finish = finish_reporting_spin;
+        return 2;
+    }
+    if (strcmp(name, "gpuperf_cycles") == 0) {
+        work->on_start = start_cycles;
         work->on_finish = finish_reporting_spin;
         return 2;
     }

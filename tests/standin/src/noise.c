@@ -8,7 +8,7 @@ static uint64_t state, number;
 static double process_deviate;
 
 /* SplitMix64, scaled into (0, 1]. */
-static double uniform(void) {
+double uniform(void) {
     uint64_t z = state += 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
     z = (z ^ z >> 27) * 0x94d049bb133111eb;

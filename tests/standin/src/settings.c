@@ -11,7 +11,14 @@
     json_string(json_get(object, #field), (target)->field, sizeof(target)->field)
 
 Settings settings = {
-    .default_ns = 2048, .timer_step_ns = 32, .queue_depth = 1024, .seed = -1, .param_info = 1, .nvml = 1};
+    .default_ns = 2048,
+    .timer_step_ns = FINE_STEP_NS,
+    .random_start = 1,
+    .queue_depth = 1024,
+    .seed = -1,
+    .param_info = 1,
+    .nvml = 1,
+};
 
 static Profile *profiles;
 
@@ -152,6 +159,8 @@ static void read_settings(Json object) {
     READ_NUMBER(object, &settings, launch_delay_ns);
     READ_NUMBER(object, &settings, event_floor_ns);
     READ_NUMBER(object, &settings, timer_step_ns);
+    READ_NUMBER(object, &settings, random_start);
+    READ_NUMBER(object, &settings, timer_jitter);
     READ_NUMBER(object, &settings, queue_depth);
     READ_NUMBER(object, &settings, process_noise);
     READ_NUMBER(object, &settings, seed);

@@ -23,6 +23,7 @@ enum {
     OPT_IN_SHARED_BYTES = 227 * 1024,
     RESERVED_SHARED_BYTES = 1024,
     MEMORY_BUS_BITS = 5120,
+    FINE_STEP_NS = 32,
 };
 
 /* Nanoseconds of CLOCK_MONOTONIC. */
@@ -47,7 +48,7 @@ typedef struct Work Work;
 /* ---- settings.c ---- */
 
 typedef struct {
-    double default_ns, launch_delay_ns, event_floor_ns, timer_step_ns, queue_depth;
+    double default_ns, launch_delay_ns, event_floor_ns, timer_step_ns, timer_jitter, random_start, queue_depth;
     double process_noise, seed, serialize_launches, param_info, nvml, cupti_dropped, cupti_taken;
     double cupti_silent, cupti_skew_ns, cupti_wrong_graph_ids;
     char *nvml_missing; /* a JSON object of call names and error codes */
@@ -128,6 +129,7 @@ int list_processes(const Device *device, pid_t pids[MAX_PROCESSES]);
 /* ---- noise.c ---- */
 
 void seed_noise(void);
+double uniform(void);
 /* Call once, when this process makes its first context. */
 void draw_process_noise(uint64_t process_number);
 double noise_factor(double launch_noise);
