@@ -94,6 +94,7 @@ class Timer(ABC):
     step_ns: int | None = None
     dithered: bool = False
     """Whether launches are known to start anywhere within `step_ns`."""
+    clock_mhz: int | None = None
 
     @abstractmethod
     def sample(self, most: int) -> Sequence[float]:

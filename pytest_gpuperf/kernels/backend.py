@@ -91,6 +91,7 @@ class CudaBackend(Backend):
             timer = TIMERS[name](context, call, options, conditions, *recorder)
             if options.load == "rested":
                 context.bursts.start(capped=poller is not None and poller.saw("power cap"))
+                timer.clock_mhz = context.clock.wake()
             yield timer
             devices.synchronize(devices.other_devices())
 

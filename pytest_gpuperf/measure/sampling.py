@@ -80,6 +80,7 @@ class Sampler:
             host=stats.summarize(np.array(host_ns) * 1e-9) if host_ns else None,
             floor_ns=self.timer.floor_ns,
             step_ns=self.timer.step_ns,
+            clock_mhz=self.timer.clock_mhz,
             idle=not self.verify(summary),
             unheld=self.timer.unheld,
             discarded=self.timer.discarded,

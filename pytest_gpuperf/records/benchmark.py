@@ -103,6 +103,8 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of the time that the call took to return to its caller."""
     floor_ns: int | None = None
     step_ns: int | None = None
+    clock_mhz: int | None = None
+    """The SM's clock, as measured on the device just before the warm-up of a rested run."""
     idle: bool = False
     """No work was seen on the device."""
     unheld: Unheld | None = None

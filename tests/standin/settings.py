@@ -46,6 +46,7 @@ KERNEL_SETTINGS = {
 DEVICE_SETTINGS = {
     "compute_capability",
     "exclusive",
+    "idle_clock_mhz",
     "l2_bytes",
     "lost",
     "max_sm_clock_mhz",
@@ -73,6 +74,7 @@ DEVICE_SETTINGS = {
     "throttle",
     "utilization",
     "uuid",
+    "wake_ns",
 }
 NVML_NOT_SUPPORTED = 3
 

@@ -1,15 +1,19 @@
 """What timing needs on one device, made once for each process."""
 
+import ctypes
 from functools import cache, cached_property
 
 import cupy
+import numpy as np
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.kernels import nvtx
 from pytest_gpuperf.kernels.timers.calibration import COARSE_STEPS_NS, Spin, calibrate
 from pytest_gpuperf.kernels.timers.hold import Hold
 from pytest_gpuperf.kernels.timers.l2_flush import L2Flush
-from pytest_gpuperf.kernels.timers.rest import Bursts
+from pytest_gpuperf.kernels.timers.rest import Bursts, Clock
+
+_CLOCK_CYCLES = 500_000  # 250 us or more, so a device timer that steps by 1 us gives the clock to 0.4%
 
 
 class TimingContext:
@@ -21,6 +25,8 @@ class TimingContext:
         self.spin, self.cycles = Spin(self.stream, "spin"), Spin(self.stream, "cycles")
         self.calibration = calibrate(self.stream, self.hold, self.spin, self.cycles)
         self.bursts = Bursts(self._pause, clock.now_s)
+        self._cycles_ns = cupy.cuda.PinnedMemory(8, cupy.cuda.runtime.hostAllocMapped)
+        self.clock = Clock(self._pause, self._clock_mhz, cupy.cuda.Device(ordinal).attributes.get("ClockRate", 0) / 1e3)
         nvtx.name_device(ordinal, f"gpuperf device {ordinal}")
         nvtx.name_stream(self.stream, "gpuperf timing")
         nvtx.name_event(self.start, "gpuperf start")
@@ -36,6 +42,12 @@ class TimingContext:
         if self.calibration and (step_ns := self.calibration.step_ns) in COARSE_STEPS_NS:
             return step_ns * round(elapsed_ns / step_ns)
         return elapsed_ns
+
+    def _clock_mhz(self) -> float:
+        """Measure the SM's clock on the device. NVML's reading lags."""
+        self.cycles(_CLOCK_CYCLES, np.uint64(self._cycles_ns.ptr))
+        self.stream.synchronize()
+        return 1e3 * _CLOCK_CYCLES / max(ctypes.c_uint64.from_address(self._cycles_ns.ptr).value, 1)
 
     def _pause(self, duration_s: float) -> None:
         """One spinning thread draws next to no power, and unlike an idle GPU it keeps the clocks up."""

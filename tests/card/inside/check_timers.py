@@ -80,6 +80,21 @@ def test_the_timer_s_step_is_found_and_less_than_a_coarse_one_is_resolved(gpu_be
     assert off_ns < TIE_S * 1e9 + found[0].step_ns / (8 if found[0].dithered else 1)
 
 
+def test_a_short_kernel_reads_the_same_after_idle_seconds_as_after_work(gpu_bench):
+    bench, cycles = gpu_bench.options(inspect=False), support_kernel("cycles")
+    launch = (1,), (1,), (np.uint64(200_000), None)
+    time.sleep(5)
+    bench.options(name="after idling")(cycles, *launch)
+    busy, until_s = cupy.zeros(1 << 24, "f"), time.perf_counter() + 0.5
+    while time.perf_counter() < until_s:
+        busy += 1
+        cupy.cuda.runtime.deviceSynchronize()
+    bench.options(name="after work")(cycles, *launch)
+    times_us = {name: round(result.median_s * 1e6, 1) for name, result in gpu_bench.results.items()}
+    figure(f"200,000 cycles, in us: {times_us}")
+    assert times_us["after idling"] == pytest.approx(times_us["after work"], rel=0.03)
+
+
 def test_a_slow_host_is_not_in_the_figure(gpu_bench):
     gpu_bench(lambda: (time.sleep(0.001), spin(50_000)))
     assert is_held_and_reads(gpu_bench.result, 50_000)

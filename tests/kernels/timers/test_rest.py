@@ -33,3 +33,30 @@ def test_a_launch_longer_than_a_burst_is_followed_by_a_bounded_pause():
 
 def test_a_gpu_at_its_power_cap_rests_longer_first():
     assert pauses(1e-3, 0, 1, capped=True) == [rest.CAPPED_PAUSE_S]
+
+
+def wakings(clocks_mhz, rated_mhz, benchmarks=1):
+    """For each benchmark, how many pauses it took and the clock that it got. Each pause moves on to the next clock."""
+    taken, found = [], []
+    clock = rest.Clock(taken.append, lambda: clocks_mhz[min(len(taken), len(clocks_mhz) - 1)], rated_mhz)
+    for _ in range(benchmarks):
+        before, clock_mhz = len(taken), clock.wake()
+        found.append((len(taken) - before, clock_mhz))
+    return found
+
+
+def test_a_gpu_at_its_working_clock_does_not_wait():
+    assert wakings([1965], rated_mhz=1980) == [(0, 1965)]
+
+
+def test_a_low_clock_is_waited_out_although_it_looks_steady():
+    assert wakings([210, 210, 210, 1200, 1980], rated_mhz=1980) == [(4, 1980)]
+
+
+@pytest.mark.parametrize("rated_mhz", [0, 1500])
+def test_a_clock_that_rises_past_the_rated_one_is_followed(rated_mhz):
+    assert wakings([1700, 1900, 1920], rated_mhz) == [(2, 1920)]
+
+
+def test_a_locked_clock_is_waited_for_once():
+    assert wakings([1050], rated_mhz=1980, benchmarks=2) == [(rest.MOST_WAKING_PAUSES, 1050), (0, 1050)]

@@ -17,6 +17,7 @@ static void submit_kernel(Work *work) {
     work->kernel.launch.device = device_ordinal(stream->device);
     work->kernel.launch.stream = stream == stream->device->null_stream ? 0 : (uintptr_t)stream;
     work->kernel.fault = work->kernel.profile->fault;
+    wake(stream->device, work->queued);
     work->kernel.log_index = launch_count;
     launches[launch_count++] = work->kernel.launch;
 }
@@ -36,6 +37,7 @@ static void begin(Work *work, Time duration) {
 
 static void finish(Work *work) {
     launches[work->kernel.log_index].end = work->end;
+    work->stream->device->worked_until = work->end;
     if (work->kernel.fault)
         sticky_error = work->kernel.fault;
 }

@@ -1,10 +1,12 @@
-/* The power cap. Time in power-hungry kernels fills a budget, and all other time drains it at the same rate. */
+/* Idle clocks and the power cap.
+ * Time in power-hungry kernels fills a budget, and all other time drains it at the same rate. */
 #include <math.h>
 
 #include "standin.h"
 
 static const double FULLEST = 1.05; /* of power_cap_after_ns */
 static const Time NVML_LAG_NS = 500000000;
+static const Time IDLE_AFTER_NS = 1000000000;
 
 static double budget_at(const Device *device, Time time) {
     return fmax(0, device->power.budget_ns - fmax(0, time - device->power.spent_until));
@@ -14,7 +16,15 @@ static double capped_clock(const Device *device) { return fmin(device->sm_clock_
 
 static bool has_cap(const Device *device) { return device->power_cap_after_ns > 0 && device->power_cap_clock_mhz > 0; }
 
+void wake(Device *device, Time time) {
+    if (time - device->worked_until > IDLE_AFTER_NS)
+        device->awake_from = time + (Time)device->wake_ns;
+    device->worked_until = time;
+}
+
 double clock_at(const Device *device, Time time) {
+    if (device->idle_clock_mhz && time < device->awake_from)
+        return device->idle_clock_mhz;
     bool capped = has_cap(device) && budget_at(device, time) > device->power_cap_after_ns;
     return capped ? capped_clock(device) : device->sm_clock_mhz;
 }

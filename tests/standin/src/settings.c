@@ -147,7 +147,11 @@ static void read_device(Json object, Device *device) {
     READ_NUMBER(object, device, pcie_tx_kb_per_s);
     READ_NUMBER(object, device, pcie_width);
     READ_NUMBER(object, device, slowdown_c);
+    READ_NUMBER(object, device, wake_ns);
+    READ_NUMBER(object, device, idle_clock_mhz);
     READ_NUMBER(object, device, power_cap_clock_mhz);
+    if (json_get(object, "wake_ns"))
+        device->worked_until = device->awake_from = 0;
     if (json_get(object, "power_cap_after_ns"))
         memset(&device->power, 0, sizeof device->power);
     READ_NUMBER(object, device, power_cap_after_ns);

@@ -80,13 +80,14 @@ struct CUctx_st {
     double throttle, temperature_c, power_w, power_limit_w, utilization, other_processes, exclusive;
     double lost, mig_siblings, nvml_delay_ns, slowdown_c;
     double pcie_generation, pcie_rx_kb_per_s, pcie_tx_kb_per_s, pcie_width;
-    double power_cap_after_ns, power_cap_clock_mhz, mps;
+    double power_cap_after_ns, power_cap_clock_mhz, mps, idle_clock_mhz, wake_ns;
 
     bool has_context, persisting_l2;
     bool copying; /* a thread waits in a copy to pageable memory, and no other can submit work */
     Stream *null_stream;
     size_t allocated_bytes;
     uint64_t l2_generation; /* goes up whenever L2 is cooled */
+    Time worked_until, awake_from; /* the end of the last kernel, and of the idle clock */
     Time write_back_ns; /* what the dirty lines will cost the next flush */
     struct {
         double budget_ns; /* as of `spent_until` */
@@ -116,6 +117,8 @@ void stream_through_l2(Device *device, size_t bytes);
 /* ---- power.c ---- */
 
 double clock_at(const Device *device, Time time);
+/* Call when a kernel is submitted. */
+void wake(Device *device, Time time);
 void spend_power(Device *device, Time start, Time end);
 /* What NVML says, which lags. */
 bool reports_power_cap(const Device *device);

@@ -12,7 +12,7 @@ from standin import gpu
 @pytest.fixture(autouse=True)
 def _reset():
     reset()
-    gpu.configure(devices=[{"power_cap_after_ns": 0}])
+    gpu.configure(devices=[{"power_cap_after_ns": 0, "wake_ns": 0}])
 
 
 def measured(gpu_bench, function, **settings):
@@ -70,6 +70,11 @@ def test_a_call_that_overflows_the_launch_queue_keeps_its_figure(gpu_bench, time
 def test_a_copy_to_the_host_between_two_kernels_is_a_wait(gpu_bench):
     x = cupy.empty(1)
     assert measured(gpu_bench, lambda: (work(), x.get(), other())).unheld == "synchronises"
+
+
+def test_a_gpu_that_was_idle_is_timed_at_its_working_clock(gpu_bench):
+    gpu.configure(devices=[{"idle_clock_mhz": 495, "wake_ns": 200_000_000}])
+    assert measured(gpu_bench, work).samples_s.max() == reads(WORK_NS)
 
 
 def test_a_rested_figure_stays_clear_of_the_power_cap_and_a_sustained_one_meets_it(gpu_bench):
