@@ -125,6 +125,9 @@ class Timer(ABC):
     floor_ns: int | None = None
     """What it reads for the shortest possible work."""
     step_ns: int | None = None
+    dithered: bool = False
+    """Whether launches are known to start anywhere within `step_ns`."""
+    clock_mhz: int | None = None
 
     @abstractmethod
     def sample(self, most: int) -> Sequence[float]:

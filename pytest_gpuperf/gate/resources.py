@@ -28,8 +28,18 @@ _LIMITS: dict[str, tuple[str, Callable[[Footprint], float | None], Callable[[Any
         units.share,
         "a RawKernel on a known architecture",
     ),
-    "max_memory": ("peak memory", lambda found: found.peak_bytes, units.size, "the inspection"),
-    "max_allocations": ("allocations", lambda found: found.allocations, "{:.0f}".format, "the inspection"),
+    "max_memory": (
+        "peak memory",
+        lambda found: found.peak_bytes,
+        units.size,
+        "the inspection, and an allocator that counts",
+    ),
+    "max_allocations": (
+        "allocations",
+        lambda found: found.allocations,
+        "{:.0f}".format,
+        "the inspection, and an allocator that counts",
+    ),
     "max_kernels": (
         "kernels",
         lambda found: found.kernels,

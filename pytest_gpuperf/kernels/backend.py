@@ -49,7 +49,7 @@ class CudaBackend(Backend):
         except CUDA_ERRORS as error:
             raise BackendUnavailableError(f"CUDA finds no usable GPU ({error})") from None
         try:
-            cupy.cuda.nvrtc.getVersion()
+            nvrtc_major, _ = cupy.cuda.nvrtc.getVersion()
         except RuntimeError:
             raise BackendUnavailableError(
                 "CuPy cannot load NVRTC; install pytest-gpuperf with its cuda12 or cuda13 extra"
@@ -58,6 +58,8 @@ class CudaBackend(Backend):
             raise GpuperfError(f"there is no device {ordinal}: CUDA sees {counted(self._count, 'GPU')}, from 0")
         if ordinal is not None and ordinal != runtime.getDevice():  # selecting a device makes a context on it
             runtime.setDevice(ordinal)
+        if nvrtc_major > 12 and driver.needs_cuda_12(runtime.getDevice()):
+            raise BackendUnavailableError(f"{driver.TOO_OLD_FOR_CUDA_13}; install the cuda12 extra in place of cuda13")
         self._own_processes = own_processes
 
     def device(self) -> Device:
@@ -87,6 +89,7 @@ class CudaBackend(Backend):
             timer = TIMERS[name](context, call, options, conditions, *recorder)
             if options.load == "rested":
                 context.bursts.start(capped=poller is not None and poller.saw("power cap"))
+                timer.clock_mhz = context.clock.wake()
             yield timer
             devices.synchronize(devices.other_devices())
 

@@ -33,7 +33,10 @@ class _PoolWatch(cupy.cuda.MemoryHook):  # type: ignore[misc]
 
 
 def memory_use(call: Call) -> Footprint:
-    """The call must hold the result of an earlier launch, as it does again afterwards."""
+    """Measure the memory of one launch. The call must hold the result of an earlier one."""
+    if not _is_visible(call):
+        return Footprint()
+    launch_unheld(call, 1)  # PyTorch frees cuBLAS's workspace with the timer's graph, and this makes it again
     torch, before = frameworks.active_torch(), _in_use()
     call.result = None
     if call.setup:
@@ -44,7 +47,6 @@ def memory_use(call: Call) -> Footprint:
         start = torch.cuda.memory_stats()
     with _PoolWatch() as pool:
         call()
-    frameworks.await_futures(call.result)
     devices.synchronize(devices.other_devices())
     peak, allocations = pool.peak, pool.allocations
     if torch:
@@ -52,6 +54,18 @@ def memory_use(call: Call) -> Footprint:
         peak += end["allocated_bytes.all.peak"] - start["allocated_bytes.all.current"]
         allocations += end["allocation.all.allocated"] - start["allocation.all.allocated"]
     return Footprint(peak_bytes=peak, allocations=allocations, leaked_bytes=_leak(call) if _in_use() > before else 0)
+
+
+def _is_visible(call: Call) -> bool:
+    """Say whether the call's memory comes from allocators that count it. Any other would read as none."""
+    if torch := frameworks.active_torch():
+        try:
+            torch.cuda.reset_peak_memory_stats()
+        except RuntimeError:  # a pluggable allocator, such as RMM's
+            return False
+    if frameworks.futures(call.result) or type(call.result).__module__.startswith("numba"):
+        return False
+    return isinstance(getattr(cupy.cuda.get_allocator(), "__self__", None), cupy.cuda.MemoryPool)
 
 
 def _leak(call: Call) -> int:
@@ -66,4 +80,4 @@ def _leak(call: Call) -> int:
 
 def _in_use() -> int:
     torch = frameworks.active_torch()
-    return int(cupy.get_default_memory_pool().used_bytes() + (torch.cuda.memory_allocated() if torch else 0))
+    return int(_current_pool().used_bytes() + (torch.cuda.memory_allocated() if torch else 0))

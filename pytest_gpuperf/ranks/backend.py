@@ -58,6 +58,7 @@ class RankTimer(Timer):
         self._timer, self._call, self._backend, self._group = timer, call, backend, group
         self._own_ns: list[float] = []
         self._host_ns: list[int] = []
+        self.clock_mhz = timer.clock_mhz
         self.method, self.unheld, self.floor_ns, self.step_ns = (
             timer.method,
             timer.unheld,

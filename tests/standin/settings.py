@@ -9,6 +9,7 @@ SETTINGS = {
     "cupti_silent",
     "cupti_skew_ns",
     "cupti_taken",
+    "cupti_wrong_graph_ids",
     "default_ns",
     "devices",
     "event_floor_ns",
@@ -21,8 +22,10 @@ SETTINGS = {
     "persisting_l2",
     "process_noise",
     "queue_depth",
+    "random_start",
     "seed",
     "serialize_launches",
+    "timer_jitter",
     "timer_step_ns",
 }
 KERNEL_SETTINGS = {
@@ -41,7 +44,9 @@ KERNEL_SETTINGS = {
     "write_back_ns",
 }
 DEVICE_SETTINGS = {
+    "compute_capability",
     "exclusive",
+    "idle_clock_mhz",
     "l2_bytes",
     "lost",
     "max_sm_clock_mhz",
@@ -69,6 +74,7 @@ DEVICE_SETTINGS = {
     "throttle",
     "utilization",
     "uuid",
+    "wake_ns",
 }
 NVML_NOT_SUPPORTED = 3
 

@@ -9,6 +9,8 @@ import pytest
 from card_kernels import figure, in_nvbench_order_s, spin
 
 from pytest_gpuperf import GpuperfError
+from pytest_gpuperf.kernels.support import support_kernel
+from pytest_gpuperf.kernels.timers.context import TimingContext
 
 # What events and a launch may add to a kernel's own time, and what a coarse device clock may take off it.
 OVERHEAD_S, CLOCK_STEP_S = 10e-6, 2e-6
@@ -65,6 +67,34 @@ def test_idle(gpu_bench, work, timer, cache):
     gpu_bench.options(timer=timer, cache=cache)(lambda: work == "some" and spin(1024))
 
 
+def test_the_timer_s_step_is_found_and_less_than_a_coarse_one_is_resolved(gpu_bench):
+    found = [TimingContext(0).calibration for _ in range(3)]
+    figure(f"the timer's calibration: {found}")
+    assert len({(each.step_ns, each.dithered) for each in found}) == 1
+    lengths, cycles = range(20_000, 24_000, 500), support_kernel("cycles")
+    for length in lengths:
+        gpu_bench.options(name=str(length), inspect=False)(cycles, (1,), (1,), (np.uint64(length), None))
+    times_ns = [result.median_s * 1e9 for result in gpu_bench.results.values()]
+    off_ns = np.abs(times_ns - np.polyval(np.polyfit(lengths, times_ns, 1), lengths)).max()
+    figure(f"kernels that differ by 500 cycles lie within {off_ns:.0f} ns of a line")
+    assert off_ns < TIE_S * 1e9 + found[0].step_ns / (8 if found[0].dithered else 1)
+
+
+def test_a_short_kernel_reads_the_same_after_idle_seconds_as_after_work(gpu_bench):
+    bench, cycles = gpu_bench.options(inspect=False), support_kernel("cycles")
+    launch = (1,), (1,), (np.uint64(200_000), None)
+    time.sleep(5)
+    bench.options(name="after idling")(cycles, *launch)
+    busy, until_s = cupy.zeros(1 << 24, "f"), time.perf_counter() + 0.5
+    while time.perf_counter() < until_s:
+        busy += 1
+        cupy.cuda.runtime.deviceSynchronize()
+    bench.options(name="after work")(cycles, *launch)
+    times_us = {name: round(result.median_s * 1e6, 1) for name, result in gpu_bench.results.items()}
+    figure(f"200,000 cycles, in us: {times_us}")
+    assert times_us["after idling"] == pytest.approx(times_us["after work"], rel=0.03)
+
+
 def test_a_slow_host_is_not_in_the_figure(gpu_bench):
     gpu_bench(lambda: (time.sleep(0.001), spin(50_000)))
     assert is_held_and_reads(gpu_bench.result, 50_000)
@@ -83,6 +113,12 @@ def test_a_copy_to_the_host_after_a_long_kernel_is_a_wait(gpu_bench):
     gpu_bench(lambda: (spin(1_000_000), x.get()))
     assert gpu_bench.result.unheld == "synchronises"
     assert gpu_bench.result.median_s > 1e-3 - CLOCK_STEP_S
+
+
+def test_a_copy_to_the_host_between_two_kernels_is_a_wait(gpu_bench):
+    x = cupy.zeros(1)
+    gpu_bench(lambda: (spin(20_000), x.get(), spin(2_000_000)))
+    assert gpu_bench.result.unheld == "synchronises"
 
 
 @pytest.mark.parametrize("waiting", [{1, 2, 3, 4}, {2, 7, 12}], ids=["first", "scattered"])

@@ -11,7 +11,14 @@
     json_string(json_get(object, #field), (target)->field, sizeof(target)->field)
 
 Settings settings = {
-    .default_ns = 2048, .timer_step_ns = 32, .queue_depth = 1024, .seed = -1, .param_info = 1, .nvml = 1};
+    .default_ns = 2048,
+    .timer_step_ns = FINE_STEP_NS,
+    .random_start = 1,
+    .queue_depth = 1024,
+    .seed = -1,
+    .param_info = 1,
+    .nvml = 1,
+};
 
 static Profile *profiles;
 
@@ -66,6 +73,7 @@ static void add_device(void) {
     Device *device = &devices[index];
     *device = (Device){
         .index = index,
+        .compute_capability = 90,
         .speed = 1,
         .max_sm_clock_mhz = index ? 1410 : 1980,
         .sm_clock_mhz = index ? 1410 : 1980,
@@ -117,6 +125,7 @@ static void read_device(Json object, Device *device) {
         partition(device);
     }
     READ_NUMBER(object, device, speed);
+    READ_NUMBER(object, device, compute_capability);
     READ_NUMBER(object, device, sm_clock_mhz);
     READ_NUMBER(object, device, max_sm_clock_mhz);
     READ_NUMBER(object, device, memory_clock_mhz);
@@ -138,7 +147,11 @@ static void read_device(Json object, Device *device) {
     READ_NUMBER(object, device, pcie_tx_kb_per_s);
     READ_NUMBER(object, device, pcie_width);
     READ_NUMBER(object, device, slowdown_c);
+    READ_NUMBER(object, device, wake_ns);
+    READ_NUMBER(object, device, idle_clock_mhz);
     READ_NUMBER(object, device, power_cap_clock_mhz);
+    if (json_get(object, "wake_ns"))
+        device->worked_until = device->awake_from = 0;
     if (json_get(object, "power_cap_after_ns"))
         memset(&device->power, 0, sizeof device->power);
     READ_NUMBER(object, device, power_cap_after_ns);
@@ -150,6 +163,8 @@ static void read_settings(Json object) {
     READ_NUMBER(object, &settings, launch_delay_ns);
     READ_NUMBER(object, &settings, event_floor_ns);
     READ_NUMBER(object, &settings, timer_step_ns);
+    READ_NUMBER(object, &settings, random_start);
+    READ_NUMBER(object, &settings, timer_jitter);
     READ_NUMBER(object, &settings, queue_depth);
     READ_NUMBER(object, &settings, process_noise);
     READ_NUMBER(object, &settings, seed);
@@ -159,6 +174,7 @@ static void read_settings(Json object) {
     READ_NUMBER(object, &settings, cupti_dropped);
     READ_NUMBER(object, &settings, cupti_taken);
     READ_NUMBER(object, &settings, cupti_silent);
+    READ_NUMBER(object, &settings, cupti_wrong_graph_ids);
     READ_NUMBER(object, &settings, cupti_skew_ns);
     READ_STRING(object, &settings, nvtx_log);
     if (json_get(object, "seed"))

@@ -23,6 +23,7 @@ enum {
     OPT_IN_SHARED_BYTES = 227 * 1024,
     RESERVED_SHARED_BYTES = 1024,
     MEMORY_BUS_BITS = 5120,
+    FINE_STEP_NS = 32,
 };
 
 /* Nanoseconds of CLOCK_MONOTONIC. */
@@ -47,9 +48,9 @@ typedef struct Work Work;
 /* ---- settings.c ---- */
 
 typedef struct {
-    double default_ns, launch_delay_ns, event_floor_ns, timer_step_ns, queue_depth;
+    double default_ns, launch_delay_ns, event_floor_ns, timer_step_ns, timer_jitter, random_start, queue_depth;
     double process_noise, seed, serialize_launches, param_info, nvml, cupti_dropped, cupti_taken;
-    double cupti_silent, cupti_skew_ns;
+    double cupti_silent, cupti_skew_ns, cupti_wrong_graph_ids;
     char *nvml_missing; /* a JSON object of call names and error codes */
     char nvtx_log[4096];
 } Settings;
@@ -74,16 +75,19 @@ struct CUctx_st {
     int index; /* physical, as NVML counts */
     char name[64], mig[24];
     CUuuid uuid, mig_uuid;
+    double compute_capability; /* 90 for 9.0 */
     double speed, sm_clock_mhz, max_sm_clock_mhz, memory_clock_mhz, memory_bytes, l2_bytes, sm_count;
     double throttle, temperature_c, power_w, power_limit_w, utilization, other_processes, exclusive;
     double lost, mig_siblings, nvml_delay_ns, slowdown_c;
     double pcie_generation, pcie_rx_kb_per_s, pcie_tx_kb_per_s, pcie_width;
-    double power_cap_after_ns, power_cap_clock_mhz, mps;
+    double power_cap_after_ns, power_cap_clock_mhz, mps, idle_clock_mhz, wake_ns;
 
     bool has_context, persisting_l2;
+    bool copying; /* a thread waits in a copy to pageable memory, and no other can submit work */
     Stream *null_stream;
     size_t allocated_bytes;
     uint64_t l2_generation; /* goes up whenever L2 is cooled */
+    Time worked_until, awake_from; /* the end of the last kernel, and of the idle clock */
     Time write_back_ns; /* what the dirty lines will cost the next flush */
     struct {
         double budget_ns; /* as of `spent_until` */
@@ -113,6 +117,8 @@ void stream_through_l2(Device *device, size_t bytes);
 /* ---- power.c ---- */
 
 double clock_at(const Device *device, Time time);
+/* Call when a kernel is submitted. */
+void wake(Device *device, Time time);
 void spend_power(Device *device, Time start, Time end);
 /* What NVML says, which lags. */
 bool reports_power_cap(const Device *device);
@@ -126,6 +132,7 @@ int list_processes(const Device *device, pid_t pids[MAX_PROCESSES]);
 /* ---- noise.c ---- */
 
 void seed_noise(void);
+double uniform(void);
 /* Call once, when this process makes its first context. */
 void draw_process_noise(uint64_t process_number);
 double noise_factor(double launch_noise);
@@ -151,7 +158,7 @@ struct Work {
     Stream *stream;
     enum cudaGraphNodeType type;
     Mark after;
-    bool running, takes_slot;
+    bool running, takes_slot, in_graph;
     bool can_be_overlapped; /* by the next work in its stream */
     Time queued, start, end, duration;
     uint32_t correlation; /* zero unless CUPTI saw the call that queued it */
@@ -210,6 +217,8 @@ Mark end_of(Stream *stream);
 bool reached(Mark mark);
 /* Really waits, without the lock. */
 Status wait_for(Mark mark);
+/* Lets other threads have the lock for a moment. */
+void pause_unlocked(void);
 
 /* ---- streams.c ---- */
 
