@@ -80,4 +80,7 @@ def _leak(call: Call) -> int:
 
 def _in_use() -> int:
     torch = frameworks.active_torch()
-    return int(_current_pool().used_bytes() + (torch.cuda.memory_allocated() if torch else 0))
+    return int(
+        getattr(cupy.cuda.get_allocator(), "__self__", None).used_bytes()
+        + (torch.cuda.memory_allocated() if torch else 0)
+    )
