@@ -23,6 +23,9 @@ from pytest_gpuperf.records.device import Target
 LAUNCHES = 100
 LAUNCH_POOL = 2000  # Runs are drawn from so many summarised series of launches, then scaled: it saves minutes.
 SLOWED = 2000  # Benchmarks on which each share of caught slowdowns rests, at least.
+# A control's noise between processes, as a multiple of the benchmarks'. Launching is the noisiest on an H200.
+CONTROL_NOISE = {"memory": 1.0, "arithmetic": 1.0, "launch": 3.0}
+NOT_JUDGED = "not judged"
 MODEL = Benchmark(
     id="",
     test="",
@@ -31,6 +34,9 @@ MODEL = Benchmark(
     environment=Environment(measured_at=""),
     runs=(Run(summary=stats.summarize([1.0]), samples_ns=(0,)),),
 )
+
+
+Controls = Iterator[dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Scenario:
     skewed: bool = False
     jittery_noise: float | None = None
     """The noise of every tenth benchmark, where it differs."""
+    job_shift: float = 0.0
+    """Each job's machine is slower or faster by up to this. Runs then have controls, and one benchmark is slowed."""
 
 
 FIXED = {"candidate_runs": 5, "confirm": False, "threshold": 0.01}
@@ -74,6 +82,9 @@ SCENARIOS = [
     ),
     Scenario("paired, 4% drift", 0.002, 0.05, drift=0.04, **PAIRED),
     Scenario("paired", 0.04, 0.30, **PAIRED),
+    Scenario("jobs shift by up to 4%", 0.002, 0.10, size=50, job_shift=0.04),
+    Scenario("jobs shift by up to 4%", 0.005, 0.10, size=50, job_shift=0.04),
+    Scenario("jobs shift by up to 4%", 0.01, 0.10, size=50, job_shift=0.04),
 ]
 
 
@@ -95,17 +106,25 @@ class Machine:
             for run, scale in zip(chosen, scales, strict=True)
         )
 
-    def gate(self, slowdown: float) -> Iterator[tuple[stats.Verdict, int]]:
+    def controls(self, shift: float) -> Iterator[dict[str, float]]:
+        while self.scenario.job_shift:
+            noise = self.scenario.noise
+            yield {name: shift * float(np.exp(by * noise * self.rng.normal())) for name, by in CONTROL_NOISE.items()}
+
+    def gate(self, slowdown: float) -> Iterator[tuple[str, int]]:
         """Save a suite and gate it once: each benchmark's verdict, and the confirmations that it took."""
         case = self.scenario
         most_runs = case.candidate_runs + (stats.MAX_CONFIRMATIONS if case.confirm else 0)
+        shift = 1 + self.rng.uniform(-case.job_shift, case.job_shift) if case.job_shift else 1.0
         baseline, candidate = [], []
         for index in range(case.size):
             noise = case.jittery_noise if case.jittery_noise and index % 10 == 0 else case.noise
             drift = np.exp(case.drift * self.rng.normal(size=max(case.baseline_runs, most_runs)))
+            factor = shift if case.job_shift and index else shift * (1 + slowdown)
             baseline.append(list(self.runs(noise, drift[: case.baseline_runs])))
-            candidate.append(self.runs(noise, drift[:most_runs] * (1 + slowdown)))
-        return gate_suite(baseline, candidate, case.threshold, confirmed=case.confirm, paired=case.paired)
+            candidate.append(self.runs(noise, drift[:most_runs] * factor))
+        controls = self.controls(1.0), self.controls(shift)
+        return gate_suite(baseline, candidate, case.threshold, (), case.confirm, case.paired, controls)
 
 
 def gate_suite(
@@ -115,31 +134,28 @@ def gate_suite(
     histories: Sequence[stats.PastNoise | None] = (),
     confirmed: bool = True,
     paired: bool = False,
-) -> Iterator[tuple[stats.Verdict, int]]:
-    """Each benchmark's verdict from the shipped gate, and the confirmations that it took.
+    controls: tuple[Controls, Controls] | None = None,
+) -> Iterator[tuple[str, int]]:
+    """Each benchmark's verdict from the shipped gate, or NOT_JUDGED, and the confirmations that it took.
 
     If `confirmed`, the shipped loop takes as many of a candidate's runs as it wants. Otherwise all are compared.
     """
-    model = replace(MODEL, policy=Policy(threshold=threshold))
+    model, (old, now) = replace(MODEL, policy=Policy(threshold=threshold)), controls or (iter(()), iter(()))
     entries = [
-        replace(model, id=str(index), runs=as_runs(runs, "extra"), past_noise=history)
+        replace(model, id=str(index), runs=as_runs(runs, "extra", old), past_noise=history)
         for index, (runs, history) in enumerate(zip_longest(baseline, histories))
     ]
     gate = Gate(entries, frozenset({stats.Verdict.REGRESSED}), paired)
     for entry, runs in zip(entries, candidate, strict=True):
-        if confirmed:
-            new = replace(entry, runs=as_runs([next(runs)], "main"))
-            while suspects(gate, [new]):
-                new = replace(new, runs=new.runs + as_runs([next(runs)], "confirmation"))
-            yield gate.decide(new).verdict, len(new.runs) - 1
-        else:
-            yield gate.decide(replace(entry, runs=as_runs(runs, "extra"))).verdict, 0
+        new = replace(entry, runs=as_runs([next(runs)], "main", now) if confirmed else as_runs(runs, "extra", now))
+        while confirmed and suspects(gate, [new]):
+            new = replace(new, runs=new.runs + as_runs([next(runs)], "confirmation", now))
+        main = gate.decide(new).judgements[0]
+        yield NOT_JUDGED if main.kind == "unjudged" else main.verdict, len(new.runs) - 1 if confirmed else 0
 
 
-def as_runs(summaries: Iterable[stats.RunSummary], origin: str) -> tuple[Run, ...]:
-    return tuple(
-        Run(origin=origin, summary=each, mean_ns=round(each.median_s * 1e9), samples_ns=(0,)) for each in summaries
-    )
+def as_runs(summaries: Iterable[stats.RunSummary], origin: str, controls: Controls) -> tuple[Run, ...]:
+    return tuple(Run(origin=origin, summary=each, controls=next(controls, {}), samples_ns=(0,)) for each in summaries)
 
 
 def rate(count: int, trials: int) -> str:
@@ -151,19 +167,24 @@ def rate(count: int, trials: int) -> str:
 def simulate(case: Scenario, suites: int, seed: int) -> list[object]:
     machine = Machine(case, seed)
     suites *= max(1, 10 // case.size)
-    failed = confirmations = inconclusive = 0
+    failed = unjudged = confirmations = inconclusive = 0
     for _ in range(suites):
         verdicts, done = zip(*machine.gate(0.0), strict=True)
         failed += stats.Verdict.REGRESSED in verdicts
+        unjudged += NOT_JUDGED in verdicts
         inconclusive += verdicts.count(stats.Verdict.INCONCLUSIVE)
         confirmations += sum(done)
-    slowed = Counter(verdict for _ in range(-(-SLOWED // case.size)) for verdict, _ in machine.gate(case.slowdown))
+    if case.job_shift:
+        slowed = Counter(next(machine.gate(case.slowdown))[0] for _ in range(suites))
+    else:
+        slowed = Counter(each for _ in range(-(-SLOWED // case.size)) for each, _ in machine.gate(case.slowdown))
     return [
         case.name,
         case.size,
         f"{case.baseline_runs} v {case.candidate_runs}{'+' if case.confirm else ''}",
         f"{case.noise:.1%}",
         rate(failed, suites),
+        f"{unjudged / suites:.1%}",
         f"{inconclusive / suites / case.size:.0%}",
         f"{confirmations / suites / case.size:.2f}",
         f"{slowed[stats.Verdict.REGRESSED] / slowed.total():.1%} of +{case.slowdown:.0%}",
@@ -176,8 +197,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the scenarios whose name contains this")
     options = parser.parse_args()
     rows = [simulate(case, options.suites, seed) for seed, case in enumerate(SCENARIOS) if options.only in case.name]
-    headers = ["Scenario", "Tests", "Runs", "Noise", "Suites failed", "Inconclusive", "Extra runs", "Caught"]
-    print(tabulate(rows, headers, tablefmt="github", disable_numparse=True))
+    headers = ["Scenario", "Tests", "Runs", "Noise", "Suites failed", "Not judged", "Inconclusive", "Extra runs"]
+    print(tabulate(rows, [*headers, "Caught"], tablefmt="github", disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -105,12 +105,19 @@ class Timing:
 
     def _with_controls(self, gate_tail: bool) -> tuple[Comparison, SetAside]:
         """Compare, and excuse a slowdown as far as the controls slowed. They can only make a verdict milder."""
-        runs, measured = self.new.runs, self._compare(self.new.runs, gate_tail)
+        measured = self._compare(self.new.runs, gate_tail)
         if self.paired or measured.verdict is Verdict.UNCHANGED:
             return measured, {}
         if measured.verdict is Verdict.IMPROVED:
             return self._unless_machine_was_faster(measured), {}
-        excuses = controls.excuses(self.old, self.new, self.noise.controls)
+        found, aside = self._excused(measured, gate_tail)
+        if _severity(found) > _severity(measured):  # more runs may yet prove it
+            return replace(measured, suspect=True), {}
+        return found, aside
+
+    def _excused(self, measured: Comparison, gate_tail: bool) -> tuple[Comparison, SetAside]:
+        """Compare the runs in which the machine was calmest, each without the machine's part in its time."""
+        runs, excuses = self.new.runs, controls.excuses(self.old, self.new, self.noise.controls)
         if all(each.factor == 1 for each in excuses):
             return measured, {}
         kept = controls.calmest(excuses, measured.threshold)
@@ -119,8 +126,6 @@ class Timing:
         if calm.verdict in (Verdict.UNCHANGED, Verdict.IMPROVED):
             return calm, aside
         excused = self._compare([_scaled(runs[index], 1 / excuses[index].factor) for index in kept], gate_tail)
-        if excused.verdict is Verdict.REGRESSED and measured.verdict is not Verdict.REGRESSED:
-            return replace(measured, suspect=True), {}
         worst = max((excuses[index] for index in kept), key=lambda each: each.factor)
         if excused.verdict is Verdict.REGRESSED:
             reason = f"this is what remains of {units.change(calm.change)} once {worst.text} is allowed for"
@@ -136,7 +141,7 @@ class Timing:
         if factor == 1 or (1 + (improved.change or 0)) * factor < 1 - improved.threshold:
             return improved
         reason = f"a control ran {units.change(factor - 1)} slower for the baseline, which could account for the gain"
-        return replace(improved, verdict=Verdict.INCONCLUSIVE, reason=reason)
+        return replace(improved, verdict=Verdict.UNCHANGED, reason=reason)
 
     def _compare(self, runs: Sequence[Run], gate_tail: bool) -> Comparison:
         policy, before, after = self.new.policy, observations(self.old.runs), observations(runs)
@@ -177,6 +182,10 @@ def is_unjudged(comparison: Comparison) -> bool:
     if comparison.verdict is not Verdict.INCONCLUSIVE or (comparison.change or 0) <= comparison.threshold:
         return False
     return (comparison.plausible or 0) >= GROSS
+
+
+def _severity(comparison: Comparison) -> tuple[bool, bool]:
+    return comparison.verdict is Verdict.REGRESSED, is_unjudged(comparison)
 
 
 def _skew(run: Run) -> float:

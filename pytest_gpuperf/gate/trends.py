@@ -32,7 +32,7 @@ def _comparable(history: Sequence[Benchmark]) -> Iterator[tuple[str | None, list
         if entry.version > series[-1].version:
             found.append(f"version {series[-1].version} -> {entry.version}")
         if series[-1].method.revision != entry.method.revision:
-            found.append(f"timing method revision {series[-1].method.revision} -> {entry.method.revision}")
+            found = [f"timing method revision {series[-1].method.revision} -> {entry.method.revision}"]
         if found:
             yield reason, series
             reason, series = "; ".join(found), []

@@ -65,7 +65,11 @@ def _is_visible(call: Call) -> bool:
             return False
     if frameworks.futures(call.result) or type(call.result).__module__.startswith("numba"):
         return False
-    return isinstance(getattr(cupy.cuda.get_allocator(), "__self__", None), cupy.cuda.MemoryPool)
+    return isinstance(_current_pool(), cupy.cuda.MemoryPool)
+
+
+def _current_pool() -> Any:
+    return getattr(cupy.cuda.get_allocator(), "__self__", None)
 
 
 def _leak(call: Call) -> int:
@@ -80,7 +84,4 @@ def _leak(call: Call) -> int:
 
 def _in_use() -> int:
     torch = frameworks.active_torch()
-    return int(
-        getattr(cupy.cuda.get_allocator(), "__self__", None).used_bytes()
-        + (torch.cuda.memory_allocated() if torch else 0)
-    )
+    return int(_current_pool().used_bytes() + (torch.cuda.memory_allocated() if torch else 0))

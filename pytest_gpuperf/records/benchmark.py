@@ -1,7 +1,7 @@
 """A measured benchmark. These types are stored: read docs/reference/baseline-format.md before changing one."""
 
 import ast
-from statistics import median
+from statistics import fmean, median
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -153,7 +153,7 @@ class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def mean_s(self) -> float:
-        return self.summary.median_s if self.mean_ns is None else self.mean_ns * 1e-9
+        return 1e-9 * (fmean(self.samples_ns) if self.mean_ns is None else self.mean_ns)
 
     @property
     def state(self) -> DeviceState | None:

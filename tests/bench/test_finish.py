@@ -11,6 +11,7 @@ SLOW = "gpu_bench(lambda: 300_000)"
 SAME = "gpu_bench(lambda: int(os.environ.get('NS', 100_000)))"
 SLOWER = {"NS": "300000"}
 GEMM = f"import os, pytest\ndef test_gemm(gpu_bench): {SAME}\n"
+CI = {"CI": "true"}
 OUTPUTS = ("--gpuperf-json=r.json", "--gpuperf-markdown=r.md", "--gpuperf-csv=r.csv")
 
 
@@ -189,3 +190,24 @@ def test_a_threshold_without_measuring_is_pointed_out(saved):
         "--gpuperf-threshold needs --gpuperf"
         in saved.quick("--gpuperf-backend=scripted", "--gpuperf-threshold=1%").text
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "failed_test", "status"),
+    [
+        ("def test_gemm(gpu_bench): pytest.skip('no extension')", 1, 1),
+        ("@pytest.mark.xfail\ndef test_gemm(gpu_bench): import the_extension", 1, 1),
+        ("pytest.importorskip('the_extension')", 0, 1),
+        ("@pytest.mark.gpuperf(gate=False)\ndef test_gemm(gpu_bench): pytest.skip('later')", 0, 0),
+        ("", 0, 0),
+    ],
+)
+def test_in_ci_a_skipped_benchmark_fails_and_a_deleted_one_is_counted(saved, source, failed_test, status):
+    saved.write("test_b.py", f"import pytest\n{source}")
+    result = saved.gate(*OUTPUTS, env=CI)
+    assert (result.ret, result.parseoutcomes().get("failed", 0)) == (status, failed_test)
+    assert saved.gpuperf("compare", "baseline", "r.json", env=CI).status == status
+    if status:
+        assert saved.gate("--gpuperf-allow=skipped", env=CI).ret == 0
+    else:
+        assert "1 not compared" in (saved.path / "r.md").read_text().partition("\n")[0]

@@ -131,7 +131,8 @@ def test_a_deselected_benchmark_is_not_missing(project, selection):
     [
         ({}, (), 0),
         ({"CI": "true"}, (), 1),
-        ({"CI": "false"}, (), 0),
+        ({"TF_BUILD": "True"}, (), 1),
+        ({"CI": "false", "TF_BUILD": "True"}, (), 0),
         ({"CI": "1"}, ("--gpuperf-allow=no-baseline",), 0),
     ],
 )
@@ -172,12 +173,8 @@ def test_a_changed_gpu_is_not_hidden_by_a_host_benchmark_that_still_compares(pro
     assert "scripted: Script" in result.text
 
 
-def test_a_run_of_only_inconclusive_verdicts_fails_in_ci(project):
+def test_an_imprecise_benchmark_passes_in_ci(project):
     suite(project, a=1000)
     project.save()
     project.write("conftest.py", "def pytest_gpuperf_verdict(): return 'inconclusive'")
-    at_a_desk = project.gate()
-    assert at_a_desk.ret == 0
-    assert "every verdict is inconclusive" in at_a_desk.text
-    assert project.gate(env={"CI": "true"}).ret == 1
-    assert project.gate("--gpuperf-allow=inconclusive", env={"CI": "true"}).ret == 0
+    assert project.gate(env={"CI": "true"}).ret == 0

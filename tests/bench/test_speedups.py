@@ -220,3 +220,19 @@ def test_extra_info_and_items_are_never_compared(project):
     assert "1 unchanged" in suite.gate("100", "--junitxml=junit.xml").text
     assert json.loads((project.path / "run.json").read_text())["benchmarks"][0]["extra_info"] == {"n": 2}
     assert 'name="gpuperf.extra_info.n" value="2"' in (project.path / "junit.xml").read_text()
+
+
+def test_a_skipped_rival_fails_in_ci_with_no_baseline(project):
+    suite = by_parameter(project, "min_speedup=2")
+    project.write(
+        "conftest.py", "import pytest\ndef pytest_runtest_setup(item):\n    if '4-fused' in item.name: pytest.skip()"
+    )
+    ran = suite.gate("100", env=CI)
+    ran.assert_outcomes(passed=3, failed=1)
+    assert "1 not checked, 1 met" in ran.text
+    assert suite.gate("100", "--gpuperf-allow=skipped", env=CI).ret == 0
+
+
+def test_a_reference_that_once_fitted_in_memory_must_still_fit(project):
+    suite = by_parameter(project, "min_speedup=2").save()
+    suite.gate("100", env=CI | {"TROUBLE": "memory"}).assert_outcomes(passed=3, failed=1)

@@ -87,16 +87,6 @@ def test_a_budget_has_its_own_verdict():
     assert not judge(benchmark(policy=Policy(budget_s=101e-6))).fails
 
 
-def test_another_physical_card_widens_the_margin():
-    def on(card, ns):
-        return benchmark(ns=ns, environment=environment(card=card))
-
-    assert judge(on("a", 104_000), on("a", 100_000)).fails
-    other = judge(on("b", 104_000), on("a", 100_000))
-    assert (other.verdict, "other card" in notes(other)) == ("inconclusive", True)
-    assert judge(on("b", 120_000), on("a", 100_000)).fails
-
-
 def test_a_driver_change_is_reported_and_excuses_nothing():
     old, new = (environment(versions={"driver": version}) for version in ("570.1", "580.2"))
     result = judge(benchmark(ns=110_000, environment=new), benchmark(environment=old))

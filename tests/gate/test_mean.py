@@ -41,3 +41,8 @@ def test_slow_launches_that_the_baseline_had_too_are_no_change():
 def test_one_stall_in_the_baseline_does_not_hide_it():
     old = benchmark()
     assert gated(replace(old, runs=(launches(1000), *old.runs[1:])), [100]).fails
+
+
+def test_two_launches_in_five_that_take_twice_as_long_fail():
+    samples = np.tile([200_000, 100_000, 200_000, 100_000, 100_000], 20)
+    assert Gate([benchmark()], {Verdict.REGRESSED}).judge(benchmark(each_run={"samples_ns": samples})).fails

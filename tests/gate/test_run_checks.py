@@ -16,7 +16,7 @@ NOISY = benchmark(processes=1, each_run={"noise": 0.3})
 
 @pytest.mark.parametrize(
     ("timed", "expected"),
-    [([], []), ([benchmark("test_renamed")], ["nothing-compared"]), ([NOISY], ["inconclusive"])],
+    [([], []), ([benchmark("test_renamed")], ["nothing-compared"]), ([NOISY], [])],
     ids=["only resources", "every timing new", "every timing inconclusive"],
 )
 def test_compared_resources_do_not_cover_for_timings(timed, expected):

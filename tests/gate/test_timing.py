@@ -2,32 +2,41 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from factories import benchmark, environment, run, state
-from pytest_gpuperf.gate.confirm import INTERFERENCE_RETRIES, suspects
+from factories import benchmark, confirmed, environment, run, state
+from pytest_gpuperf.gate.confirm import suspects
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.gate.timing import observations
+from pytest_gpuperf.gate.timing import RETRIES, observations
 from pytest_gpuperf.records.benchmark import Policy
-from pytest_gpuperf.records.device import Conditions
+from pytest_gpuperf.records.device import Conditions, HostState
 from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.report.failure import failure_message
 
-SHARED = Conditions(during=state(other_processes=1), idle=state())
-QUIET = Conditions(during=state())
-HOT = Conditions(during=state(throttle_reasons=("software thermal",), sm_clock_mhz=1650))  # 20% slower
-CAPPED = Conditions(during=state(throttle_reasons=("power cap",), sm_clock_mhz=1650))
+QUIET = 1.0
+HOT = Conditions(during=state(throttle_reasons=("software thermal",), sm_clock_mhz=1650))
 
 
-def gate(conditions=QUIET):
-    baseline = benchmark(each_run={"conditions": conditions}, environment=environment(card="first"))
-    return Gate([baseline], frozenset({Verdict.REGRESSED}))
+def controls(factor):
+    return {"arithmetic": 1e6 * factor, "memory": 3e4, "host": 5e4} if factor else {}
+
+
+def gate(factor=QUIET, **options):
+    baseline = benchmark(each_run={"controls": controls(factor)}, environment=environment(card="first"))
+    return Gate([baseline], frozenset({Verdict.REGRESSED}), **options)
 
 
 def measured(*runs, card="first", **fields):
-    """Each run is its microseconds and its conditions."""
+    """Each run is its microseconds, and by which factor the arithmetic control slowed."""
     made = tuple(
-        run(us * 1000, conditions=conditions, origin="confirmation" if index else "main", seed=10 + index)
-        for index, (us, conditions) in enumerate(runs)
+        run(us * 1000, controls=controls(factor), origin="confirmation" if index else "main", seed=10 + index, **fields)
+        for index, (us, factor) in enumerate(runs)
     )
-    return benchmark(runs=made, environment=environment(card=card), **fields)
+    return benchmark(runs=made, environment=environment(card=card))
+
+
+def steadily(judge, us, factor, **fields):
+    """The verdict after every confirmation, each of which reads the same."""
+    first = measured((us, factor), **fields)
+    return confirmed(judge, first, lambda *_: first.runs[0])
 
 
 def codes(result):
@@ -42,62 +51,107 @@ def test_a_large_improvement_says_that_the_baseline_is_stale(us, stale):
 
 
 @pytest.mark.parametrize(
-    ("us", "verdict"), [(101, "unchanged"), (104, "inconclusive"), (110, "regressed"), (85, "improved")]
+    ("us", "factor", "verdict"),
+    [
+        (101, 1.2, "unchanged"),
+        (104, 1.0, "regressed"),
+        (104, 1.04, "inconclusive"),
+        (118, 1.2, "inconclusive"),
+        (114, 1.04, "regressed"),
+        (105, 0.97, "regressed"),
+        (100, 0.8, "unchanged"),
+        (95, 0.95, "unchanged"),
+        (85, 0.95, "improved"),
+    ],
 )
-def test_another_card_widens_the_margin(us, verdict):
-    result = gate().judge(measured((us, QUIET), card="second"))
-    assert result.verdict == verdict
-    assert "other card" in codes(result)
+@pytest.mark.parametrize("card", ["first", "second"])
+def test_a_slowdown_is_excused_as_far_as_the_controls_slowed(us, factor, verdict, card):
+    assert steadily(gate(), us, factor, card=card).verdict == verdict
 
 
-def test_what_cards_alone_can_do_points_to_ab_and_costs_no_process():
-    result = gate().judge(measured((104, QUIET), card="second"))
-    assert "another physical GPU" in result.comparison.reason
-    assert "gpuperf ab" in result.comparison.reason
+def test_a_regression_on_a_slower_machine_is_given_without_the_machines_part():
+    comparison = steadily(gate(), 132, 1.1).comparison
+    assert comparison.change == pytest.approx(0.2, abs=0.005)
+    assert "arithmetic control changed by +10.0%" in comparison.reason
+
+
+def test_nvml_names_the_cause_and_excuses_nothing():
+    assert steadily(gate(), 118, QUIET, conditions=HOT).fails
+    result = steadily(gate(), 118, 1.2, conditions=HOT)
+    assert "throttling: software thermal" in result.comparison.reason
+    assert (result.fails, len(result.benchmark.runs)) == (False, 1 + RETRIES)
+
+
+def test_a_control_that_either_side_lacks_excuses_nothing():
+    older = steadily(gate(None), 118, 1.2)
+    assert (older.fails, "no controls" in codes(older)) == (True, True)
+    assert steadily(gate(), 118, None).fails
+
+
+def test_a_control_excuses_nothing_within_its_own_noise():
+    old = benchmark()
+    runs = (
+        replace(each, controls=controls(factor)) for each, factor in zip(old.runs, (0.9, 1, 1, 1, 1.1), strict=True)
+    )
+    assert steadily(Gate([replace(old, runs=tuple(runs))], {Verdict.REGRESSED}), 106, 1.06).fails
+
+
+def test_the_fixed_loop_is_the_control_of_the_host_backend():
+    def loop(ns):
+        return Conditions(host=HostState(reference_ns=ns, waiting=None))
+
+    judge = Gate([benchmark(each_run={"conditions": loop(1000)})], {Verdict.REGRESSED})
+    assert [steadily(judge, 120, None, conditions=loop(ns)).fails for ns in (1000, 1200)] == [True, False]
+
+
+def test_a_slow_spell_that_passes_leaves_the_verdict_to_the_calm_runs():
+    result = gate().judge(measured((118, 1.2), (100, QUIET)))
+    assert (result.verdict, list(result.set_aside)) == ("unchanged", [0])
     assert not suspects(gate(), [result.benchmark])
-    assert gate().judge(measured((104, QUIET))).fails
+    once = measured((118, 1.2), (110, QUIET))
+    assert suspects(gate(), [once])
+    assert confirmed(gate(), once, lambda *_: once.runs[1]).fails
 
 
-@pytest.mark.parametrize(("conditions", "phrase"), [(HOT, "throttling")])
-def test_a_lasting_disturbance_is_measured_again_and_ends_inconclusive(conditions, phrase):
-    for done in range(INTERFERENCE_RETRIES + 1):
-        result = gate().judge(measured(*[(118, conditions)] * (done + 1)))
-        assert bool(suspects(gate(), [result.benchmark])) == (done < INTERFERENCE_RETRIES)
-    assert result.verdict is Verdict.INCONCLUSIVE
-    assert phrase in result.comparison.reason
-    assert "measure again" in result.comparison.reason
+def test_no_control_turns_a_pass_into_a_failure(monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    rng, judge, excused = np.random.default_rng(0), gate(), 0
+    for _ in range(150):
+        count, scatter = rng.integers(1, 8), rng.choice([0.01, 0.1, 0.4])
+        times = 100 * np.exp(rng.choice([0, 0.05, 0.3]) + scatter * rng.normal(size=count))
+        factors = np.exp(scatter * rng.normal(size=count))
+        bare = judge.decide(measured(*((us, None) for us in times))).fails
+        controlled = judge.decide(measured(*zip(times, factors.tolist(), strict=True))).fails
+        assert bare or not controlled
+        excused += bare and not controlled
+    assert excused
 
 
-def test_a_disturbance_that_passes_leaves_the_verdict_to_the_clean_runs():
-    result = gate().judge(measured((118, HOT), (100, QUIET)))
-    assert result.verdict is Verdict.UNCHANGED
-    assert list(result.set_aside) == [0]
+@pytest.mark.parametrize(
+    ("ci", "us", "allow", "fails"),
+    [("true", 190, (), True), ("true", 130, (), False), ("true", 190, ["inconclusive"], False), ("0", 190, (), False)],
+)
+def test_a_pass_in_ci_cannot_hide_a_gross_slowdown(monkeypatch, ci, us, allow, fails):
+    monkeypatch.setenv("CI", ci)
+    judge = gate(allow=allow)
+    result = steadily(judge, us, 2.0)
+    assert (result.verdict, result.fails) == ("inconclusive", fails)
+    if fails:
+        message = failure_message(result, judge.entry_for(result.benchmark), "baseline")
+        assert message.startswith("not judged: 100 us -> 1")
+        assert ("arithmetic control" in " ".join(message.split()), "accept" in message) == (True, False)
 
 
-def test_the_first_clean_run_of_a_regression_is_itself_confirmed():
-    once = gate().judge(measured((118, HOT), (110, QUIET)))
-    assert suspects(gate(), [once.benchmark])
-    twice = gate().judge(measured((118, HOT), (110, QUIET), (110, QUIET)))
-    assert twice.fails
-    assert not suspects(gate(), [twice.benchmark])
+@pytest.mark.parametrize(
+    ("gpu_us", "host_us", "processor", "fails"),
+    [(50, 5000, 1, True), (100, 90, 1, False), (100, 150, 1, False), (100, 250, 1, True), (100, 250, 30, False)],
+)
+def test_the_hosts_time_is_gated_once_it_far_exceeds_the_gpus(gpu_us, host_us, processor, fails):
+    def timed(gpu_us, host_us, processor):
+        each = {"host": run(host_us * 1000).summary, "controls": {"host": 5e4 * processor}}
+        return benchmark(ns=gpu_us * 1000, each_run=each)
 
-
-@pytest.mark.parametrize(("us", "conditions"), [(140, HOT), (250, SHARED)])
-def test_a_slowdown_beyond_what_the_disturbance_could_do_fails(us, conditions):
-    result = gate().judge(measured((us, conditions), (us, conditions)))
-    assert result.fails
-    assert not result.set_aside
-
-
-def test_a_kernel_that_is_always_at_the_power_cap_is_still_gated():
-    lower = replace(CAPPED, during=replace(CAPPED.during, sm_clock_mhz=1500))
-    assert gate(CAPPED).judge(measured((106, lower))).fails
-
-
-def test_a_disturbance_that_slowed_nothing_changes_nothing():
-    result = gate().judge(measured((100, SHARED)))
-    assert result.verdict is Verdict.UNCHANGED
-    assert not suspects(gate(), [result.benchmark])
+    assert Gate([timed(100, 10, 1)], {Verdict.REGRESSED}).judge(timed(gpu_us, host_us, processor)).fails == fails
 
 
 def test_runs_made_in_place_are_one_observation():

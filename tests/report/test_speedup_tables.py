@@ -6,13 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 import reports
-from factories import A100, environment, run, state
+from factories import A100, environment, run
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.confirm import suspects
 from pytest_gpuperf.gate.evaluate import document, recorded
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
-from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Absence
 from pytest_gpuperf.report.contents import overview
@@ -67,20 +66,24 @@ def test_a_failure_on_memory_reads_as_one():
     assert closing_lines(report) == ["Against baseline: 1 failing on memory"]
 
 
+def slower(factor):
+    return {"controls": {"memory": 1000.0 * factor}}
+
+
 @pytest.mark.parametrize(
     ("fused", "verdict", "fails"),
     [
         ({"ns": 45_000}, "unchanged", False),
         ({"ns": 50_000}, "inconclusive", False),
         ({"ns": 51_000}, "regressed", True),  # within a regression's threshold, which is no allowance here
-        ({"ns": 51_000, "environment": environment(card="b")}, "inconclusive", False),
+        ({"ns": 51_000, "environment": environment(card="b"), "each_run": slower(1.03)}, "inconclusive", False),
         ({"ns": 1_000, "each_run": {"idle": True}}, "incomparable", True),
         ({"ns": 1_000, "method": Method("events", "warm")}, "incomparable", True),
         ({"ns": 1_000, "target": A100}, "missing", True),
     ],
 )
 def test_only_a_like_measurement_shows_a_required_speedup(fused, verdict, fails):
-    eager = reports.rival("eager", 64, processes=5, environment=environment(card="a"))
+    eager = reports.rival("eager", 64, processes=5, environment=environment(card="a"), each_run=slower(1))
     new = reports.rival("fused", 64, processes=5, policy=Policy(min_speedup=2), **fused)
     results = reports.with_speedups(new, eager)
     found = speedups.judgement_of(results[0])
@@ -88,9 +91,8 @@ def test_only_a_like_measurement_shows_a_required_speedup(fused, verdict, fails)
 
 
 def test_a_speedup_over_a_throttled_reference_is_measured_again():
-    hot = Conditions(during=state(sm_clock_mhz=990, throttle_reasons=("hardware thermal",)))
-    eager = reports.rival("eager", 64, 200_000, each_run={"conditions": hot})
-    usual = {"each_run": {"conditions": Conditions(during=state())}, "policy": Policy(min_speedup=1.5)}
+    eager = reports.rival("eager", 64, 200_000, each_run=slower(2))
+    usual = {"each_run": slower(1), "policy": Policy(min_speedup=1.5)}
     pair, gate = [reports.rival("fused", 64, **usual), eager], Gate((), frozenset())
     while wanted := suspects(gate, pair):
         assert len(wanted) == 2

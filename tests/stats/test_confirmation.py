@@ -23,16 +23,16 @@ def gate(rng):
         times = ({"median_s": run.summary.median_s * by, "p10_s": run.summary.p10_s * by} for by in scales.tolist())
         return tuple(replace(run, summary=replace(run.summary, **each)) for each in times)
 
-    def run(size, noise, factor=1.0, baseline_runs=5, threshold=0.03, first=None, other_gpu=False, history=None):
+    def run(size, noise, factor=1.0, baseline_runs=5, threshold=0.03, first=None, history=None):
         saved = replace(model, policy=Policy(threshold=threshold), environment=factories.environment(card="one"))
-        new = replace(saved, environment=factories.environment(card="two" if other_gpu else "one"))
         baseline = [
             replace(saved, id=str(index), runs=runs(baseline_runs, noise), past_noise=history) for index in range(size)
         ]
         judge = Gate(baseline, frozenset({Verdict.REGRESSED}))
 
         starts = (
-            replace(new, id=entry.id, runs=runs(1, 0, first) if first else runs(1, noise, factor)) for entry in baseline
+            replace(saved, id=entry.id, runs=runs(1, 0, first) if first else runs(1, noise, factor))
+            for entry in baseline
         )
         results = [factories.confirmed(judge, start, lambda *_: runs(1, noise, factor)[0]) for start in starts]
         return Counter(each.verdict for each in results), Counter(len(each.benchmark.runs) - 1 for each in results)
@@ -46,10 +46,6 @@ def test_a_pass_costs_no_process(gate):
 
 def test_a_clear_regression_is_confirmed_exactly_once(gate):
     assert gate(100, 0.002, 1.2) == ({"regressed": 100}, {1: 100})
-
-
-def test_a_change_within_the_margin_is_not_measured_again(gate):
-    assert gate(100, 0.001, 1.04, other_gpu=True) == ({"inconclusive": 100}, {0: 100})
 
 
 def test_suspicion_gets_a_bounded_number_of_runs(gate):

@@ -17,9 +17,10 @@ def storage(tmp_path):
     return Storage(tmp_path / ".gpuperf", change_test=change_test)
 
 
-def on(gpu, us, day=1, commit=None, **fields):
+def on(gpu, us, day=1, commit=None, slowness=1.0, **fields):
     measured = environment(measured_at=f"2025-01-{day:02}T00:00:00Z", card=gpu, commit=commit)
-    fields = {"footprint": Footprint(peak_bytes=64 << 20), "each_run": {"launches": 20}} | fields
+    each_run = {"launches": 20, "controls": {"memory": 1000 * slowness}}
+    fields = {"footprint": Footprint(peak_bytes=64 << 20), "each_run": each_run} | fields
     return benchmark(ns=us * 1000, environment=measured, **fields)
 
 
@@ -31,8 +32,8 @@ def held(entries):
 @pytest.mark.parametrize(
     ("saves", "left"),
     [
-        ([("a", 100), ("b", 98), ("a", 101)], {"a": 101, "b": 98}),
-        ([("a", 100), ("b", 105), ("b", 105)], {"a": 100, "b": 105}),
+        ([("a", 100), ("b", 96, {"slowness": 0.96}), ("a", 101)], {"a": 101, "b": 96}),
+        ([("a", 100), *[("b", 105, {"slowness": 1.05})] * 2], {"a": 100, "b": 105}),
         ([("a", 100), ("b", 120)], {"b": 120}),
         ([("a", 100), ("b", 80)], {"b": 80}),
         ([("b", 98), ("a", 100), ("b", 103), ("b", 103)], {"b": 103}),
@@ -54,13 +55,13 @@ def test_an_entry_lasts_as_long_as_the_code_that_it_measured(storage, tmp_path, 
     assert len(storage.history("b")) == len(saves)
 
 
-def test_a_slowdown_that_a_faster_gpu_could_not_prove_still_fails_on_the_first(storage):
+def test_a_slowdown_that_another_gpu_could_not_prove_still_fails_on_the_first(storage):
     def judge(new):
         return Gate(storage.require("b").benchmarks, parse_fail_on(DEFAULT_FAIL_ON)).judge(new)
 
     storage.update("b", [on("a", 100)])
-    assert judge(on("b", 104.9)).verdict == "inconclusive"
-    storage.update("b", [on("b", 104.9, day=2)])
+    assert judge(on("b", 104.9, slowness=1.04)).verdict == "inconclusive"
+    storage.update("b", [on("b", 104.9, day=2, slowness=1.04)])
     assert judge(on("a", 107)).fails
     assert judge(on("c", 107)).comparison.baseline_s == pytest.approx(104.9e-6, rel=0.002)
 
