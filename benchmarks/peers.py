@@ -1,6 +1,6 @@
 """Run gpuperf's timers beside its peers on one card, and check every target.
 
-docs/explanation/performance.md has the method.
+benchmarks/README.md has the method.
 
 Run: python benchmarks/peers.py [--quick]
 """

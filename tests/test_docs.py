@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md", *MANUAL]
 
 
 def prose(page):
@@ -28,4 +29,4 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\((docs/[^)#]*)", prose(PAGES[0])))
-    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= listed
+    assert {str(page.relative_to(ROOT)) for page in MANUAL} <= listed

@@ -1,4 +1,4 @@
-"""The file that `save NAME` writes. Later releases must go on opening it: see docs/reference/profile-formats.md."""
+"""The file that `save NAME` writes. Later releases must go on opening it: see docs/reference/explorer.md."""
 
 import zlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Steps and slow drift in a series with one time for each commit. docs/explanation/history.md has the method."""
+"""Steps and slow drift in a series with one time for each commit. docs/how-to/track-history.md has the method."""
 
 import math
 from itertools import pairwise
