@@ -14,7 +14,7 @@ from pytest_gpuperf.profile.model import GpuWork, RangeKind
 from pytest_gpuperf.profile.nesting import first_match
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, Table, column, look_up, number
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.units import counted, duration
+from pytest_gpuperf.records.units import counted, duration, listed
 
 MAX_NS = 2**62  # The year 2116 as an epoch time. The sum of two such times still fits a column.
 UNREADABLE = -MAX_NS  # What a reader gives for a time that is missing, or is not a number.
@@ -215,14 +215,12 @@ _RULES: dict[str, Callable[[_Events, Tables], Flags]] = {
 
 def _note(events: _Events, causes: list[str], tables: Tables, strings: Sequence[str]) -> str:
     examples = []
-    for at, cause in enumerate(causes[:NAMED]):
+    for at, cause in enumerate(causes):
         name = tables[_TABLES[events.table[at]]].name[events.row[at]]
         label = strings[name][:NAME_WIDTH] if name != UNKNOWN else "an event"
         examples.append(f"{label} {cause.format(duration(events.duration_ns[at] / 1e9))}")
-    more = f"; and {len(causes) - NAMED} more" if len(causes) > NAMED else ""
-    return (
-        f"The times of {counted(len(causes), 'event')} cannot be true, and are set aside: {'; '.join(examples)}{more}."
-    )
+    named = listed(examples, NAMED, separator="; ")
+    return f"The times of {counted(len(causes), 'event')} cannot be true, and are set aside: {named}."
 
 
 def _remove(tables: Tables, name: str, rows: Ids) -> None:

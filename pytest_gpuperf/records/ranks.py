@@ -6,6 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from pytest_gpuperf.records.units import listed
+
 _Count = Annotated[int, Meta(ge=1)]
 _Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 _RANKS_SHOWN = 8
@@ -51,6 +53,7 @@ class RankSummary(Struct, frozen=True, omit_defaults=True):
 
 def named(ranks: Sequence[int]) -> str:
     """Such as "rank 1", or "rank 0, rank 2 and rank 3"."""
-    names = [f"rank {rank}" for rank in ranks[:_RANKS_SHOWN]]
-    names += [f"{len(ranks) - _RANKS_SHOWN} more"] * (len(ranks) > _RANKS_SHOWN)
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    names = [f"rank {rank}" for rank in ranks]
+    if 1 < len(names) <= _RANKS_SHOWN:
+        return f"{', '.join(names[:-1])} and {names[-1]}"
+    return listed(names, _RANKS_SHOWN)

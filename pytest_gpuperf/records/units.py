@@ -1,6 +1,7 @@
 """Percentages, durations and rates, read from users and written for them."""
 
 import re
+from collections.abc import Sequence
 
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -75,6 +76,12 @@ def change(fraction: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+
+
+def listed(names: Sequence[str], most: int = 3, separator: str = ", ") -> str:
+    """Join the first few names, and count the rest: "a, b, c and 3 more"."""
+    shown = separator.join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def _scaled(value: float | None, units: tuple[tuple[str, float], ...]) -> str:

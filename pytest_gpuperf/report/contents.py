@@ -45,10 +45,7 @@ def unmeasured(verdicts: Sequence[Result]) -> str:
     for result in verdicts:
         if result.verdict is Verdict.MISSING:
             ids[result.judgements[0].reason].append(result.id)
-    return "\n".join(
-        wrapped(f"not measured ({first}{f' and {len(more)} more' if more else ''}): {reason}")
-        for reason, (first, *more) in ids.items()
-    )
+    return "\n".join(wrapped(f"not measured ({units.listed(names, 1)}): {reason}") for reason, names in ids.items())
 
 
 def details(benchmark: Benchmark) -> str:

@@ -25,7 +25,6 @@ STEP_SUMMARY_BYTES = 1 << 20
 PAGE_URL = "GPUPERF_PAGE_URL"
 _CUT_NOTE_BYTES = 500
 _LONGEST_NAME, _LONGEST_SENTENCE = 300, 600
-_NAMES_SHOWN = 3
 _WORD = re.compile(r"`(gpuperf [a-z]+)`|\[[-+\d.]+, [-+\d.]+\][:,;]?(?= |$)|[^ ]+")  # an interval is one word
 # Words that GitHub cannot take for markup, a link, a mention, an issue or an emoji.
 _PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))(?:->|(?:[^\W_]|[-+.,;%=/'\"()])+:?)", re.IGNORECASE)
@@ -204,8 +203,7 @@ def _remarks(every: Sequence[Row]) -> Iterator[str]:
             for text in (*reasons, *notes):
                 about[text].append(result.id)
     for text, names in about.items():
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        yield f"- {_prose(text)} ({', '.join(map(_code, names[:_NAMES_SHOWN]))}{more})\n"
+        yield f"- {_prose(text)} ({units.listed([_code(name) for name in names])})\n"
 
 
 def _clipped(text: str, most: int) -> str:

@@ -21,7 +21,6 @@ from pytest_gpuperf.report.speedups import tables
 from pytest_gpuperf.report.text import known_columns, short_names, table, wrapped
 
 FLOOR_SHARE = 0.2  # past this share of a figure, the events' floor hides much of a change in the kernel
-_NAMES_SHOWN = 3
 _REQUIRED = {
     Verdict.REGRESSED: "not met",
     Verdict.INCOMPARABLE: "incomparable",
@@ -139,8 +138,9 @@ def _timer_advice(results: Sequence[Result]) -> str:
     short = [each.id for each in measured if (each.runs[0].floor_ns or 0) * 1e-9 > FLOOR_SHARE * each.median_s > 0]
     if not short:
         return ""
+    names = units.listed(list(short_names(short).values()))
     return wrapped(
-        f"Over a fifth of the time of {_some(list(short_names(short).values()))} is what a pair of CUDA events adds. "
+        f"Over a fifth of the time of {names} is what a pair of CUDA events adds. "
         'timer="cupti" (or --gpuperf-timer=cupti) reads closer to the true time of such short kernels.'
     )
 
@@ -161,11 +161,6 @@ def with_values(name: str, benchmark: Benchmark | None) -> str:
 def _other_failure(result: Result) -> Judgement | None:
     found = next((each for each in result.judgements if each.fails), None)
     return None if found is result.judgements[0] else found
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _group(result: Result) -> str:
@@ -227,4 +222,4 @@ def _remarks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[st
         for note in result.notes:
             about[True, note.code, note.text].append(names[result.id])
     for (_, label, text), subjects in sorted(about.items()):
-        yield wrapped(f"{label} ({_some(subjects)}): {text}")
+        yield wrapped(f"{label} ({units.listed(subjects)}): {text}")

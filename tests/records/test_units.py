@@ -50,3 +50,8 @@ def test_figures_as_people_read_them():
 def test_unknown_is_not_zero():
     written = units.duration(None), units.rate(None, "B"), units.size(None), units.percent(None), units.change(None)
     assert set(written) == {"n/a"}
+
+
+@pytest.mark.parametrize(("names", "text"), [("", ""), ("ab", "a, b"), ("abcde", "a, b and 3 more")])
+def test_a_long_list_ends_with_a_count(names, text):
+    assert units.listed(list(names), most=2) == text

@@ -12,7 +12,7 @@ from pytest_gpuperf.measure.ab.checkout import commit_named, export, is_tracked,
 from pytest_gpuperf.measure.ab.imports import Imports, import_path, library_path, moved
 from pytest_gpuperf.measure.suite import Suite, Workspace
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.units import counted
+from pytest_gpuperf.records.units import counted, listed
 from pytest_gpuperf.store.git import git
 from pytest_gpuperf.store.project import find_project
 
@@ -75,10 +75,9 @@ class Sides:
             )
         shared = sorted(file.name for file in {*old.own_libraries()} & {*new.own_libraries()})
         shared += sorted({name.partition(".")[0] for name in {*old.own()} & {*new.own()}})
-        more = f" and {len(shared) - _NAMES_SHOWN} more" if len(shared) > _NAMES_SHOWN else ""
         return (
             f"The same tests ran in two environments: {old.ending.prefix} and {new.ending.prefix}. "
-            f"Both took these from the working tree: {', '.join(shared[:_NAMES_SHOWN]) or 'nothing'}{more}."
+            f"Both took these from the working tree: {listed(shared, _NAMES_SHOWN) or 'nothing'}."
         )
 
 
