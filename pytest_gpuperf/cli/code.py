@@ -3,13 +3,11 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from pytest_gpuperf import clock
 from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate import code as rules
 from pytest_gpuperf.kernels.code import fatbins, names, pairing, tools
@@ -17,11 +15,8 @@ from pytest_gpuperf.kernels.code.binary import Binary, Kernel
 from pytest_gpuperf.records.code import BinaryKernel, Code, Status
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import binaries
+from pytest_gpuperf.report.progress import STDERR, Progress, log_to_stderr
 from pytest_gpuperf.report.text import printable
-
-_TERMINAL_INTERVAL_S, _LOG_INTERVAL_S = 0.1, 5.0
-
-Show = Callable[[str, float], None]
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -44,15 +39,15 @@ def run(options: argparse.Namespace) -> int:
         tools.require(tool)
     wanted = _architectures(options.arch)
     files = [Binary(path) for path in (options.old, options.new) if path]
-    with _progress() as show:
-        sides = [_kernels(file, wanted, options.kernel, show) for file in files]
+    with Progress(True, log_to_stderr, STDERR) as progress:
+        sides = [_kernels(file, wanted, options.kernel, progress) for file in files]
         if not any(sides):
             raise GpuperfError(f"no kernel has {options.kernel!r} in its name")
-        rows = _compared(files, sides, show) if options.new else [_row(kernel) for kernel in sides[0]]
+        rows = _compared(files, sides, progress) if options.new else [_row(kernel) for kernel in sides[0]]
     if options.json:
         print("[", end="")
         for index, row in enumerate(rows):
-            print("," * bool(index), msgspec.json.encode(row).decode(), sep="\n", end="")
+            print("," if index else "", msgspec.json.encode(row).decode(), sep="\n", end="")
         print("\n]")
     else:
         for line in binaries.changes(rows, options.all) if options.new else binaries.listing(rows):
@@ -73,12 +68,12 @@ def _architectures(given: list[str]) -> Callable[[str], bool]:
     return lambda name: not wanted or name in wanted or name.rstrip("af") in wanted
 
 
-def _kernels(file: Binary, wanted: Callable[[str], bool], text: str, show: Show) -> list[Kernel]:
-    found = file.kernels(wanted, lambda share: show(f"reading {file.path.name}", share))
+def _kernels(file: Binary, wanted: Callable[[str], bool], text: str, progress: Progress) -> list[Kernel]:
+    found = file.kernels(wanted, lambda share: progress.advance(f"reading {file.path.name}", share))
     return [kernel for kernel in found if text in kernel.name or text in names.demangled(names.stable(kernel.name))]
 
 
-def _compared(files: list[Binary], sides: list[list[Kernel]], show: Show) -> list[BinaryKernel]:
+def _compared(files: list[Binary], sides: list[list[Kernel]], progress: Progress) -> list[BinaryKernel]:
     pairs, gone, new, successors = pairing.pair(*sides)
     differing = [both for both in pairs + successors if both[0].code.digest != both[1].code.digest]
     total, done = sum(kernel.instruction_bytes for both in differing for kernel in both), 0
@@ -86,7 +81,7 @@ def _compared(files: list[Binary], sides: list[list[Kernel]], show: Show) -> lis
     def advance(size: int) -> None:
         nonlocal done
         done += size
-        show(f"disassembling the {len(differing)} kernels that differ", done / max(total, 1))
+        progress.advance(f"disassembling the {len(differing)} kernels that differ", done / max(total, 1))
 
     read: dict[Kernel, Code] = {}
     for side, file in enumerate(files):
@@ -121,20 +116,3 @@ def _row(kernel: Kernel, status: Status | None = None) -> BinaryKernel:
         digest=kernel.code.digest,
         compiler=kernel.code.compiler,
     )
-
-
-@contextmanager
-def _progress() -> Iterator[Show]:
-    """On standard error: one line that is written over on a terminal, and a line now and then in a log."""
-    live, shown_at = sys.stderr.isatty(), clock.now_s()
-
-    def show(what: str, share: float) -> None:
-        nonlocal shown_at
-        if clock.now_s() - shown_at >= (_TERMINAL_INTERVAL_S if live else _LOG_INTERVAL_S):
-            shown_at, text = clock.now_s(), f"{printable(what)}: {share:.0%}"
-            print(f"\r{text}\x1b[K" if live else f"{text}\n", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        print("\r\x1b[K" if live else "", end="", file=sys.stderr, flush=True)

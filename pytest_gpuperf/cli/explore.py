@@ -5,12 +5,12 @@ import io
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_gpuperf.cli import OK
+from pytest_gpuperf.report.progress import STDERR, Progress
 
 if TYPE_CHECKING:
     from pytest_gpuperf.profile.shell.session import Session
@@ -38,13 +38,12 @@ def run(options: argparse.Namespace) -> int:
     if "numpy" not in sys.modules:  # nothing here needs OpenBLAS, whose threads would spin on every core as it starts
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pytest_gpuperf import profile
-    from pytest_gpuperf.profile.shell.progress import ProgressBar
     from pytest_gpuperf.profile.shell.session import Session
 
     if isinstance(sys.stdin, io.TextIOWrapper):  # a name may hold what the locale cannot spell
         sys.stdin.reconfigure(errors="backslashreplace")
-    with closing(ProgressBar(sys.stderr)) as progress:
-        view = profile.load(*options.files, progress=progress)
+    with Progress(True, descriptor=STDERR) as progress:
+        view = profile.load(*options.files, progress=progress.advance)
     session = Session(view, cache(lambda: _storage_folder(options)))
     if options.commands:
         return _script(session, options.commands, options.json)

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,7 +18,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import parse_percent
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.report.failure import failure_message
-from pytest_gpuperf.report.progress import Progress
+from pytest_gpuperf.report.progress import Progress, log_to_stderr
 from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.store import files, format
@@ -93,7 +92,7 @@ class GateOptions:
 
 def progress() -> Callable[[str, bool], None]:
     """Tells of a command's measuring processes."""
-    return Progress(wanted=False, log=partial(print, file=sys.stderr, flush=True)).tell
+    return Progress(wanted=False, log=log_to_stderr).tell
 
 
 class Outputs:

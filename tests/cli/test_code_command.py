@@ -12,7 +12,7 @@ A, B = (f'extern "C" __global__ void {name}(int* x) {{ x[0] = 1; }}\n' for name 
 
 @pytest.fixture
 def code(gpuperf, tmp_path, monkeypatch):
-    monkeypatch.setattr("pytest_gpuperf.cli.code._LOG_INTERVAL_S", 600)  # a busy machine would print progress
+    monkeypatch.setattr("pytest_gpuperf.report.progress._LOG_INTERVAL_S", 600)  # a busy machine would print progress
 
     def run(*contents, options=()):
         for index, content in enumerate(contents):

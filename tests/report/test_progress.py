@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import pytest
 
+from pytest_gpuperf.report.progress import Progress
+
 pty = pytest.importorskip("pty")
 ARGS = ("--gpuperf", "--gpuperf-backend=scripted", "--color=no")
 
@@ -47,3 +49,18 @@ def test_a_log_gets_a_line_for_each_process_unless_it_is_quiet(project):
     line = "gpuperf: run 2 starts in a fresh process"
     assert project.save("--gpuperf-runs=2").outlines.count(line) == 1
     assert "fresh process" not in project.save("--gpuperf-runs=2", "-q").text
+
+
+def test_a_share_of_a_task_is_drawn_once_and_its_name_stays_text(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    ours, theirs = pty.openpty()
+    with Progress(True, descriptor=theirs) as progress:
+        progress.advance("a\x1b.json", 0.5)
+        progress.advance("a\x1b.json", 0.501)
+    os.write(theirs, b"end")
+    drawn = b""
+    while not drawn.endswith(b"end"):
+        drawn += os.read(ours, 1000)
+    os.close(ours)
+    os.close(theirs)
+    assert drawn.count(rb"a\x1b.json: 50%") == 1

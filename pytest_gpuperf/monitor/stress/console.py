@@ -34,7 +34,7 @@ def run_stress(plan: Plan, show_progress: bool) -> tuple[StressReport, bool]:
                 stopped = bool(signals) or pressed()
                 elapsed_s = stress.elapsed_s
                 state = "starting" if elapsed_s is None else f"{elapsed_s:.0f} of {plan.duration_s:g} s"
-                progress.tell(f"stress: {state}; any key stops it", False)
+                progress.tell(f"stress: {state}; any key stops it")
         finally:
             stress.stop()
     return running.result(), stopped

@@ -1,4 +1,3 @@
-import io
 import re
 
 import pytest
@@ -15,7 +14,6 @@ from pytest_gpuperf.profile.shell import repl
 from pytest_gpuperf.profile.shell.command import Command
 from pytest_gpuperf.profile.shell.commands import BY_NAME, COMMANDS
 from pytest_gpuperf.profile.shell.interpreter import Outcome
-from pytest_gpuperf.profile.shell.progress import ProgressBar
 from pytest_gpuperf.profile.shell.short_names import ShortNames, function_of
 from pytest_gpuperf.profile.view import view_of
 
@@ -156,17 +154,6 @@ def test_the_prompt_survives_ctrl_c_and_keeps_its_history(worked, shell, tmp_pat
         repl.run(shell(worked).session, False, tmp_path / "state" / "history")
     assert re.search(r"(?s)kernel time +242 us.*Interrupted.*top kernel", capsys.readouterr().out)
     assert "+streams" in (tmp_path / "state" / "history").read_text()
-
-
-@pytest.mark.parametrize("terminal", [True, False])
-def test_the_progress_bar_draws_only_on_a_terminal(terminal):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    bar = ProgressBar(stream, quiet_s=0)
-    bar("a\x1b.json", 0.5)
-    bar.close()
-    drawn = f"a\\x1b.json [{'#' * 15:30}]  50%"
-    assert stream.getvalue() == (f"\r{drawn}\r\r{' ' * len(drawn)}\r" if terminal else "")
 
 
 def test_each_analysis_is_public():
