@@ -60,12 +60,15 @@ def test_a_missing_file_is_bad_input(gpuperf):
     assert "absent.json" in done.text
 
 
-def test_a_script_imports_nothing_slow_and_prints_in_any_locale(trace):
+@pytest.mark.parametrize(
+    ("options", "name", "loaded"), [([], "r\\xe9lu", {"tabulate"}), (["--json"], "r\\u00e9lu", set())]
+)
+def test_a_script_imports_nothing_slow_and_prints_in_any_locale(trace, options, name, loaded):
     code = (
         "import sys; from pytest_gpuperf.cli import main; sys.stdout.reconfigure(encoding='ascii');"
-        f"main(['explore', {str(trace)!r}, '-c', 'kernels']);"
+        f"main(['explore', {str(trace)!r}, '-c', 'kernels', *{options}]);"
         "print({'scipy', 'prompt_toolkit', 'tabulate', 'filelock', 'pytest'} & set(sys.modules))"
     )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "r\\xe9lu" in output
-    assert output.splitlines()[-1] == "set()"
+    assert name in output
+    assert output.splitlines()[-1] == str(loaded)

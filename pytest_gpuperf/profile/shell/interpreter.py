@@ -60,7 +60,7 @@ def execute(session: Session, line: str, as_json: bool) -> Outcome:
 
 
 def _show(session: Session, record: msgspec.Struct, as_json: bool) -> None:
-    page = session.page()
+    page = session.page(printed=not as_json)
     text = page.text(record)  # under JSON too, so that a row number means the same in both
     session.remember(page)
     if as_json:

@@ -13,14 +13,18 @@ from pytest_gpuperf.report.text import WIDTH, aligned, printable, wrap_lines, wr
 
 _GAP = "  "
 _NARROWEST = 14  # A name cut shorter says nothing.
+_RULE = 1  # The line under the headings, which a verbatim column must not stretch past the page.
 _PICKABLE = (Role.KERNEL, Role.OPERATOR)
 
 
 class Page:
-    """One command's output. `quiet` names the fields that say nothing here, such as the only device's number."""
+    """One command's output. `quiet` names the fields that say nothing here, such as the only device's number.
 
-    def __init__(self, names: ShortNames, quiet: Collection[str] = ()) -> None:
-        self._names, self._quiet = names, quiet
+    A page that is not `printed` only collects its rows and labels, and leaves its tables out.
+    """
+
+    def __init__(self, names: ShortNames, quiet: Collection[str], printed: bool) -> None:
+        self._names, self._quiet, self._printed = names, quiet, printed
         self.rows: dict[Role, list[str | None]] = {}
         """The full name behind each row number."""
         self.labels: dict[str, str] = {}
@@ -60,7 +64,7 @@ class Page:
             value = getattr(record, field.name)
             text = self._texts(field, [value], room)[0] if field.role is Role.KERNEL else field.text(value)
             rows.append((field.heading, "\n".join(wrap_lines(text, room))))
-        return aligned(rows, "ll", ruled=False)
+        return self._aligned(rows, "ll", ruled=False)
 
     def _entry(self, record: Struct) -> list[str]:
         """A record that has a table of its own."""
@@ -74,7 +78,7 @@ class Page:
         margin = max(len(field.heading) for field in fields)
         room = (WIDTH - margin) // len(records) - len(_GAP)
         rows = [(f.heading, *self._texts(f, [getattr(record, f.name) for record in records], room)) for f in fields]
-        return aligned(rows, "l" * len(rows[0]), ruled=False)
+        return self._aligned(rows, "l" * len(rows[0]), ruled=False)
 
     def _table(self, records: Sequence[Struct], page_width: int, numbered: bool) -> list[str]:
         columns = {field: [getattr(record, field.name) for record in records] for field in self._fields(records[0])}
@@ -98,8 +102,11 @@ class Page:
         cells = [self._texts(field, values, widths[field]) for field, values in columns.items()]
         rows = [[field.heading for field in columns], *zip(*cells, strict=True)]
         left = [f in texts or (isinstance(v[0], tuple) and f.name not in ("grid", "block")) for f, v in columns.items()]
-        heading, rule, *body = aligned(rows, "".join("l" if to_left else "r" for to_left in left))
-        return [heading, rule[:page_width], *body]
+        lines = self._aligned(rows, "".join("l" if to_left else "r" for to_left in left), ruled=True)
+        return [line[:page_width] if number == _RULE else line for number, line in enumerate(lines)]
+
+    def _aligned(self, rows: Sequence[Sequence[str]], align: str, ruled: bool) -> list[str]:
+        return aligned(rows, align, ruled) if self._printed else []
 
     def _texts(self, field: Field, values: Sequence[Any], width: int | None) -> list[str]:
         """With no width, as wide as they would like to be."""

@@ -38,11 +38,11 @@ class Session:
     def short_names(self) -> ShortNames:
         return ShortNames(map(printable, self.kernel_names))
 
-    def page(self) -> Page:
+    def page(self, printed: bool) -> Page:
         profile = select(self.view).profile
         process = profile.kernels.process
         quiet = {"device": len(profile.devices) < 2, "process": (process == process[:1]).all()}
-        return Page(self.short_names, [name for name, silent in quiet.items() if silent])
+        return Page(self.short_names, [name for name, silent in quiet.items() if silent], printed)
 
     def remember(self, page: Page) -> None:
         self.rows |= page.rows
