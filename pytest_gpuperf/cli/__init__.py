@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -13,25 +14,35 @@ from pytest_gpuperf.records.errors import GpuperfError, system_errors
 
 OK, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
-_COMMANDS = {
-    "init": "write GitHub workflows, a configuration and a first benchmark for this repository",
-    "list": "list the stored baselines",
-    "show": "show a baseline or a result file",
-    "compare": "compare two baselines or result files; exits 1 on a regression",
-    "save": "store a result file as a baseline",
-    "prune": "remove entries from a baseline",
-    "rename": "rename a benchmark, a test or a file in the stored baselines and their history",
-    "refresh": "measure a baseline's own commit again, as after a driver upgrade",
-    "history": "show how each benchmark has moved over the commits, with its steps and slow drift",
-    "merge": "join the result files of a run's shards",
-    "report": "write a result file as an HTML page, Markdown, CSV or github-action-benchmark's JSON",
-    "code": "list the kernels of a binary, or compare two builds; exits 1 on a change that is known to hurt",
-    "ab": "compare the working tree with a revision, in alternating processes on one GPU",
-    "doctor": "say whether this machine is fit to gate on",
-    "noise": "run the suite against itself, and say what threshold this machine can hold",
-    "explore": "ask questions of a profile: PyTorch, Nsight Systems, Nsight Compute, Proton or gpuperf",
-    "monitor": "watch the machine and its running benchmarks, or stress it",
+_HELP_WIDTH = 79
+_GROUPS = {
+    "everyday commands": {
+        "show": "show a baseline or a result file",
+        "compare": "compare two baselines or result files; exits 1 on a regression",
+        "ab": "compare the working tree with a revision, in alternating processes on one GPU",
+        "history": "show how each benchmark has moved over the commits, with its steps and slow drift",
+        "doctor": "say whether this machine is fit to gate on",
+    },
+    "to find a cause": {
+        "code": "list the kernels of a binary, or compare two builds; exits 1 on a change that is known to hurt",
+        "explore": "ask questions of a profile: PyTorch, Nsight Systems, Nsight Compute, Proton or gpuperf",
+        "monitor": "watch the machine and its running benchmarks, or stress it",
+    },
+    "to set up CI": {
+        "init": "write GitHub workflows, a configuration and a first benchmark for this repository",
+        "noise": "run the suite against itself, and say what threshold this machine can hold",
+        "merge": "join the result files of a run's shards",
+        "report": "write a result file as an HTML page, Markdown, CSV or github-action-benchmark's JSON",
+    },
+    "to look after baselines": {
+        "list": "list the stored baselines",
+        "save": "store a result file as a baseline",
+        "prune": "remove entries from a baseline",
+        "rename": "rename a benchmark, a test or a file in the stored baselines and their history",
+        "refresh": "measure a baseline's own commit again, as after a driver upgrade",
+    },
 }
+_COMMANDS = {name: text for group in _GROUPS.values() for name, text in group.items()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _flush() -> None:
-    """What cannot be written is dropped, or Python would try again as it exits and change the status."""
+    """Flush the output, and drop what cannot be written, or Python would try again as it exits and fail."""
     try:
         if sys.stdout:
             sys.stdout.flush()
@@ -65,16 +76,35 @@ def _flush() -> None:
         raise
 
 
+def _command_list() -> str:
+    """List the commands for --help, with those that are needed most often first."""
+    blocks = []
+    for title, group in _GROUPS.items():
+        entries = (
+            textwrap.fill(text, _HELP_WIDTH, initial_indent=f"  {name:10}", subsequent_indent=" " * 12)
+            for name, text in group.items()
+        )
+        blocks.append("\n".join([f"{title}:", *entries]))
+    return "\n\n".join(blocks)
+
+
 def _run(args: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     split = args.index("--") if "--" in args else len(args)
-    parser = argparse.ArgumentParser(prog="gpuperf", description="Performance regression tests for GPU code.")
+    parser = argparse.ArgumentParser(
+        prog="gpuperf",
+        description="Performance regression tests for GPU code.",
+        epilog=_command_list(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="store_true", help="print the version")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", help="one of those below; each has its own --help"
+    )
     for name, text in _COMMANDS.items():
-        command = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        command = commands.add_parser(name, description=f"{text[0].upper()}{text[1:]}.")
         if args[:1] == [name]:
             import_module(f"{__name__}.{name}").declare(command)
     options = parser.parse_args(args[:split])
