@@ -26,12 +26,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="run this and exit; may be repeated; `-c help` lists the commands (default: a prompt, or piped lines)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON value, on one line, for each command")
-    parser.add_argument(
-        "--storage",
-        "--gpuperf-storage",
-        metavar="DIR",
-        help="save profiles in DIR/profiles (default: beside baselines)",
-    )
+    parser.add_argument("--storage", metavar="DIR", help="save profiles in DIR/profiles (default: beside baselines)")
 
 
 def run(options: argparse.Namespace) -> int:

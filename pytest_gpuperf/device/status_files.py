@@ -1,7 +1,7 @@
 """The status files in which this user's runs say what they are doing, for the monitor to read.
 
 Each lies in a private folder, locked by its writer. The system drops the lock however the writer ends, so an unlocked
-file is stale, whatever has become of its process id. Other releases share the folder: its name and format must stay.
+file is stale, whatever has become of its process id.
 """
 
 import atexit
@@ -53,7 +53,7 @@ class StatusFile:
         self._updated_at_s = 0.0
         with suppress(Exception):
             _remove_stale_once()
-            self._file = tempfile.mkstemp(".notice", dir=_folder(create=True))
+            self._file = tempfile.mkstemp(".status", dir=_folder(create=True))
             _open.add(self)
             fcntl.flock(self._file[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._write(entry)
@@ -158,7 +158,7 @@ def encodable(name: str, longest: int = _LONGEST_NAME) -> str:
 def read() -> list[Entry]:
     """The live entries; stale files are removed. Raises OSError if the folder is there and cannot be used."""
     try:
-        paths = sorted(_folder(create=False).glob("*.notice"))
+        paths = sorted(_folder(create=False).glob("*.status"))
     except FileNotFoundError:
         return []
     return [entry for path in paths if (entry := _entry(path))]
@@ -181,7 +181,7 @@ def _entry(path: Path) -> Entry | None:
 
 
 def _folder(create: bool) -> Path:
-    folder = Path(tempfile.gettempdir()) / f"gpuperf-{os.getuid()}-board"
+    folder = Path(tempfile.gettempdir()) / f"gpuperf-{os.getuid()}-status"
     if create:
         folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -48,9 +48,9 @@ def slowed(project, folder="src"):
 
 
 def leftovers(project):
-    """Apart from the monitor's notice board, a folder that all of a user's runs share, which must be empty."""
+    """Apart from the monitor's folder of status files, which all of a user's runs share, which must be empty."""
     found = Path(project.base["TMPDIR"]).glob("gpuperf-*")
-    return [path.name for path in found if not path.name.endswith("-board") or any(path.iterdir())]
+    return [path.name for path in found if not path.name.endswith("-status") or any(path.iterdir())]
 
 
 @pytest.fixture

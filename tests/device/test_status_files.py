@@ -40,7 +40,7 @@ def test_it(gpu_bench):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return tmp_path / f"gpuperf-{os.getuid()}-board"
+    return tmp_path / f"gpuperf-{os.getuid()}-status"
 
 
 def measuring(name="test_a"):
