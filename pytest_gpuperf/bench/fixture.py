@@ -75,9 +75,9 @@ class GpuBench:
         *,
         times: float = 1.0,
     ) -> Speedup | None:
-        """Time two callables in turns, and fail unless the whole interval says `candidate` is `times` as fast.
+        """Measure two callables, and have the test fail unless its runs show `candidate` to be `times` as fast.
 
-        In a run that does not measure, each is called once and the result is None.
+        Returns the speed-up in this process. In a run that does not measure, each is called once and that is None.
         """
         if not isinstance(times, Real) or not 0 < float(times) < np.inf:
             raise GpuperfError(f"times must be a number above zero, got {times!r}")

@@ -180,9 +180,6 @@ def _rulings(report: Report, options: Options) -> dict[str, Ruling]:
             rulings[test].missed_claims += [f"{result.id}: {each.reason}" for each in missed]
     for result in _failing_absences(report):
         rulings[_test(report, result)].failures.append(_missing(result))
-    for race in report.races:
-        if reason := speedups.judge_race(race).reason:
-            (rulings[race.test].failures if race.fails else rulings[race.test].missed_claims).append(reason)
     return rulings
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from statistics import median
 from typing import Any
@@ -25,15 +25,14 @@ from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.protocol import Outcome
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
-from pytest_gpuperf.measure.speedup import measure_speedup
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Note, Policy, Relative
+from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Note, Relative
 from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Activity, Footprint
 from pytest_gpuperf.records.resources import Resources
-from pytest_gpuperf.records.result import Absence, Race
+from pytest_gpuperf.records.result import Absence
 from pytest_gpuperf.records.statistics import Speedup
 
 PROFILED_LAUNCHES = 5  # enough to tell the first from the rest; ncu replays each dozens of times
@@ -47,7 +46,6 @@ class BenchmarkRecorder:
         self.dry_calls = DryCalls(item, lambda: context.backends.compiler().architectures or (DEFAULT_ARCHITECTURE,))
         self.extra_info = ExtraInfo()
         self._benchmarks: list[Benchmark] = []
-        self._races: list[Race] = []
         self._timelines: list[tuple[Activity, ...]] = []
         self._absences: list[Absence] = []
         self._names: set[str] = set()
@@ -69,7 +67,6 @@ class BenchmarkRecorder:
         return Outcome(
             test=self.test,
             benchmarks=tuple(self._benchmarks),
-            races=tuple(self._races),
             absences=tuple(self._absences),
             timelines=tuple(self._timelines),
         )
@@ -108,7 +105,7 @@ class BenchmarkRecorder:
                 self._benchmarks.append(benchmark)
                 timed = benchmark, self._keeper.judged(benchmark)
         except Exception as error:
-            if name not in self._reference_names or not out_of_memory.recover(error):
+            if settings.asserted or name not in self._reference_names or not out_of_memory.recover(error):
                 raise
             absence = Absence(test=self.test, measurement=name, kind="out of memory", reason=out_of_memory.REASON)
             self._absences.append(replace(absence, out_of_memory=True))
@@ -158,42 +155,42 @@ class BenchmarkRecorder:
                 self._keep_compiled(settings, architecture, workload=workload, launch=launch, footprint=footprint)
         return found
 
-    def assert_faster(self, candidate: Call, reference: Call, required: float, settings: Settings) -> Speedup | None:
-        found: list[Speedup | None] = []
-        if self.backend(settings).launches and self.dry_calls.launch(
-            lambda: found.append(self._race(candidate, reference, required, settings))
-        ):
-            self._launched = True
-            return found[0]
-        self.dry_calls.leave_out("assert_faster needs timings")
-        return None
+    def assert_faster(self, candidate: Call, reference: Call, times: float, settings: Settings) -> Speedup | None:
+        """Make two named measurements, the candidate with `min_speedup`, and return this process's speed-up."""
+        own, theirs = self._rival_names(candidate, reference, settings.name)
+        both = dataclasses.replace(settings, relative_to=theirs, min_speedup=None, asserted=True)
+        before = len(self._benchmarks)
 
-    def _race(self, candidate: Call, reference: Call, required: float, settings: Settings) -> Speedup | None:
-        backend, keeper = self.backend(settings), self._keeper
-        if keeper is None:
-            self._run_untimed(reference, settings)
-            self._run_untimed(candidate, settings)
+        def launch() -> None:
+            for call, chosen in (
+                (reference, dataclasses.replace(both, name=theirs, gate=False)),
+                (candidate, dataclasses.replace(both, name=own, min_speedup=times)),
+            ):
+                name = self._reserve_name(chosen)
+                self._launch(name, call, chosen, None)
+                del self.measurements[name]  # `gpu_bench.result` stays the test's own latest
+
+        if not (self.backend(settings).launches and self.dry_calls.launch(launch)):
+            del self._benchmarks[before:]
+            self.dry_calls.leave_out("assert_faster needs timings")
             return None
-        with keeper.device_lock(backend), ExitStack() as stack:
-            samplers = [stack.enter_context(self._sampler(keeper, call, settings)) for call in (reference, candidate)]
-            speedup = measure_speedup(*samplers)
-            if not all(sampler.verify() for sampler in samplers):
-                raise GpuperfError("one of the two callables does no work on the GPU, so there is nothing to compare")
-        names = [getattr(call.function, "__name__", "<lambda>") for call in (candidate, reference)]
-        if names[0] == names[1]:
-            names = ["the candidate", "the reference"]
-        policy = Policy(gate=settings.gate and not backend.replaces_gpu)
-        self._races.append(
-            Race(
-                test=self.test,
-                candidate=names[0],
-                reference=names[1],
-                required=required,
-                speedup=speedup,
-                policy=policy,
-            )
-        )
-        return speedup
+        if not self.timed:
+            return None
+        found = speedups.ratio(self._benchmarks[-1], self._benchmarks[-2])
+        return Speedup(ratio=found.value, low=found.low, high=found.high, rounds=found.processes)
+
+    def _rival_names(self, candidate: Call, reference: Call, prefix: str | None) -> list[str]:
+        """Name the two after their functions, as in `fused()`, and number a pair if the test has used either name."""
+        stems = [getattr(call.function, "__name__", "") for call in (candidate, reference)]
+        if stems[0] == stems[1] or not all(stem.isidentifier() for stem in stems):
+            stems = ["candidate", "reference"]
+        if prefix:
+            stems = [f"{prefix}.{stem}" for stem in stems]
+        names, number = [f"{stem}()" for stem in stems], 1
+        while not self._names.isdisjoint(names):
+            number += 1
+            names = [f"{stem}({number})" for stem in stems]
+        return names
 
     def _run_untimed(self, call: Call, settings: Settings) -> None:
         backend = self.backend(settings)
@@ -241,7 +238,7 @@ class BenchmarkRecorder:
             notes.append(Note("no budget", "its budget is for a GPU, and is not applied to the host's time"))
         if settings.min_speedup and backend.replaces_gpu:
             settings = dataclasses.replace(settings, min_speedup=None)
-            notes.append(Note("unchecked", "its min_speedup is for a GPU, and is not applied to the host's time"))
+            notes.append(Note("unchecked", "its required speed-up is for a GPU, and is not applied to the host's time"))
         request = keeper.request
         wanted = request.choices.get(ids.benchmark_id(self.test, settings))
         call.prepare()
@@ -302,9 +299,7 @@ class BenchmarkRecorder:
             yield Note("trace", lack)
 
     @contextmanager
-    def _sampler(
-        self, keeper: Timekeeper, call: Call, settings: Settings, launch: Launch | None = None
-    ) -> Iterator[Sampler]:
+    def _sampler(self, keeper: Timekeeper, call: Call, settings: Settings, launch: Launch | None) -> Iterator[Sampler]:
         backend = self.backend(settings)
         label = ids.benchmark_id(self.test, settings)
 

@@ -123,7 +123,6 @@ def _with_xfail(outcome: Outcome, item: pytest.Item, reason: str) -> Outcome:
         outcome,
         xfail=encodable(reason),
         benchmarks=tuple(replace(each, policy=replace(each.policy, xfail=True)) for each in outcome.benchmarks),
-        races=tuple(replace(each, policy=replace(each.policy, xfail=True)) for each in outcome.races),
     )
 
 

@@ -29,6 +29,7 @@ class Settings:
     items: float | None = None
     relative_to: str | Mapping[str, object] | None = None
     min_speedup: float | None = None
+    asserted: bool = False
     backend: str = "cuda"
     timer: str | None = None
     cache: str = "cold"
@@ -75,6 +76,7 @@ class Settings:
             limits={name: limit for name in _LIMITS if (limit := getattr(self, name)) is not None},
             budget_s=self.budget,
             min_speedup=self.min_speedup,
+            asserted=self.asserted,
             gate=self.gate,
             accept=self.accept,
         )

@@ -13,7 +13,7 @@ from pytest_gpuperf.gate.renames import follow_renames
 from pytest_gpuperf.gate.run_checks import RunProblem, check_run
 from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.document import Document
-from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.store.format import results_document
 
@@ -21,7 +21,6 @@ from pytest_gpuperf.store.format import results_document
 @dataclass(frozen=True, kw_only=True)
 class Report:
     results: Sequence[Result]
-    races: Sequence[Race] = ()
     absences: Sequence[Absence] = ()
     baseline: str | None = None
     """The name of what the results were compared with."""
@@ -84,13 +83,7 @@ def evaluate(
     """
     follow_renames(gate, run.benchmarks, selection.is_gone)
     results = _with_speedups([gate.judge(new) for new in gate.one_each(run.benchmarks)], run.absences, gate)
-    races, failed_tests = [], dict(run.failed_tests)
-    for race in run.races:
-        judgement = gate.settled(speedups.judge_race(race), race.policy)
-        races.append(structs.replace(race, fails=judgement.fails))
-        if judgement.fails:
-            failed_tests.setdefault(race.test, str(judgement.reason))
-    failed = {*failed_tests, *(result.benchmark.test for result in results if result.benchmark and result.fails)}
+    failed = {*run.failed_tests, *(result.benchmark.test for result in results if result.benchmark and result.fails)}
     entries = {new.key: old for result in results if (new := result.benchmark) and (old := gate.entry_for(new))}
     compared = {old.key for old in entries.values()}
     absent = {key: selection.why_absent(entry) for key, entry in gate.entries.items() if key not in compared}
@@ -98,14 +91,13 @@ def evaluate(
     missing += _skipped_rivals(run, gate, {gate.entries[key].test for key, why in absent.items() if why})
     report = Report(
         results=[*(_marked_if_failed(result, failed) for result in results), *missing],
-        races=races,
         absences=run.absences,
         baseline=name,
         entries=entries | {key: gate.entries[key] for key, why in absent.items() if why},
         problems=run.errors,
         errors=run.errors,
         warnings=_rename_hint(results, missing),
-        failed_tests=failed_tests,
+        failed_tests=run.failed_tests,
     )
     if allowances is None or name is None or speedups.needs_no_baseline(results, allowances.names):
         return report
@@ -165,7 +157,7 @@ def _rename_hint(results: Sequence[Result], missing: Sequence[Result]) -> list[s
 
 def document(report: Report, partial: bool) -> Document:
     """The result file, from which `recorded` gives the report back."""
-    results = results_document(report.results, report.races, partial)
+    results = results_document(report.results, partial)
     notices = {name: tuple(getattr(report, name)) for name in ("absences", "errors", "problems", "warnings")}
     return structs.replace(results, failed_tests=dict(report.failed_tests), **notices)
 
@@ -182,7 +174,6 @@ def recorded(document: Document) -> Report:
     results += map(gate.judge, benchmarks.values())
     return Report(
         results=_with_speedups(results, document.absences, gate),  # a reference may have come from another shard
-        races=document.races,
         absences=document.absences,
         errors=document.errors,
         problems=document.problems,

@@ -34,7 +34,7 @@ def fails(judgement: Judgement, policy: Policy, fail_on: Collection[Verdict], al
     if not policy.gate or judgement.excuse:
         return False
     if judgement.absolute:
-        return not policy.xfail and _claim_fails(judgement, fail_on, allow)
+        return not policy.xfail and _claim_fails(judgement, policy, fail_on, allow)
     if judgement.kind == "not reached":  # no run on the compile backend could do better
         return False
     if judgement.kind in ALLOWED_BY:
@@ -47,12 +47,12 @@ def fails(judgement: Judgement, policy: Policy, fail_on: Collection[Verdict], al
     return verdict in fail_on
 
 
-def _claim_fails(judgement: Judgement, fail_on: Collection[Verdict], allow: Collection[str]) -> bool:
+def _claim_fails(judgement: Judgement, policy: Policy, fail_on: Collection[Verdict], allow: Collection[str]) -> bool:
     """A budget, a limit or a speed-up is the test's own claim, so `fail_on` can only make it stricter."""
     if judgement.verdict is Verdict.MISSING:
         if judgement.kind == "out of memory" or (judgement.kind == "skipped" and SKIPPED in allow):
             return False
         return NO_REFERENCE not in allow
     if judgement.verdict is Verdict.INCONCLUSIVE and judgement.metric == "speed-up":
-        return Verdict.INCONCLUSIVE in fail_on
+        return policy.asserted or Verdict.INCONCLUSIVE in fail_on
     return judgement.verdict is not Verdict.UNCHANGED

@@ -11,7 +11,7 @@ from pytest_gpuperf.gate.comparability import changes, method_facts, on_other_gp
 from pytest_gpuperf.gate.fails import NO_REFERENCE
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark, split_case
-from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, Verdict
 from pytest_gpuperf.records.units import counted
 
@@ -136,30 +136,14 @@ def judge(new: Benchmark, reference: Benchmark | Absence) -> Judgement:
     return Judgement(metric=METRIC, verdict=verdict, kind=kind, reason=reason)
 
 
-def judge_race(race: Race) -> Judgement:
-    if race.met:
-        return Judgement(metric=METRIC, verdict=Verdict.UNCHANGED)
-    reason = f"not fast enough: {race_line(race)}"
-    if race.speedup.ratio >= race.required:
-        reason += ", which the interval does not show; raise max_time"
-    return Judgement(metric=METRIC, verdict=Verdict.REGRESSED, reason=reason)
-
-
-def race_line(race: Race) -> str:
-    found = race.speedup
-    interval = f" [{found.low:.2f}, {found.high:.2f}]" if found.low else ""
-    return (
-        f"{race.candidate} is {found.ratio:.2f}x{interval} as fast as {race.reference}; {race.required:g}x is required"
-    )
-
-
 def needs_run(benchmark: Benchmark, reference: Benchmark, done: int) -> bool:
     """Whether to measure both again, after `done` confirmations."""
     if done >= stats.MAX_CONFIRMATIONS or not benchmark.policy.gate or unlike(benchmark, reference):
         return False
     found = _against_required(benchmark, reference)
     # The rule expects only one side to gain runs, so it would give up on a shortfall that both can prove.
-    open_question = done == 0 or (found.change or 0) > found.systematic
+    shortfall = found.change or 0
+    open_question = done == 0 or shortfall > found.systematic or (benchmark.policy.asserted and shortfall < 0)
     if found.verdict is Verdict.INCONCLUSIVE and open_question:
         return True
     return stats.needs_confirmation(found, done) or (done == 0 and _flattered(benchmark, reference))
@@ -195,7 +179,8 @@ def _against_required(benchmark: Benchmark, reference: Benchmark) -> Comparison:
 
 def _verdict(new: Benchmark, reference: Benchmark | Absence) -> tuple[Verdict, str | None]:
     assert new.relative
-    name, required = new.relative.reference, f"min_speedup={new.policy.min_speedup:g}"
+    setting = "times" if new.policy.asserted else "min_speedup"
+    name, required = new.relative.reference, f"{setting}={new.policy.min_speedup:g}"
     if isinstance(reference, Absence):
         return Verdict.MISSING, f"{required} was not checked, since {name} has no time: {reference.reason}"
     if flaw := unlike(new, reference):
@@ -206,5 +191,5 @@ def _verdict(new: Benchmark, reference: Benchmark | Absence) -> tuple[Verdict, s
     found = ratio(new, reference)
     figures = f"it is {found} as fast as {name} in {counted(found.processes, 'process')}"
     if verdict is Verdict.REGRESSED:
-        return verdict, f"{figures}, short of {required}"
+        return verdict, f"not fast enough: {figures}, short of {required}"
     return verdict, f"{figures}, which neither shows {required} nor rules it out"

@@ -8,7 +8,7 @@ from msgspec import Struct
 from pytest_gpuperf.measure.selection import CollectedTests
 from pytest_gpuperf.records.benchmark import Benchmark, Policy, Relative
 from pytest_gpuperf.records.footprint import Activity
-from pytest_gpuperf.records.result import Absence, Race, Result
+from pytest_gpuperf.records.result import Absence, Result
 from pytest_gpuperf.records.tuning import Choices
 
 REQUEST_VARIABLE = "GPUPERF_CHILD_REQUEST"
@@ -79,7 +79,6 @@ class Outcome(Struct, frozen=True, kw_only=True, tag=True):
     xfail: str | None = None
     """The reason of an xfail that would excuse the test's claims."""
     benchmarks: tuple[Benchmark, ...] = ()
-    races: tuple[Race, ...] = ()
     absences: tuple[Absence, ...] = ()
     relative: Relative | None = None
     """Its place in a table of speed-ups."""

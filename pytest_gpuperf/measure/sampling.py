@@ -81,7 +81,7 @@ class Sampler:
             floor_ns=self.timer.floor_ns,
             step_ns=self.timer.step_ns,
             clock_mhz=self.timer.clock_mhz,
-            idle=not self.verify(summary),
+            idle=not self._verify(summary),
             unheld=self.timer.unheld,
             discarded=self.timer.discarded,
             steady=steady,
@@ -105,10 +105,10 @@ class Sampler:
             warmup_ns, steady = self._collect("warm-up", schedule.warmup_s, most_s, 1, self._steady)
         return warmup_ns, steady or len(warmup_ns) < schedule.warmup_launches
 
-    def verify(self, summary: RunSummary | None = None) -> bool:
-        """Whether the call does any work on the device; an error if some of it goes untimed."""
+    def _verify(self, summary: RunSummary) -> bool:
+        """Tell whether the call does any work on the device. It is an error if some of that goes untimed."""
         with self.annotate("check"):
-            return self.timer.verify(summary or self._summarize(self.stretch(BATCH_S)))
+            return self.timer.verify(summary)
 
     def stretch(self, duration_s: float) -> list[float]:
         """Launches for about this long."""

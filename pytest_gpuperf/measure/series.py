@@ -105,7 +105,6 @@ class Series:
         return Document(
             kind="results",
             benchmarks=tuple(benchmark for benchmark in benchmarks if uses[benchmark.key] == 1),
-            races=tuple(race for outcome in outcomes for race in outcome.races),
             absences=tuple(absence for outcome in outcomes for absence in _absences(outcome)),
             failed_tests={each.test: _first_line(each.message) for each in outcomes if each.status == "failed"},
             errors=tuple(errors),

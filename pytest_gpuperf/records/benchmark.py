@@ -97,6 +97,8 @@ class Policy(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_threshold: Annotated[float, Meta(gt=0)] | None = None
     budget_s: float | None = None
     min_speedup: Annotated[float, Meta(gt=0)] | None = None
+    asserted: bool = False
+    """`assert_faster` set `min_speedup`, so a speed-up that is neither shown nor ruled out fails too."""
     limits: dict[str, float] = {}
     """Bounds on the footprint, by the names of their settings."""
     gate: bool = True

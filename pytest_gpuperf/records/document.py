@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.result import Absence, Race, Result
+from pytest_gpuperf.records.result import Absence, Result
 
 FORMAT = "pytest-gpuperf"
-VERSION = 3  # each version has only added fields and values, so one set of records reads them all
+VERSION = 3  # store/upgrade.py reads the earlier ones
 
 
 class Document(Struct, frozen=True, kw_only=True):
@@ -19,7 +19,6 @@ class Document(Struct, frozen=True, kw_only=True):
     """Results of a run that selected only some tests, so that absence from them means nothing."""
     benchmarks: tuple[Benchmark, ...]
     verdicts: tuple[Result, ...] = ()
-    races: tuple[Race, ...] = ()
     absences: tuple[Absence, ...] = ()
     failed_tests: dict[str, str] = {}
     """Tests that failed for a reason other than a verdict, each with that reason."""

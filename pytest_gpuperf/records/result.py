@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.records.benchmark import Benchmark, Note, Policy, Relative
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.statistics import Comparison, Speedup, Verdict
+from pytest_gpuperf.records.statistics import Comparison, Verdict
 
 AbsenceKind = Literal["gone", "skipped", "out of memory", "failed", "not run", "not reached"]
 Excuse = Literal["accepted", "timed"]
@@ -83,22 +83,6 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def fails(self) -> bool:
         return any(judgement.fails for judgement in self.judgements)
-
-
-class Race(Struct, frozen=True, kw_only=True):
-    """Two callables timed in turns within one test."""
-
-    test: str
-    candidate: str
-    reference: str
-    required: float
-    speedup: Speedup
-    policy: Policy = Policy(gate=False)
-    fails: bool = False
-
-    @property
-    def met(self) -> bool:
-        return (self.speedup.low or 0) >= self.required
 
 
 class Absence(Struct, frozen=True, kw_only=True, omit_defaults=True):

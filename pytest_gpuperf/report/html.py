@@ -12,7 +12,6 @@ import msgspec
 from jinja2 import Environment, StrictUndefined
 
 from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.gate.speedups import race_line
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -74,7 +73,7 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
         title = title if report.fails else f"History of {units.counted(len(found), 'benchmark')}"
     style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"printable": printable, "race_line": race_line, "heading": heading}
+    environment.filters |= {"printable": printable, "heading": heading}
     return environment.from_string(_source("page.html")).render(
         report=report,
         headline=title,

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.gate.speedups import race_line
 from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
@@ -94,8 +93,6 @@ def _sections(report: Report) -> Iterator[_Section]:
     for target, members in new.items():
         header, lines = _table(members)
         yield _Section("new benchmark", f"### New on {_device(target)}\n\n{header}", lines, share=0.9)
-    races = [f"- {_code(race.test)}: {_prose(race_line(race))}\n" for race in report.races]
-    yield _Section("race", "### Races\n\n", races, share=0.3)
     yield _Section("remark", _folded("Reasons and warnings"), list(_remarks(every)), "\n</details>\n\n", share=0.4)
     for target, members in unchanged.items():
         header, lines = _table(members)

@@ -13,7 +13,7 @@ from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, parameter_value, split_case
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Absence, Judgement, Race, Result
+from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.speedup_text import speedup_table
@@ -30,9 +30,7 @@ _REQUIRED = {
 }
 
 
-def summary(
-    results: Sequence[Result], races: Sequence[Race] = (), verbose: bool = False, absences: Sequence[Absence] = ()
-) -> str:
+def summary(results: Sequence[Result], verbose: bool = False, absences: Sequence[Absence] = ()) -> str:
     results = results if verbose else [replace(result, notes=tuple(shown(result))) for result in results]
     parts, relative = [], tables(Report(results=results, absences=absences))
     for target, found in groupby(sorted(results, key=_place), key=lambda result: result.target):
@@ -43,7 +41,6 @@ def summary(
         parts += [speedup_table(each) for each in relative if each.target == target]
         parts.append("\n".join(_remarks(rows, names)))
     parts += [_timer_advice(results), resources.extra_advice(results)]
-    parts.append("\n".join(wrapped(f"{race.test}: {speedups.race_line(race)}") for race in races))
     return "\n\n".join(part for part in parts if part)
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.records.credentials import cleaned, may_hold_credentials
 from pytest_gpuperf.records.document import FORMAT, VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
-from pytest_gpuperf.records.result import Race, Result
+from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
 from pytest_gpuperf.store.gpu_entries import oldest_first, slot
@@ -28,14 +28,13 @@ class _Header(Struct):
     version: object = None
 
 
-def results_document(results: Iterable[Result], races: Iterable[Race] = (), partial: bool = False) -> Document:
+def results_document(results: Iterable[Result], partial: bool = False) -> Document:
     ordered = sorted(results, key=lambda result: (result.target, result.id))
     return Document(
         kind="results",
         partial=partial,
         benchmarks=tuple(result.benchmark for result in ordered if result.benchmark),
         verdicts=tuple(replace(result, benchmark=None) for result in ordered),
-        races=tuple(sorted(races, key=lambda race: race.test)),
     )
 
 
@@ -95,7 +94,7 @@ def decode(data: bytes, where: str) -> Document:
 def _decode(text: str) -> Document:
     restore = "Restore it from version control, or move it away and save again"
     try:
-        document = upgraded(_parse(text))
+        document = _parse(text)
     except RecursionError:
         raise GpuperfError("it is nested far more deeply than any baseline or result file") from None
     except msgspec.ValidationError as error:
@@ -127,7 +126,7 @@ def _parse(text: str) -> Document:
             _check_header(text)
         except msgspec.DecodeError:
             raise error from None
-    return msgspec.json.decode(text, type=Document)
+    return upgraded(msgspec.json.decode(text, type=Document), text)
 
 
 def _with_commas_mended(text: str) -> str:

@@ -42,7 +42,6 @@ def merge(shards: Sequence[Shard], partial: bool) -> Document:
         warnings=tuple(dict.fromkeys(text for document in documents for text in document.warnings)),
         benchmarks=benchmarks,
         verdicts=tuple(verdicts[key] for key in sorted(verdicts)),
-        races=tuple(sorted((race for document in documents for race in document.races), key=lambda race: race.test)),
         absences=tuple(absence for document in documents for absence in document.absences),
     )
 

@@ -2,11 +2,14 @@
 
 from statistics import fmean
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Run
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.result import AbsenceKind, Result
+from pytest_gpuperf.records.statistics import Speedup
 
 # Formats 1 and 2 gave only a sentence for an absence. These are how those sentences began.
 _KINDS: dict[str, AbsenceKind] = {
@@ -25,7 +28,22 @@ _KINDS: dict[str, AbsenceKind] = {
 }
 
 
-def upgraded(document: Document) -> Document:
+class _Race(Struct):
+    """What formats 1 and 2 kept of an `assert_faster`. It has no runs, so it cannot be judged again."""
+
+    test: str
+    candidate: str
+    reference: str
+    required: float
+    speedup: Speedup
+
+
+class _Races(Struct):
+    races: tuple[_Race, ...] = ()
+
+
+def upgraded(document: Document, text: str) -> Document:
+    """Bring the document up to date. `text` is its JSON, which may have fields that the records no longer do."""
     if document.version == 1:
         document = replace(document, failed_tests=_failed_tests(document))
         benchmarks = (replace(each, runs=tuple(map(_with_mean, each.runs))) for each in document.benchmarks)
@@ -33,7 +51,23 @@ def upgraded(document: Document) -> Document:
     if document.version <= 2:
         absences = tuple(replace(each, kind=_kind(each.reason)) for each in document.absences)
         document = replace(document, absences=absences, verdicts=tuple(map(_with_kind, document.verdicts)))
+        document = _with_races(document, msgspec.json.decode(text, type=_Races).races)
     return document
+
+
+def _with_races(document: Document, races: tuple[_Race, ...]) -> Document:
+    """Keep each race as a sentence. Format 2 listed the tests that they failed, and format 1 did not."""
+    warnings, failed_tests = list(document.warnings), dict(document.failed_tests)
+    for race in races:
+        found = race.speedup
+        figures = f"{found.ratio:.2f}x"
+        if found.low and found.high:
+            figures += f" [{found.low:.2f}, {found.high:.2f}]"
+        claim = f"{race.candidate} is {figures} as fast as {race.reference}; {race.required:g}x is required"
+        warnings.append(f"an earlier release judged assert_faster in {race.test}: {claim}")
+        if document.version == 1 and (found.low or 0) < race.required:
+            failed_tests[race.test] = f"not fast enough: {claim}"
+    return replace(document, warnings=tuple(warnings), failed_tests=failed_tests)
 
 
 def _failed_tests(document: Document) -> dict[str, str]:

@@ -72,7 +72,8 @@ def test_a_shortfall_is_confirmed_and_fails_the_candidate_also_under_lf(project,
     ran = suite.gate("800")
     ran.assert_outcomes(passed=1, failed=1)
     assert re.search(
-        r"4-fused\] fails: it is 0\.50x .* as fast as eager in 2 processes, short of min_speedup=2", ran.text
+        r"4-fused\] fails: not fast enough: it is 0\.50x .* as fast as eager in 2 processes, short of min_speedup=2",
+        ran.text,
     )
     assert suite.children == 1
     compared = gpuperf("compare", project.path / "run.json")

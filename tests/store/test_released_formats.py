@@ -13,7 +13,7 @@ from pytest_gpuperf.store.storage import Storage
 
 FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
 PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/baseline.schema.json").read_text(encoding="utf-8"))
-FILES = sorted([*FORMAT_1.rglob("*.json"), *FORMAT_2.rglob("*.json")])
+FILES = sorted(path for folder in (FORMAT_1, FORMAT_2) for path in folder.rglob("*.json") if path.stem != "races")
 
 
 def within(old, new):
@@ -28,6 +28,17 @@ def test_nothing_in_a_released_file_is_lost(path):
     written = json.loads(path.read_bytes())
     assert within(written, json.loads(format.encode(format.read(path)))) == written
     jsonschema.validate(written, PUBLISHED)
+
+
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def test_races_are_still_shown_and_a_lost_one_fails(gpuperf, folder):
+    document = format.read(folder / "races.json")
+    assert list(document.failed_tests) == ["test_claims.py::test_broken"]
+    gpuperf("report", folder / "races.json", "--markdown=report.md")
+    assert "as fast as eager; 1.5x is required" in Path("report.md").read_text()
+    done = gpuperf("compare", folder / "baseline.json", folder / "races.json", "--allow=nothing-compared")
+    assert done.status == 1
+    assert "not fast enough" in done.text
 
 
 def test_format_1_gives_the_verdicts_and_the_history_that_it_gave(gpuperf):

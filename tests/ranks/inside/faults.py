@@ -97,7 +97,7 @@ class TestGroupThatIsRemadeInOnePhase:
         dist.barrier()
 
 
-def test_two_callables_in_turns(gpu_bench, x):
+def test_assert_faster(gpu_bench, x):
     gpu_bench.assert_faster(lambda: dist.all_reduce(x), lambda: (time.sleep(0.05), dist.all_reduce(x)))
 
 

@@ -53,7 +53,7 @@ def test_the_remedies_time_it_whole(gpu_bench, escaping, timer):
     assert timer == "wall" or gpu_bench.result.median_s == reads(OTHER_NS)
 
 
-def test_an_escape_is_refused_in_a_race(gpu_bench):
+def test_an_escape_is_refused_in_assert_faster(gpu_bench):
     side = on_side_stream()
     with pytest.raises(GpuperfError, match="escapes the timed stream"):
         gpu_bench.assert_faster(lambda: (work(), side()), work)

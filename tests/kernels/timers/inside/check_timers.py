@@ -79,7 +79,7 @@ def test_idle(gpu_bench, timer):
 
 
 @pytest.mark.parametrize("timer", GPU_TIMERS)
-def test_a_race(gpu_bench, timer):
+def test_assert_faster(gpu_bench, timer):
     speedup = gpu_bench.options(timer=timer).assert_faster(work, lambda: (work(), work()), times=1.5)
     assert speedup.ratio == pytest.approx(2, rel=0.01)
 
