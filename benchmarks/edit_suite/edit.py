@@ -6,6 +6,7 @@ from pathlib import Path
 import cupy
 
 from pytest_gpuperf.gate import code
+from pytest_gpuperf.gate.findings import Finding, worded
 from pytest_gpuperf.gate.resources import resource_changes, resource_verdict
 from pytest_gpuperf.kernels.code import nvrtc
 from pytest_gpuperf.records.benchmark import Launch
@@ -38,7 +39,7 @@ class Edit:
         found = code.compare(
             *(nvrtc.machine_code(each, self.kernel, architecture)[self.kernel] for each in self.sources())
         )
-        harm = [str(each) for each in found if each.harmful]
+        harm = [str(worded(each)) for each in found if each.harmful]
         if resource_verdict(*resources) is Verdict.REGRESSED:
-            harm += resource_changes(*resources)
-        return ("fails", "; ".join(harm)) if harm else ("shown", str(found[0])) if found else ("silent", "")
+            harm.append(str(worded(Finding("resources", {"changed": resource_changes(*resources), "limiter": None}))))
+        return ("fails", "; ".join(harm)) if harm else ("shown", str(worded(found[0]))) if found else ("silent", "")

@@ -10,6 +10,7 @@ import msgspec
 
 from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate import code as rules
+from pytest_gpuperf.gate.findings import worded
 from pytest_gpuperf.kernels.code import fatbins, names, pairing, tools
 from pytest_gpuperf.kernels.code.binary import Binary, Kernel
 from pytest_gpuperf.records.code import BinaryKernel, Code, Status
@@ -96,7 +97,7 @@ def _compared(files: list[Binary], sides: list[list[Kernel]], progress: Progress
             msgspec.structs.replace(
                 row,
                 harmful=any(each.harmful for each in found),
-                findings=tuple(found),
+                findings=tuple(map(worded, found)),
                 previous_name=before.name if before and before.name != kernel.name else None,
             )
         )

@@ -16,7 +16,8 @@ from statistics import median
 from msgspec.structs import replace
 
 from pytest_gpuperf.gate.comparability import GPU_SPREAD
-from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD, harm_done
+from pytest_gpuperf.gate.harm_digest import harm_done
+from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD
 from pytest_gpuperf.gate.timing import MEAN_GROWTH, typical_mean_s
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note

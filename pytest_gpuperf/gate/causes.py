@@ -5,8 +5,9 @@ from statistics import median
 
 from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import all_changes, changes, on_other_gpu
+from pytest_gpuperf.gate.findings import sentences
 from pytest_gpuperf.gate.ranks import rank_causes
-from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code, sentences
+from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint, Work

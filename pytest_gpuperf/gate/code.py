@@ -6,20 +6,16 @@ or have moved into a loop, or have grown against the data that the code moves.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
-from pytest_gpuperf.records.code import WIDTHS, Code, Finding, access
-from pytest_gpuperf.records.units import counted
+from pytest_gpuperf.gate.findings import Finding, in_order
+from pytest_gpuperf.records.code import WIDTHS, Code, access
 
 DENSER = 1.5  # a class has grown if there is this much more of it for the same data; two barriers to three counts
-SAME_DATA = (
-    0.75  # narrow accesses replace wide ones if they take over this share of the bytes; a smaller type takes half
-)
+SAME_DATA = 0.75  # narrow accesses replace wide ones if they take this share of the bytes; a smaller type takes half
 LONGER = 2.0  # the same loads and stores with this many times the instructions are no longer the same kernel
 LONGER_BY = 40  # and by this many at least, which a bounds check or an activation function stays under
-FMA_FOR_MMA = (
-    8  # multiply-adds that must appear for each tensor core instruction that goes; a real swap brings 32 or more
-)
+FMA_FOR_MMA = 8  # multiply-adds that must appear for each tensor core instruction that goes; a real swap brings 32
 SPILL_NOISE_BYTES = 32  # a kernel that spills already gains or loses a few words with any edit, even of brackets
 VECTOR_BITS = 128  # no scalar type is this wide, so such an access is always a vector
 
@@ -31,25 +27,12 @@ _SWAP = "compare-and-swap"
 _ATOMICS = ("global atomic", _SWAP, "shared atomic")
 _LOCAL = ("local load", "local store")
 
-# Operations of tens of instructions each, with the edit that usually brings each one in.
-_SLOW_PATHS = {
-    "integer division": "a `/` or `%` by a value that is not a constant?",
-    "64-bit integer division": "a `/` or `%` on a 64-bit index?",
-    "fp32 division": "a `/` in place of a multiplication, or no more fast math?",
-    "fp32 square root": "`sqrtf` in place of `rsqrtf`, or no more fast math?",
-    "fp32 sine or cosine": "`sinf` in place of `__sinf`, or no more fast math?",
-    "fp64 division": None,
-    "fp64 square root": None,
-    "fp64 sine or cosine": None,
-    "fp64 power": None,
-}
-_STALLS = {
-    "global atomic": None,
-    "compare-and-swap": "an atomic on a type that has no instruction of its own?",
-    "memory fence": "a `__threadfence()`?",
-    "volatile access": "a `volatile` pointer?",
-    "function call": "a function that is no longer inlined?",
-}
+# Operations of tens of instructions each.
+_SLOW_PATHS = (
+    *("integer division", "64-bit integer division", "fp32 division", "fp32 square root", "fp32 sine or cosine"),
+    *("fp64 division", "fp64 square root", "fp64 sine or cosine", "fp64 power"),
+)
+_STALLS = ("global atomic", _SWAP, "memory fence", "volatile access", "function call")
 
 
 def compare(old: Code, new: Code) -> list[Finding]:
@@ -59,8 +42,7 @@ def compare(old: Code, new: Code) -> list[Finding]:
     found = harmful(old, new)
     found.append(_summary(old, new))
     if old.compiler and new.compiler and not _same_release(old.compiler, new.compiler):
-        fact = f"another compiler built it: ptxas {old.compiler} -> {new.compiler}"
-        found.append(Finding("compiler", fact))
+        found.append(Finding("compiler", {"before": old.compiler, "after": new.compiler}))
     return found
 
 
@@ -72,18 +54,7 @@ def harmful(old: Code, new: Code) -> list[Finding]:
 
 
 def spills_more(before_bytes: int, after_bytes: int) -> bool:
-    return after_bytes > before_bytes + SPILL_NOISE_BYTES * bool(before_bytes)
-
-
-def describe(code: Code) -> str:
-    return ", ".join(
-        _counted(code.mix[name], name) + (f" with {inside} in loops" if (inside := _inside(code, name)) else "")
-        for name in _ordered(code.mix)
-    )
-
-
-def _ordered(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: (name != "instruction", name))
+    return after_bytes > (before_bytes + SPILL_NOISE_BYTES if before_bytes else 0)
 
 
 def _fp64(old: Code, new: Code) -> Iterator[Finding]:
@@ -92,33 +63,27 @@ def _fp64(old: Code, new: Code) -> Iterator[Finding]:
         gained = {name: gain for name in _FP64 if (gain := _count(new, name) - _count(old, name)) > 0}
         if not gained.keys().isdisjoint(_FP64[:3]):
             gained.pop("fp64 comparison", None)  # flushing a result to zero takes one, which nobody wrote
-        names = [name.removeprefix("fp64 ") if index else name for index, name in enumerate(gained)]
         if gained:
-            listed = _listed([_counted(gain, name) for name, gain in zip(names, gained.values(), strict=True)])
-            fact = f"{listed} {'is' if sum(gained.values()) == 1 else 'are'} new{_at(new, *gained)}"
-            yield Finding("fp64", fact, True, "a literal without `f`?" if "fp64 conversion" in gained else None)
+            yield Finding("fp64", {"gained": gained}, _lines(new, *gained))
 
 
 def _tensor_cores(old: Code, new: Code) -> Iterator[Finding]:
     before, after = (_count(code, _TENSOR, _WARPGROUP) for code in (old, new))
     fma_before, fma_after = (_count(code, "fp32 multiply-add") for code in (old, new))
     if before and not after:
-        yield Finding("tensor cores", "no longer uses tensor cores", True)
+        yield Finding("no tensor cores")
     elif _count(old, _WARPGROUP) and not _count(new, _WARPGROUP):
-        yield Finding(
-            "tensor cores", "no longer uses the tensor cores' warpgroup instructions, only the older ones", True
-        )
+        yield Finding("no warpgroups")
     elif after < before and fma_after - fma_before >= max(fma_before, FMA_FOR_MMA * (before - after)):
-        fact = f"{before - after} of {before} tensor core instructions became fp32 multiply-adds"
-        yield Finding("tensor cores", fact, True)
+        yield Finding("fewer tensor cores", {"lost": before - after, "before": before})
 
 
 def _copies(old: Code, new: Code) -> Iterator[Finding]:
     """Bulk copies may take the place of asynchronous ones, but neither may give way to anything plainer."""
     if _count(old, "bulk copy") and not _count(new, "bulk copy"):
-        yield Finding("copies", "no longer uses bulk copies (TMA)", True)
+        yield Finding("no bulk copies")
     elif _count(old, "asynchronous copy") and not _count(new, *_COPIES):
-        yield Finding("copies", "no longer uses asynchronous copies", True)
+        yield Finding("no asynchronous copies")
 
 
 def _widths(old: Code, new: Code) -> Iterator[Finding]:
@@ -136,9 +101,10 @@ def _widths(old: Code, new: Code) -> Iterator[Finding]:
         scalar = wide >= VECTOR_BITS and (max(left) <= wide // 4 or _one_for_one(gain, wide))
         if split or scalar:
             narrow = max(gained, key=gained.__getitem__, default=max(left))
-            some = f"{-gain[wide]} of {_count(old, access(wide, direction))} " if wide in left else ""
-            fact = f"{some}{wide}-bit {direction}s became {narrow}-bit{_at(new, access(narrow, direction))}"
-            yield Finding("width", fact, True)
+            figures = {"direction": direction, "wide": wide, "narrow": narrow}
+            figures |= {"lost": -gain[wide], "before": _count(old, access(wide, direction))}
+            kind = "some narrower" if wide in left else "narrower"
+            yield Finding(kind, figures, _lines(new, access(narrow, direction)))
 
 
 def _one_for_one(gain: dict[int, int], wide: int) -> bool:
@@ -152,7 +118,7 @@ def _slow_paths(old: Code, new: Code) -> Iterator[Finding]:
         if "64-bit integer division" in grown and "integer division" in grown:
             grown.remove("integer division")  # it is the shortcut for small values that the wide one has
         for name in grown:
-            yield Finding("slow path", _growth(old, new, name), True, _SLOW_PATHS[name])
+            yield _growth("slow path", old, new, name)
 
 
 def _was_wider(old: Code, new: Code, name: str) -> bool:
@@ -161,44 +127,41 @@ def _was_wider(old: Code, new: Code, name: str) -> bool:
 
 
 def _stalls(old: Code, new: Code) -> Iterator[Finding]:
-    for name, guess in _STALLS.items():
+    for name in _STALLS:
         replaces_a_slower_one = name == "global atomic" and _count(new, _SWAP) < _count(old, _SWAP)
         if _grew(old, new, name) and not replaces_a_slower_one:
-            yield Finding("stall", _growth(old, new, name), True, guess)
+            yield _growth("stall", old, new, name)
     stores = [access(width, "store") for width in WIDTHS]
     if (
         old.loop_depth == new.loop_depth > 0
         and _inside(new, *stores)
         and _count(old, *stores) > _inside(old, *stores) == 0
     ):
-        fact = f"global stores are now inside a loop{_at(new, *(name for name in stores if _inside(new, name)))}"
-        yield Finding("stall", fact, True, "a sum that is kept in memory, and not in a variable?")
+        yield Finding("stores in a loop", lines=_lines(new, *(name for name in stores if _inside(new, name))))
 
 
 def _shared_work(old: Code, new: Code) -> Iterator[Finding]:
     """Barriers and shared atomics are the price of shared memory, and free to a kernel that starts to use it."""
     starts_sharing = not _count(old, *_SHARED) and _count(new, *_SHARED)
     if _inside(new, "barrier") > _inside(old, "barrier") and _grew(old, new, "barrier") and not starts_sharing:
-        yield Finding("stall", _growth(old, new, "barrier"), True)
+        yield _growth("stall", old, new, "barrier")
     if not _count(old, *_ATOMICS) and _grew(old, new, "shared atomic"):
-        yield Finding("stall", _growth(old, new, "shared atomic"), True)
+        yield _growth("stall", old, new, "shared atomic")
     elif _inside(old, "shared atomic") and not _count(new, "shared atomic") and _inside(new, "global atomic"):
-        yield Finding("stall", f"shared atomics became global ones{_at(new, 'global atomic')}", True)
+        yield Finding("global atomics", lines=_lines(new, "global atomic"))
 
 
 def _debugging(old: Code, new: Code) -> Iterator[Finding]:
     for name in ("printf call", "malloc call"):
         if _count(new, name) and not _count(old, name):
-            yield Finding("call", _growth(old, new, name), True)
+            yield _growth("call", old, new, name)
 
 
 def _local_memory(old: Code, new: Code) -> Iterator[Finding]:
     if _count(new, "printf call") > _count(old, "printf call") == 0:
         return  # its arguments lie there, and it is named itself
     if old.local_bytes is not None and new.local_bytes is not None and spills_more(old.local_bytes, new.local_bytes):
-        was = f", up from {old.local_bytes}" if old.local_bytes else ""
-        fact = f"spills or keeps {new.local_bytes} bytes in local memory{was}{_at(new, *_LOCAL)}"
-        yield Finding("local memory", fact, True, "too few registers, or an array that is indexed at run time?")
+        yield Finding("local memory", {"before": old.local_bytes, "after": new.local_bytes}, _lines(new, *_LOCAL))
 
 
 def _length(old: Code, new: Code) -> Iterator[Finding]:
@@ -211,9 +174,7 @@ def _length(old: Code, new: Code) -> Iterator[Finding]:
         return
     expected = was * _bits(after) / _bits(before)  # a longer loop is often unrolled less
     if now >= max(LONGER * expected, expected + LONGER_BY):
-        what = "its loops take" if new.loop_depth else "it takes"
-        fact = f"{what} {now} instructions, up from {was}, and moves no more data"
-        yield Finding("length", fact, True, "a costly function, such as `powf`?")
+        yield Finding("longer loops" if new.loop_depth else "longer", {"before": was, "after": now})
 
 
 def _grew(old: Code, new: Code, name: str) -> bool:
@@ -246,23 +207,20 @@ def _bits(mix: dict[str, int]) -> int:
     return plain + VECTOR_BITS * sum(mix.get(name, 0) for name in _COPIES)
 
 
-def _growth(old: Code, new: Code, name: str) -> str:
+def _growth(kind: str, old: Code, new: Code, name: str) -> Finding:
     gain, inside = _count(new, name) - _count(old, name), _inside(new, name) - _inside(old, name)
-    if gain <= 0 or inside > gain:
-        return f"{_counted(inside, name)} {'is' if inside == 1 else 'are'} now inside a loop{_at(new, name)}"
-    where = "" if inside <= 0 else " inside a loop" if inside == gain else f", {inside} inside a loop"
-    return f"{_counted(gain, name)} {'is' if gain == 1 else 'are'} new{where}{_at(new, name)}"
+    return Finding(kind, {"name": name, "gain": gain, "inside": inside}, _lines(new, name))
 
 
 def _summary(old: Code, new: Code) -> Finding:
-    counts = {"registers": (old.registers, new.registers)}
-    if old.mix and new.mix:
-        for name in _ordered({*old.mix, *new.mix}):
-            counts[_plural(name)] = (_count(old, name), _count(new, name))
-    moved = [f"{name} {was} -> {now}" for name, (was, now) in counts.items() if was != now and None not in (was, now)]
+    registers = {}
+    if old.registers is not None and new.registers not in (None, old.registers):
+        registers["registers"] = old.registers, new.registers
     if not old.mix or not new.mix:
-        return Finding("unread", ", ".join(["the machine code changed", *moved, "and nvdisasm cannot read it"]))
-    return Finding("mix", f"the machine code changed: {', '.join(moved) or 'the mix of instructions is the same'}")
+        return Finding("unread", {"registers": registers})
+    counts = {name: (_count(old, name), _count(new, name)) for name in in_order({*old.mix, *new.mix})}
+    moved = {name: (was, now) for name, (was, now) in counts.items() if was != now}
+    return Finding("mix", {"registers": registers, "classes": moved})
 
 
 def _same_release(old: str, new: str) -> bool:
@@ -278,24 +236,9 @@ def _inside(code: Code, *names: str) -> int:
     return sum(code.in_loops.get(name, 0) for name in names)
 
 
-def _at(code: Code, *names: str) -> str:
+def _lines(code: Code, *names: str) -> dict[str, list[int]]:
     by_file: dict[str, set[int]] = {}
     for name in names:
         for file, numbers in re.findall(r" ?(.+?):([\d,]+)(?= |$)", code.lines.get(name, "")):
             by_file.setdefault(file, set()).update(map(int, filter(None, numbers.split(","))))
-    places = [f"{file}:{','.join(map(str, sorted(numbers)))}" for file, numbers in by_file.items()]
-    return f", at {_listed(places)}" if places else ""
-
-
-def _plural(name: str) -> str:
-    return _counted(2, name)[2:]
-
-
-def _counted(count: int, name: str) -> str:
-    if count != 1:
-        name = name.replace("copy", "copie").replace("sine or", "sines or")
-    return counted(count, name)
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+    return {file: sorted(numbers) for file, numbers in by_file.items()}

@@ -1,15 +1,17 @@
 """Verdicts on what does not depend on noise: kernel resources and code, memory, and the limits of a test."""
 
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.gate import code, triton
+from pytest_gpuperf.gate.findings import Changed, Finding, sentences
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
-from pytest_gpuperf.records.code import Code, Finding
+from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.footprint import Footprint, Work
 from pytest_gpuperf.records.resources import Resources
 from pytest_gpuperf.records.result import Judgement
@@ -17,7 +19,6 @@ from pytest_gpuperf.records.statistics import Verdict
 
 MEMORY_THRESHOLD = 0.10  # allocators round sizes and split blocks, so a peak can move a little with no change in code
 MEMORY_FLOOR_BYTES = 1 << 20  # under the default threshold only: any scratch array is an infinite growth from nothing
-MOST_FINDINGS = 6  # a new release of a library changes every kernel of a call
 
 # For each limit: what it bounds, the figure, how to write it, and what it takes to have the figure at all.
 _LIMITS: dict[str, tuple[str, Callable[[Footprint], float | None], Callable[[Any], str], str]] = {
@@ -49,21 +50,17 @@ _LIMITS: dict[str, tuple[str, Callable[[Footprint], float | None], Callable[[Any
 }
 
 
-def resource_changes(old: Resources, new: Resources) -> list[str]:
-    """Every figure that differs, in words."""
-    pairs = (
-        ("registers", old.registers, new.registers, str),
-        ("spill stores", old.spill_store_bytes, new.spill_store_bytes, units.size),
-        ("spill loads", old.spill_load_bytes, new.spill_load_bytes, units.size),
-        ("local memory", old.local_bytes, new.local_bytes, units.size),
-        ("static shared memory", old.static_shared_bytes, new.static_shared_bytes, units.size),
-        ("dynamic shared memory", old.dynamic_shared_bytes, new.dynamic_shared_bytes, units.size),
-    )
-    found = [f"{name} {write(before)} -> {write(after)}" for name, before, after, write in pairs if before != after]
-    if old.occupancy != new.occupancy:
-        limiter = f" (limited by {new.limiter})" if new.limiter else ""
-        found.append(f"occupancy {units.share(old.occupancy)} -> {units.share(new.occupancy)}{limiter}")
-    return found
+def resource_changes(old: Resources, new: Resources) -> Changed:
+    pairs = {
+        "registers": (old.registers, new.registers),
+        "spill stores": (old.spill_store_bytes, new.spill_store_bytes),
+        "spill loads": (old.spill_load_bytes, new.spill_load_bytes),
+        "local memory": (old.local_bytes, new.local_bytes),
+        "static shared memory": (old.static_shared_bytes, new.static_shared_bytes),
+        "dynamic shared memory": (old.dynamic_shared_bytes, new.dynamic_shared_bytes),
+        "occupancy": (old.occupancy, new.occupancy),
+    }
+    return {name: (before, after) for name, (before, after) in pairs.items() if before != after}
 
 
 def kernel_facts(work: Work) -> dict[str, object]:
@@ -82,8 +79,8 @@ def kernel_facts(work: Work) -> dict[str, object]:
 
 def resource_verdict(old: Resources, new: Resources) -> Verdict:
     """Registers and shared memory cost nothing by themselves: only spills, local memory and occupancy count."""
-    costs = zip(_costs(old), _costs(new), strict=True)
-    growth = [after - before for before, after in costs if before is not None and after is not None]
+    pairs = zip(costs(old), costs(new), strict=True)
+    growth = [after - before for before, after in pairs if before is not None and after is not None]
     if max(growth) > 0:
         return Verdict.REGRESSED
     return Verdict.IMPROVED if min(growth) < 0 else Verdict.UNCHANGED
@@ -114,49 +111,32 @@ def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
         return None
     found: list[Finding] = []
     for name, was, now in pairs:
-        label = "" if after else f"{name}: "
-        found += [
-            each if each.kind == "compiler" else replace(each, fact=label + each.fact)
-            for each in code.compare(replace(was, registers=None) if after else was, now)
-        ]
+        for each in code.compare(replace(was, registers=None) if after else was, now):
+            found.append(each if after or each.kind == "compiler" else dataclasses.replace(each, kernel=name))
     if old.code and new.code and not _recorded(new):  # otherwise the causes name a new kernel, with its time
         found += _unpaired(old, new, pairs)
     verdict = resource_verdict(before, after) if before and after else Verdict.UNCHANGED
     if before and after and (figures := resource_changes(before, after)):
-        found.append(Finding("resources", ", ".join(figures), harmful=verdict is Verdict.REGRESSED))
+        kind = "worse resources" if verdict is Verdict.REGRESSED else "resources"
+        found.append(Finding(kind, {"changed": figures, "limiter": after.limiter}))
         if before.spill_store_bytes is not None and (after.spill_store_bytes or 0) > before.spill_store_bytes:
-            spills = Finding("spills", f"spills {after.spill_store_bytes} bytes", harmful=True)
+            spills = Finding("spills", {"after": after.spill_store_bytes})
             found = [spills, *(each for each in found if each.kind != "local memory")]
     relieved = any(code.harmful(now, was) for _, was, now in pairs if was.digest != now.digest)
     return _changes(found, relieved or verdict is Verdict.IMPROVED)
 
 
 def _changes(found: list[Finding], improved: bool) -> Changes:
-    found = list(dict.fromkeys(found))
+    found = list({repr(each): each for each in found}.values())
     harm = [each for each in found if each.harmful]
     verdict = Verdict.REGRESSED if harm else Verdict.IMPROVED if improved else Verdict.UNCHANGED
     return Changes(verdict, harm, [each for each in found if not each.harmful])
-
-
-def harm_done(old: Footprint, new: Footprint) -> list[object]:
-    """What an acceptance is tied to. Source lines and registers are left out, since harmless edits move them."""
-    found = kernel_changes(old, new)
-    costs = [_costs(side.resources) for side in (old, new) if side.resources]
-    harm = found.harm if found else []
-    return [costs if each.kind == "resources" else each.fact.partition(", at ")[0] for each in harm]
 
 
 def same_code(old: Footprint, new: Footprint) -> bool:
     """Whether every kernel of the call is known, on both sides, to have the same machine code."""
     digests = [sorted(each.digest for each in side.code.values()) for side in (old, new)]
     return bool(old.code) and digests[0] == digests[1] and _has_all_code(old) and _has_all_code(new)
-
-
-def sentences(findings: Sequence[Finding]) -> str:
-    """The first few, with the compiler always among them."""
-    said = [each for index, each in enumerate(findings) if index < MOST_FINDINGS or each.kind == "compiler"]
-    more = [f"and {units.counted(len(findings) - len(said), 'more change')}"] * (len(said) < len(findings))
-    return ". ".join([*map(str, said), *more]).replace("?. ", "? ")
 
 
 def _paired(old: Footprint, new: Footprint) -> list[tuple[str, Code, Code]]:
@@ -170,8 +150,8 @@ def _paired(old: Footprint, new: Footprint) -> list[tuple[str, Code, Code]]:
 
 def _unpaired(old: Footprint, new: Footprint, pairs: list[tuple[str, Code, Code]]) -> Iterator[Finding]:
     if len(pairs) < max(len(old.code), len(new.code)):
-        yield from (Finding("kernel", f"{name} is new") for name in new.code if name not in old.code)
-        yield from (Finding("kernel", f"{name} is gone") for name in old.code if name not in new.code)
+        yield from (Finding("new", {"name": name}) for name in new.code if name not in old.code)
+        yield from (Finding("gone", {"name": name}) for name in old.code if name not in new.code)
 
 
 def _has_all_code(footprint: Footprint) -> bool:
@@ -238,6 +218,6 @@ def judge_limits(new: Benchmark) -> Iterator[Judgement | Note]:
             yield Judgement(metric="limit", verdict=Verdict.REGRESSED, reason=reason)
 
 
-def _costs(resources: Resources) -> tuple[float | None, ...]:
+def costs(resources: Resources) -> tuple[float | None, ...]:
     lost = None if resources.occupancy is None else 1 - resources.occupancy
     return resources.local_bytes, resources.spill_store_bytes, resources.spill_load_bytes, lost

@@ -8,16 +8,14 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
-from msgspec.structs import replace
-
 from pytest_gpuperf.gate import code
-from pytest_gpuperf.records.code import Code, Finding
+from pytest_gpuperf.gate.findings import Finding
+from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.footprint import Footprint, Work
-from pytest_gpuperf.records.units import counted
 
 EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of operation, as when `*` becomes `/`
 EDITED_SHARE = 0.25  # or this share of them, if it is a large kernel
@@ -25,15 +23,6 @@ FEWER_BLOCKS = 8  # the same code on this many times fewer blocks leaves each on
 FEW_BLOCKS = 32  # and with under this many, most of any GPU's multiprocessors are idle
 MORE_LAUNCHES = 8  # a few more may be a split into chunks; this many times as many is a loop in Python
 _WORD_BYTES = 4
-_LOST = "a fallback to PyTorch's own operators?"
-
-# The edit that usually lies behind each kind of finding. Those that come with the findings are for CUDA C++.
-_GUESSES = {
-    "local memory": "too few warps for so large a block?",
-    "width": "a pointer or a size that is no longer a multiple of 16, or too small a block?",
-    "tensor cores": "another `input_precision`, type or block size in `tl.dot`?",
-    "copies": "fewer `num_stages`?",
-}
 
 
 @dataclass(eq=False)
@@ -62,15 +51,13 @@ def compare(old: Footprint, new: Footprint) -> tuple[list[Finding], bool]:
     pairs = _pairs(before, after)
     found = [_named(now, finding) for was, now in pairs for finding in _differences(was, now)]
     found += _repeated(before, after)
-    found += _unpaired(after, "new", "more")
+    found += [_added(each) for each in after if each.unpaired]
     if before and not after and not new.stopped_at:
-        names = ", ".join(dict.fromkeys(each.function for each in before))
-        found.append(Finding("kernel", f"it no longer launches any Triton kernel, and did launch {names}", True, _LOST))
+        found.append(Finding("no kernel", {"names": list(dict.fromkeys(each.function for each in before))}))
     elif not new.stopped_at:
-        found += _unpaired(before, "gone", "less")
+        found += [_removed(each) for each in before if each.unpaired]
     elif not old.stopped_at or any(each.unpaired for each in before):
-        fact = f"it now waits for a kernel's results before its work is done, at {new.stopped_at}"
-        found.append(Finding("values", fact, True, "an `.item()`, or an `if` on a tensor?"))
+        found.append(Finding("waits", {"place": new.stopped_at}))
     return found, any(_harm(now, was) for was, now in pairs)
 
 
@@ -123,26 +110,25 @@ def _harm(was: _Kernel, now: _Kernel) -> list[Finding]:
     if was.code and now.code:
         return [] if _same_code(was, now) else code.harmful(was.code, now.code)
     before, after = local_bytes(was.work), local_bytes(now.work)
-    return [Finding("local memory", f"spills {after} bytes, up from {before}", True)] * code.spills_more(before, after)
+    return [Finding("more spills", {"before": before, "after": after})] if code.spills_more(before, after) else []
 
 
 def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:
     yield from code.compare(was.code, now.code) if was.code and now.code else _harm(was, now)
     blocks_before, blocks = (math.prod(each.work.grid or ()) for each in (was, now))
     if _same_code(was, now) and blocks < FEW_BLOCKS and blocks_before >= FEWER_BLOCKS * blocks:
-        yield Finding("grid", f"the same code runs on {counted(blocks, 'block')}, down from {blocks_before}", True)
+        yield Finding("fewer blocks", {"before": blocks_before, "after": blocks})
     names = ("num_warps", "num_stages", "grid", "shared_bytes", "operands")
     figures = ((name, getattr(was.work, name), getattr(now.work, name)) for name in names)
-    if moved := [f"{name} {before} -> {after}" for name, before, after in figures if before != after]:
-        yield Finding("launch", ", ".join(moved))
+    if moved := {name: (before, after) for name, before, after in figures if before != after}:
+        yield Finding("launch", {"changed": moved})
 
 
 def _repeated(before: list[_Kernel], after: list[_Kernel]) -> Iterator[Finding]:
     was, now = map(_launches, (before, after))
     for function in now:
         if was[function] and now[function] >= MORE_LAUNCHES * was[function]:
-            fact = f"{function} is launched {now[function]} times, up from {was[function]}"
-            yield Finding("kernel", fact, True, "a loop in the wrapper?")
+            yield Finding("many launches", {"name": function, "before": was[function], "after": now[function]})
 
 
 def _launches(kernels: list[_Kernel]) -> Counter[str]:
@@ -156,17 +142,18 @@ def _launches(kernels: list[_Kernel]) -> Counter[str]:
 def _named(kernel: _Kernel, finding: Finding) -> Finding:
     if finding.kind == "compiler":
         return finding
-    return replace(finding, fact=f"{kernel.work.name}: {finding.fact}", guess=_GUESSES.get(finding.kind))
+    return replace(finding, kernel=kernel.work.name, triton=True)
 
 
-def _unpaired(kernels: list[_Kernel], wholly: str, partly: str) -> Iterator[Finding]:
-    for each in kernels:
-        if each.unpaired:
-            state = (
-                wholly if each.unpaired == each.work.count else f"launched {counted(each.unpaired, 'time')} {partly}"
-            )
-            if state == "gone" and each.work.config:
-                state += ", or no longer fits"
-            elif state == "new" and each.work.spills:
-                state += f", and spills {local_bytes(each.work)} bytes"
-            yield Finding("kernel", f"{each.work.name} is {state}")
+def _added(kernel: _Kernel) -> Finding:
+    work = kernel.work
+    if kernel.unpaired < work.count:
+        return Finding("launches", {"name": work.name, "change": kernel.unpaired})
+    return Finding("new and spilling" if work.spills else "new", {"name": work.name, "after": local_bytes(work)})
+
+
+def _removed(kernel: _Kernel) -> Finding:
+    work = kernel.work
+    if kernel.unpaired < work.count:
+        return Finding("launches", {"name": work.name, "change": -kernel.unpaired})
+    return Finding("configuration gone" if work.config else "gone", {"name": work.name})

@@ -35,8 +35,8 @@ class Code(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The source lines behind the classes that a failure can name, such as "scale.cu:7,12"."""
 
 
-class Finding(Struct, frozen=True, omit_defaults=True):
-    """One difference between two versions of a kernel."""
+class FindingText(Struct, frozen=True, omit_defaults=True):
+    """One difference between two versions of a kernel, in words."""
 
     kind: str
     fact: str
@@ -59,7 +59,7 @@ class BinaryKernel(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """None where there is no other binary to compare with."""
     harmful: bool | None = None
     """None for a kernel that is only listed, or gone."""
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[FindingText, ...] = ()
     previous_name: str | None = None
     """Of the kernel that it was compared with, if that had another name."""
     demangled: str

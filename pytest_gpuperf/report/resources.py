@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pytest_gpuperf.gate import code, tuning
+from pytest_gpuperf.gate import findings, tuning
 from pytest_gpuperf.gate.resources import kernel_facts
 from pytest_gpuperf.gate.triton import local_bytes
 from pytest_gpuperf.kernels.code import tools
@@ -41,7 +41,7 @@ def facts(benchmark: Benchmark) -> Mapping[str, str]:
         "work": "; ".join(map(_work, footprint.work)),
         "autotuner": "; ".join(f"{choice.kernel}: {choice.config}" for choice in tuning.usual(benchmark.runs)),
         "machine code": "; ".join(
-            f"{name} {each.digest} ({code.describe(each)})" for name, each in footprint.code.items()
+            f"{name} {each.digest} ({findings.describe(each)})" for name, each in footprint.code.items()
         ),
     }
 

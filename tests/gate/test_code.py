@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_gpuperf.gate.code import compare
+from pytest_gpuperf.gate.findings import worded
 from pytest_gpuperf.records.code import Code
 
 SHORT = {"ld": "32-bit load", "st": "32-bit store", "ld64": "64-bit load", "ld128": "128-bit load"} | {
@@ -57,7 +58,7 @@ def code(text, **fields):
 )
 def test_changes_that_hurt(old, new, fact):
     [finding] = [each for each in compare(code(old), code(new)) if each.harmful]
-    assert finding.fact.startswith(fact)
+    assert worded(finding).fact.startswith(fact)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_changes_that_hurt(old, new, fact):
 def test_changes_that_are_only_shown(old, new):
     [finding] = compare(code(old), code(new))
     assert not finding.harmful
-    assert finding.fact.startswith("the machine code changed: ")
+    assert worded(finding).fact.startswith("the machine code changed: ")
 
 
 def test_the_same_code_is_silent_whatever_compiled_it():
@@ -91,11 +92,11 @@ def test_the_same_code_is_silent_whatever_compiled_it():
 @pytest.mark.parametrize(("before", "named"), [("12.8.93", True), ("13.0", False), (None, False)])
 def test_another_compiler_is_named(before, named):
     found = compare(code("ld=1", compiler=before), code("ld=2", compiler="13.0.88"))
-    assert (found[-1].fact == "another compiler built it: ptxas 12.8.93 -> 13.0.88") is named
+    assert (worded(found[-1]).fact == "another compiler built it: ptxas 12.8.93 -> 13.0.88") is named
 
 
 def test_code_that_could_not_be_read_is_judged_by_its_local_memory():
     harm, rest = compare(Code(digest="a", local_bytes=0), Code(digest="b", local_bytes=412))
-    assert (harm.harmful, harm.fact) == (True, "spills or keeps 412 bytes in local memory")
-    assert rest.fact == "the machine code changed, and nvdisasm cannot read it"
+    assert (harm.harmful, worded(harm).fact) == (True, "spills or keeps 412 bytes in local memory")
+    assert worded(rest).fact == "the machine code changed, and nvdisasm cannot read it"
     assert not any(each.harmful for each in compare(Code(digest="a"), code("dmul=1", local_bytes=8)))

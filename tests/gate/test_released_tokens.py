@@ -1,9 +1,12 @@
 """Users hold these tokens in their tests. Release 0.1.0 printed each one for the change beside it."""
 
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
 from factories import benchmark
+from pytest_gpuperf.gate import findings
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.code import Code
@@ -23,12 +26,16 @@ def code(outside=None, inside=None, local_bytes=0):
     outside, inside = outside or {}, inside or {}
     mix = {name: outside.get(name, 0) + inside.get(name, 0) for name in {LOAD: 0} | outside | inside}
     depth = 1 if inside else 0
-    return Code(digest=repr((mix, inside, local_bytes)), mix=mix, in_loops=inside, loop_depth=depth, local_bytes=local_bytes)
+    return Code(
+        digest=repr((mix, inside, local_bytes)), mix=mix, in_loops=inside, loop_depth=depth, local_bytes=local_bytes
+    )
 
 
 def raw(*mixes, local_bytes=0, **resources):
     found = replace(RESOURCES, local_bytes=local_bytes, **resources)
-    return benchmark(footprint=Footprint(resources=found, code={"scale": code(*mixes, local_bytes=local_bytes)}), **UNTIMED)
+    return benchmark(
+        footprint=Footprint(resources=found, code={"scale": code(*mixes, local_bytes=local_bytes)}), **UNTIMED
+    )
 
 
 def triton(machine_code=None, stopped_at=None, **work):
@@ -69,11 +76,43 @@ CHANGES = {
     "time": (benchmark(ns=80_000), benchmark(ns=96_000)),
     "memory": tuple(benchmark(footprint=Footprint(peak_bytes=size << 20)) for size in (64, 96)),
 }
-TOKENS = {'fp64': 'code:45d467@d87655', 'one fp64': 'code:d4eaca@d87655', 'tensor cores': 'code:4a14cb@d87655', 'warpgroups': 'code:9fdfe8@d87655', 'some tensor cores': 'code:8518a6@d87655', 'bulk copies': 'code:ead90d@d87655', 'asynchronous copies': 'code:1438f7@d87655', 'narrower': 'code:6838ec@d87655', 'some narrower': 'code:e312c7@d87655', 'sines': 'code:7ed790@d87655', 'into a loop': 'code:90c6fe@d87655', 'in a loop': 'code:431cb1@d87655', 'partly in a loop': 'code:f88d77@d87655', 'stores': 'code:09954d@d87655', 'global atomics': 'code:a3a9f5@d87655', 'printf': 'code:ded7a0@d87655', 'longer': 'code:c45405@d87655', 'longer loops': 'code:11bb21@d87655', 'local memory': 'code:cc19ec@d87655', 'spills': 'code:c04967@d87655', 'fp64 and occupancy': 'code:6bb7a7@d87655', "Triton's code": 'code:949830@d87655', "Triton's spills": 'code:2f2781@d87655', 'one block': 'code:62adaa@d87655', 'launches': 'code:439e09@d87655', 'no kernel': 'code:cf5ebc@d87655', 'waits': 'code:831fa3@d87655', 'time': '80us->96us@f85eb1', 'memory': '64MiB->96MiB@f85eb1',}
+TOKENS = {
+    "fp64": "code:45d467@d87655",
+    "one fp64": "code:d4eaca@d87655",
+    "tensor cores": "code:4a14cb@d87655",
+    "warpgroups": "code:9fdfe8@d87655",
+    "some tensor cores": "code:8518a6@d87655",
+    "bulk copies": "code:ead90d@d87655",
+    "asynchronous copies": "code:1438f7@d87655",
+    "narrower": "code:6838ec@d87655",
+    "some narrower": "code:e312c7@d87655",
+    "sines": "code:7ed790@d87655",
+    "into a loop": "code:90c6fe@d87655",
+    "in a loop": "code:431cb1@d87655",
+    "partly in a loop": "code:f88d77@d87655",
+    "stores": "code:09954d@d87655",
+    "global atomics": "code:a3a9f5@d87655",
+    "printf": "code:ded7a0@d87655",
+    "longer": "code:c45405@d87655",
+    "longer loops": "code:11bb21@d87655",
+    "local memory": "code:cc19ec@d87655",
+    "spills": "code:c04967@d87655",
+    "fp64 and occupancy": "code:6bb7a7@d87655",
+    "Triton's code": "code:949830@d87655",
+    "Triton's spills": "code:2f2781@d87655",
+    "one block": "code:62adaa@d87655",
+    "launches": "code:439e09@d87655",
+    "no kernel": "code:cf5ebc@d87655",
+    "waits": "code:831fa3@d87655",
+    "time": "80us->96us@f85eb1",
+    "memory": "64MiB->96MiB@f85eb1",
+}
 
 
 @pytest.mark.parametrize(("change", "token"), TOKENS.items())
-def test_a_released_token_still_accepts_its_change(change, token):
+def test_a_released_token_still_accepts_its_change(change, token, monkeypatch):
+    for name, kind in findings.KINDS.items():
+        monkeypatch.setitem(findings.KINDS, name, dataclasses.replace(kind, fact="in other words"))
     old, new = CHANGES[change]
     gate = Gate([old], frozenset([Verdict.REGRESSED]))
     assert gate.judge(new).fails

@@ -6,6 +6,7 @@ import pytest
 
 from cubins import cubin
 from pytest_gpuperf.gate.code import compare
+from pytest_gpuperf.gate.findings import worded
 from pytest_gpuperf.kernels.code import disassembly, names, reader, tools
 from pytest_gpuperf.kernels.code.cubin import Cubin
 
@@ -64,7 +65,7 @@ def test_the_rare_case_of_a_sine_is_neither_fp64_nor_a_loop(code):
 
 
 def test_an_inlined_function_is_named_by_its_own_line(code):
-    assert str(compare(code["plain"], code["doubles"])[0]) == (
+    assert str(worded(compare(code["plain"], code["doubles"])[0])) == (
         "1 fp64 multiplication and 2 conversions are new, at source.cu:3; a literal without `f`?"
     )
 
