@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import pytest
 
 SAMPLE_TARGET_US = 15
 RESULT_AIM_MS, RESULT_LIMIT_MS = 55, 107
@@ -44,6 +45,7 @@ def test_time_to_a_result(gpu_bench):
         note(kernel_us=duration_us, times_ms=[call_ms(f"{duration_us}-{index}", duration_us) for index in range(TRIES)])
 
 
+@pytest.mark.gpuperf
 def test_cost_of_a_sample():
     """This thread's CPU time in the sampling loop. The kernel and the flush take no time, so nothing is waited for."""
     import cupy
@@ -83,7 +85,7 @@ def measure(test: str, **machine: object) -> list[dict]:
         Path(folder, "pytest.ini").write_text("[pytest]\n", encoding="utf-8")
         Path(folder, "test_host_cost.py").write_bytes(Path(__file__).read_bytes())
         environment = os.environ | standin.environment(**machine)
-        environment |= {FIGURES_VARIABLE: str(figures), "TMPDIR": folder, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        environment |= {FIGURES_VARIABLE: str(figures), "TMPDIR": folder, "CI": "false", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         command = [sys.executable, "-m", "pytest", "-p", "pytest_gpuperf.plugin", "--gpuperf-json=out.json", "-k", test]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:

@@ -24,7 +24,7 @@ from pytest_gpuperf.store import files
 SUMMARY = "summary.txt"
 FIRST_PROCESS_LIMIT_S = 30
 _NOT_INHERITED = ("PYTEST_", "GITHUB_", "COV_CORE_", "COVERAGE_", "PYTHONDONTWRITEBYTECODE")
-_STANDIN = {"event_floor_ns": 2_500, "default_ns": 50_000, "cupti": True}
+_STANDIN = {"event_floor_ns": 2_500, "default_ns": 50_000, "cupti": True, "process_noise": 0.001, "seed": 0}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -102,7 +102,7 @@ def _options(argv: list[str] | None) -> argparse.Namespace:
 
 
 def _environment() -> dict[str, str]:
-    """Bytecode may be cached, or each of some forty processes would compile the frameworks' Python again."""
+    """Bytecode may be cached, or each of some sixty processes would compile the frameworks' Python again."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     paths = [environment.get("PYTHONPATH"), str(ROOT)]
     plugins = ["pytest_gpuperf.plugin"]

@@ -15,14 +15,15 @@ LIMIT_S = 470  # leaves time to stop the last step and write the table within ei
 BENCHMARKS = ROOT / "benchmarks"
 LIBRARY = BENCHMARKS / "library"
 RAW = ("test_rawkernels.py",)
-FRAMEWORKS = tuple(sorted(path.name for path in LIBRARY.glob("test_*.py") if path.name not in RAW))
+# A confirming process calls every benchmark before its last suspect, so those that are slow to start come last.
+FRAMEWORKS = tuple(f"test_{name}.py" for name in ("triton", "torch", "liger", "numba", "cupyx", "jax", "compile"))
 FRAMEWORK_RUNS = 3  # the default of five would leave no time for the later steps
 MOST_NOISE_PROCESSES = 20
 _PYTEST = (sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "--durations=10", "--tb=short")
 
 
 def steps(folder: Path) -> Iterator[Step]:
-    yield from _library(folder, "raw", RAW, (50, 20, 60))
+    yield from _library(folder, "raw", RAW, (60, 40, 90))
     yield Step(
         name="tests",
         command=(*_PYTEST, "tests/card", f"--junitxml={folder / 'tests.xml'}"),
@@ -31,12 +32,9 @@ def steps(folder: Path) -> Iterator[Step]:
         environment={"GPUPERF_REQUIRE_CARD": "1"},
         check=partial(verdicts.check_tests, folder / "tests.xml"),
     )
-    yield from _library(folder, "frameworks", FRAMEWORKS, (180, 45, 90), f"--gpuperf-runs={FRAMEWORK_RUNS}")
+    yield from _library(folder, "frameworks", FRAMEWORKS, (180, 90, 120), f"--gpuperf-runs={FRAMEWORK_RUNS}")
     yield _peers(folder / "peers")
     yield _noise(folder, 1)
-    for name in ("batch-order", "duty-cycle"):
-        command = sys.executable, f"{name.replace('-', '_')}.py", str(folder / f"{name}.jsonl")
-        yield Step(name=name, command=command, cwd=BENCHMARKS, limit_s=20)
     yield from (_noise(folder, number) for number in range(2, MOST_NOISE_PROCESSES + 1))
 
 
@@ -56,7 +54,7 @@ def _library(folder: Path, part: str, tests: Sequence[str], limits_s: Sequence[i
             command=(*_PYTEST, *tests, *mode, *outputs),
             cwd=LIBRARY,
             limit_s=limit_s,
-            environment={"SLOW": str(int(phase == "slow"))},
+            environment={"SLOW": str(int(phase == "slow")), "CI": "true"},
             check=check,
             needs=None if phase == "save" else storage / "baseline.json",
             samples=results,
@@ -85,6 +83,7 @@ def _noise(folder: Path, number: int) -> Step:
         command=(*_PYTEST, f"--gpuperf-timer={timer}", f"--gpuperf-json={results}", f"--junitxml={junit}"),
         cwd=BENCHMARKS / "noise_suite",
         limit_s=30,
+        environment={"CI": "false"},  # it has no baseline
         check=partial(verdicts.check_tests, junit),
         samples=results,
         optional=number > 1,

@@ -12,7 +12,7 @@ from pathlib import Path
 from pytest_gpuperf.store import files
 
 PASSED, FAILED, SKIPPED, OUT_OF_TIME = "passed", "failed", "skipped", "out of time"
-GRACE_S = 3  # for pytest to print what it has, after an interrupt
+GRACE_S = 7  # after an interrupt: for the measuring process to end, and then for pytest to write what it has
 # Kills its own process group when its input closes. That also happens if we are killed, which no handler could see.
 _GUARD = ("sh", "-c", "read _; kill -s KILL 0")
 

@@ -49,7 +49,7 @@ class Tool:
     """How it departs from its defaults, unless they are asked for."""
 
 
-_OURS = ("pytest", "scipy.special", "pytest_gpuperf.bench.roles")
+_OURS = ("pytest", "scipy.special")
 TIMERS = {
     tool.name: tool
     for tool in (

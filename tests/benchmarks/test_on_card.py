@@ -1,5 +1,6 @@
-"""The script's own logic: its limits, being cut off, and its check of the verdicts. No step here uses a GPU."""
+"""The script's own logic: its limits, being cut off, and its check of the verdicts. No step here uses a real GPU."""
 
+import gzip
 import json
 import os
 import signal
@@ -14,6 +15,8 @@ import pytest
 from card_suite import command, plan, steps, verdicts
 from card_suite.steps import Step
 from card_suite.verdicts import Expectation
+
+import standin
 
 CUT_OFF = """
 import os, sys, time
@@ -118,6 +121,21 @@ def test_nine_of_the_library_s_tests_should_fail_when_slow():
         return sum(bool(each.verdicts) for each in expected.values())
 
     assert (failing(slow=False), failing(slow=True)) == (0, 9)
+    assert {path.name for path in plan.LIBRARY.glob("test_*.py")} == {*plan.RAW, *plan.FRAMEWORKS}
+
+
+@pytest.mark.slow
+def test_the_raw_kernels_get_their_expected_verdicts_with_noise_between_processes(tmp_path):
+    """A save, a gate and a gate with SLOW=1, as on a card. The script holds each verdict against expected.toml."""
+    if reason := standin.unsupported():
+        pytest.skip(reason)
+    script = [sys.executable, plan.BENCHMARKS / "on_card.py", "--standin", "raw", "--limit=2000", f"--output={tmp_path}"]
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    slow = json.loads(gzip.decompress((tmp_path / "raw-slow.json.gz").read_bytes()))
+    assert sum(each["judgements"][0]["verdict"] == "regressed" for each in slow["verdicts"]) == 5
+    [runs] = [each["runs"] for each in slow["benchmarks"] if each["id"].endswith("[plus1-at-0.5]")]
+    assert len({run["summary"]["median_s"] for run in runs}) > 2, "the processes did not differ"
 
 
 def test_the_stand_in_s_figures_stay_out_of_the_results_folder(capsys):
