@@ -11,7 +11,7 @@ from pytest_gpuperf.ranks import group
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions
 
-REVISION = 2  # raise it with any change that can move a figure, and say in gate/revisions.py how far
+REVISION = 2  # raise it with any change that can move a figure: an entry of another revision is incomparable
 _NO_RANGE = nullcontext()
 
 

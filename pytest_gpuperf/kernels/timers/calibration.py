@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import cupy
 import numpy as np
-from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from pytest_gpuperf.kernels.support import support_kernel
@@ -14,7 +13,6 @@ from pytest_gpuperf.kernels.timers.hold import Hold
 
 _READINGS = 32
 _MOST_TIMEOUTS = 3
-_TIMEOUT_S = 0.025
 _SPAN_CYCLES = 30_000  # several of the coarsest steps known, at any clock
 _LENGTHS = 64  # with so many, chance passes neither of the shares below
 COARSE_STEPS_NS = (2048, 1024)
@@ -47,23 +45,14 @@ class Spin:
         self._kernel((1,), (1,), (np.uint64(length), elapsed), stream=self._stream)
 
 
-def calibrate(stream: Any, hold: Hold, spin: Spin, cycles: Spin) -> Calibration | None:
+def calibrate(hold: Hold, spin: Spin, cycles: Spin) -> Calibration | None:
     """None where launches cannot be held, as under a profiler."""
-    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
 
     def readings(launch: Callable[[int], None], count: int = _READINGS) -> list[float]:
         found: list[float] = []
         for index in range(count):
-            try:
-                hold.engage(_TIMEOUT_S)
-                start.record(stream)
-                launch(index)
-                stop.record(stream)
-            finally:
-                hold.release()
-            stream.synchronize()
-            if not hold.timed_out:
-                found.append(1e6 * runtime.eventElapsedTime(start.ptr, stop.ptr))
+            if (time_ns := hold.time_ns(partial(launch, index))) is not None:
+                found.append(time_ns)
             elif index - len(found) >= _MOST_TIMEOUTS:
                 break
         return found

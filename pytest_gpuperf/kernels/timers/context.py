@@ -23,7 +23,7 @@ class TimingContext:
         self.start, self.stop = cupy.cuda.Event(), cupy.cuda.Event()
         self.hold = Hold(self.stream)
         self.spin, self.cycles = Spin(self.stream, "spin"), Spin(self.stream, "cycles")
-        self.calibration = calibrate(self.stream, self.hold, self.spin, self.cycles)
+        self.calibration = calibrate(self.hold, self.spin, self.cycles)
         self.bursts = Bursts(self._pause, clock.now_s)
         self._cycles_ns = cupy.cuda.PinnedMemory(8, cupy.cuda.runtime.hostAllocMapped)
         self.clock = Clock(self._pause, self._clock_mhz, cupy.cuda.Device(ordinal).attributes.get("ClockRate", 0) / 1e3)

@@ -1,5 +1,6 @@
 """Holds a stream while the host queues work on it, so that no launch waits for Python."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -8,12 +9,14 @@ import numpy as np
 from pytest_gpuperf.kernels.support import support_kernel
 
 _RELEASE, _TIMED_OUT = 0, 1
+_TIMEOUT_S = 0.025  # ample for queueing kernels of our own, and all that a profiler makes us wait
 
 
 class Hold:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._kernel = support_kernel("hold")
+        self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
         self._memory = cupy.cuda.PinnedMemory(8, cupy.cuda.runtime.hostAllocMapped)
         self._flags = np.frombuffer(cupy.cuda.PinnedMemoryPointer(self._memory, 0), np.uint32, 2)
         # With unified addressing, mapped memory has the same address on the device.
@@ -30,6 +33,18 @@ class Hold:
 
     def release(self) -> None:
         self._flags[_RELEASE] = 1
+
+    def time_ns(self, queue: Callable[[], object], timeout_s: float = _TIMEOUT_S) -> float | None:
+        """Time what is queued, between two events behind the hold. None if the hold did not last."""
+        try:
+            self.engage(timeout_s)
+            self._start.record(self._stream)
+            queue()
+            self._stop.record(self._stream)
+        finally:
+            self.release()
+        self._stream.synchronize()
+        return None if self.timed_out else 1e6 * cupy.cuda.runtime.eventElapsedTime(self._start.ptr, self._stop.ptr)
 
     @property
     def timed_out(self) -> bool:
