@@ -15,7 +15,9 @@ from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.device.poller import Poller
 from pytest_gpuperf.kernels import cupti, devices, driver, frameworks, inspection, nvtx, timeline, triton
 from pytest_gpuperf.kernels.launch import kernel_call
+from pytest_gpuperf.kernels.timers.base import CudaTimer
 from pytest_gpuperf.kernels.timers.context import current_context
+from pytest_gpuperf.kernels.timers.controls import time_controls
 from pytest_gpuperf.kernels.timers.cupti import CuptiTimer
 from pytest_gpuperf.kernels.timers.events import EventTimer
 from pytest_gpuperf.kernels.timers.graph import GraphTimer
@@ -28,7 +30,7 @@ from pytest_gpuperf.records.tuning import Choices
 from pytest_gpuperf.records.units import counted
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-TIMERS: dict[str, Callable[..., Timer]] = {
+TIMERS: dict[str, Callable[..., CudaTimer]] = {
     "events": EventTimer,
     "graph": GraphTimer,
     "cupti": CuptiTimer,
@@ -85,11 +87,13 @@ class CudaBackend(Backend):
             conditions = stack.callback(poller.finish) if poller else Conditions
             stack.enter_context(frameworks.on_stream(context.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
-            recorder = (stack.enter_context(cupti.recording()),) if TIMERS[name] is CuptiTimer else ()
-            timer = TIMERS[name](context, call, options, conditions, *recorder)
-            if options.load == "rested":
-                context.bursts.start(capped=poller is not None and poller.saw("power cap"))
-                timer.clock_mhz = context.clock.wake()
+            make = partial(TIMERS[name], context, call, options, conditions)
+            timer = None if TIMERS[name] is CuptiTimer else make()
+            context.bursts.start(capped=poller is not None and poller.saw("power cap"))
+            clock_mhz, controls_ns = context.clock.wake(), time_controls(context)
+            if timer is None:  # CUPTI would record and slow the controls. The GPU idles while it attaches
+                timer, clock_mhz = make(stack.enter_context(cupti.recording())), context.clock.wake()
+            timer.clock_mhz, timer.controls_ns = clock_mhz if options.load == "rested" else None, controls_ns
             yield timer
             devices.synchronize(devices.other_devices())
 

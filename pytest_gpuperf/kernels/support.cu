@@ -48,3 +48,11 @@ extern "C" __global__ void gpuperf_cycles(unsigned long long cycles, unsigned lo
   while (clock64() - first < cycles) {}
   if (elapsed_ns) *elapsed_ns = now_ns() - start;
 }
+
+// Does so many multiply-adds in each thread, in two chains. They converge on 2, so the store never happens.
+extern "C" __global__ void gpuperf_arithmetic(unsigned count, float* sink) {
+  float a = threadIdx.x, b = blockIdx.x;
+#pragma unroll 64
+  for (unsigned i = 0; i < count / 2; i++) a = fmaf(a, 0.5f, 1.0f), b = fmaf(b, 0.5f, 1.0f);
+  if (a + b < 0) *sink = a;
+}

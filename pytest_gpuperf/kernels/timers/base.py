@@ -31,6 +31,10 @@ class CudaTimer(Timer):
         self._ranks = group.current()
         self._launches = 0
         self._host_ns: list[int] = []
+        self.controls_ns: dict[str, float] = {}
+
+    def controls(self) -> dict[str, float]:
+        return self.controls_ns
 
     def conditions(self) -> Conditions:
         return self._conditions()

@@ -51,6 +51,13 @@ static Time head_start(const Work *work, Time duration) {
     return fmin(work->kernel.profile->overlap_ns, fmin(duration, work->start - earliest));
 }
 
+/* How long work that takes `ns` at full speed takes on its device now. */
+static Time scaled(const Work *work, double ns) {
+    const Device *device = work->stream->device;
+    ns *= device->max_sm_clock_mhz / clock_at(device, work->start) / device->speed;
+    return llround(ns * noise_factor(work->kernel.profile->noise));
+}
+
 static void start_ordinary(Work *work) {
     Profile *profile = work->kernel.profile;
     Device *device = work->stream->device;
@@ -60,8 +67,7 @@ static void start_ordinary(Work *work) {
     profile->l2_generation[device->index] = device->l2_generation;
     if (profile->runs++ < profile->warmup_launches)
         ns *= profile->warmup_factor;
-    ns *= device->max_sm_clock_mhz / clock_at(device, work->start) / device->speed;
-    Time duration = llround(ns * noise_factor(profile->noise));
+    Time duration = scaled(work, ns);
     work->start -= head_start(work, duration);
     begin(work, duration);
     if (profile->persists)
@@ -146,6 +152,17 @@ static void start_cycles(Work *work) {
         begin(work, llround(1000 * work->kernel.arguments[0] / clock_at(work->stream->device, work->start)));
 }
 
+/* gpuperf_arithmetic(count, sink). It ignores `default_ns`, by which a test slows the user's kernels. */
+
+static void start_arithmetic(Work *work) {
+    const double empty_ns = 1500, sm_operations_per_cycle = 128;
+    const Device *device = work->stream->device;
+    const Launch *launch = &work->kernel.launch;
+    double operations = (double)work->kernel.arguments[0] * launch->grid[0] * launch->block[0];
+    double cycles = operations / device->sm_count / sm_operations_per_cycle;
+    begin(work, scaled(work, empty_ns + 1000 * cycles / device->max_sm_clock_mhz));
+}
+
 /* Returns how many leading arguments the behaviour reads. */
 static int choose_behaviour(Work *work, const char *name) {
     work->on_submit = submit_kernel;
@@ -172,6 +189,10 @@ static int choose_behaviour(Work *work, const char *name) {
         work->on_start = start_cycles;
         work->on_finish = finish_reporting_spin;
         return 2;
+    }
+    if (strcmp(name, "gpuperf_arithmetic") == 0) {
+        work->on_start = start_arithmetic;
+        return 1;
     }
     if (strncmp(name, "spin", 4) == 0) {
         work->on_start = start_spin;
