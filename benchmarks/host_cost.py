@@ -85,7 +85,12 @@ def measure(test: str, **machine: object) -> list[dict]:
         Path(folder, "pytest.ini").write_text("[pytest]\n", encoding="utf-8")
         Path(folder, "test_host_cost.py").write_bytes(Path(__file__).read_bytes())
         environment = os.environ | standin.environment(**machine)
-        environment |= {FIGURES_VARIABLE: str(figures), "TMPDIR": folder, "CI": "false", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        environment |= {
+            FIGURES_VARIABLE: str(figures),
+            "TMPDIR": folder,
+            "CI": "false",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        }
         command = [sys.executable, "-m", "pytest", "-p", "pytest_gpuperf.plugin", "--gpuperf-json=out.json", "-k", test]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:

@@ -1,4 +1,4 @@
-"""Run everything that needs a real GPU, within eight minutes. docs/explanation/hardware.md lists the steps.
+"""Run everything that needs a real GPU, within eight minutes. tests/card/README.md lists the steps.
 
 Run: python benchmarks/on_card.py
 """

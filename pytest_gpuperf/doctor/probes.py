@@ -72,7 +72,7 @@ def try_hold(context: TimingContext) -> HoldReading:
 def try_timer(context: TimingContext) -> Calibration | None:
     """Measured afresh, since the context's own figures may date from a GPU that was still at its idle clocks."""
     leave_idle_clocks(context)
-    return calibrate(context.stream, context.hold, context.spin, context.cycles) or context.calibration
+    return calibrate(context.hold, context.spin, context.cycles) or context.calibration
 
 
 def try_spins(context: TimingContext) -> list[SpinReading]:

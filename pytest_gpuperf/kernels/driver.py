@@ -81,3 +81,19 @@ def parameter_sizes(function: int) -> list[int] | None:
 def reset_persisting_l2() -> None:
     """Cards before Ampere, and MIG instances, have no such lines and refuse; that is no error here."""
     library().cuCtxResetPersistingL2Cache()
+
+
+def make_every_stream_wait(event: int) -> bool:
+    """Make all later work of the current context wait for the event. False if that fails, as before CUDA 12.5."""
+    return _on_context("cuCtxWaitEvent", event)
+
+
+def record_every_stream(event: int) -> bool:
+    """Record all that the current context has queued in the event. False if that fails, as before CUDA 12.5."""
+    return _on_context("cuCtxRecordEvent", event)
+
+
+def _on_context(name: str, event: int) -> bool:
+    function, context = getattr(library(), name, None), ctypes.c_void_p()
+    library().cuCtxGetCurrent(ctypes.byref(context))
+    return function is not None and function(context, ctypes.c_void_p(event)) == _SUCCESS

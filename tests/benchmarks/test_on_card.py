@@ -129,7 +129,14 @@ def test_the_raw_kernels_get_their_expected_verdicts_with_noise_between_processe
     """A save, a gate and a gate with SLOW=1, as on a card. The script holds each verdict against expected.toml."""
     if reason := standin.unsupported():
         pytest.skip(reason)
-    script = [sys.executable, plan.BENCHMARKS / "on_card.py", "--standin", "raw", "--limit=2000", f"--output={tmp_path}"]
+    script = [
+        sys.executable,
+        plan.BENCHMARKS / "on_card.py",
+        "--standin",
+        "raw",
+        "--limit=2000",
+        f"--output={tmp_path}",
+    ]
     done = subprocess.run(script, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     slow = json.loads(gzip.decompress((tmp_path / "raw-slow.json.gz").read_bytes()))

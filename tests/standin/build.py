@@ -63,7 +63,7 @@ def _populate(folder):
         list(pool.map(lambda source: _run([*compiler, source], folder), SOURCES.glob("*.c")))
     objects = sorted(folder.glob("*.o"))
     _link(folder / "driver", objects)
-    _link(folder / "old-driver", [path for path in objects if path.stem != "param_info"])
+    _link(folder / "old-driver", [path for path in objects if path.stem not in ("param_info", "context_events")])
     for path in objects:
         path.unlink()
     (folder / "python").mkdir()

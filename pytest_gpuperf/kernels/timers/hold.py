@@ -34,12 +34,13 @@ class Hold:
     def release(self) -> None:
         self._flags[_RELEASE] = 1
 
-    def time_ns(self, queue: Callable[[], object], timeout_s: float = _TIMEOUT_S) -> float | None:
+    def time_ns(self, queue: Callable[[], object], timeout_s: float = _TIMEOUT_S, times: int = 1) -> float | None:
         """Time what is queued, between two events behind the hold. None if the hold did not last."""
         try:
             self.engage(timeout_s)
             self._start.record(self._stream)
-            queue()
+            for _ in range(times):
+                queue()
             self._stop.record(self._stream)
         finally:
             self.release()

@@ -1,20 +1,21 @@
 """Detects work that events on our stream do not see: on a side stream, or on another GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cupy.cuda import runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import devices, frameworks
+from pytest_gpuperf.kernels import devices, driver, frameworks
 from pytest_gpuperf.kernels.timers.context import TimingContext
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 
 SLACK_NS = 20_000  # what waking the host after a synchronisation can vary by
 SLACK_SHARE = 0.01  # of a launch, on top: after a long one the host's caches are cold
-UNHELD_FACTOR = 1.25  # an unheld launch may meet an idle GPU's lower clocks
+JOIN_SLACK_NS = 5_000  # what joining streams on the device can vary by, with two steps of a coarse timer
+SLOWER_FACTOR = 1.25  # a launch that checks may meet an idle GPU's lower clocks
 MOST_TRIES = 30  # before it is refused: enough that a busy host leaves some of them alone
 FEWEST_TRIES = 3  # before it is cleared: a host that stalls in a try hides what the GPU did meanwhile
 TRIES_S = 0.5
@@ -51,19 +52,16 @@ def refuse_escapes(context: TimingContext, call: Call, typical_ns: float) -> Non
     """Launch it unheld, in turns with an empty kernel, and see whether the GPU works for longer than we timed."""
     others = devices.other_devices()
     probes: list[_Probe] = []
-    controls: list[_Probe] = []
-    deadline = clock.now_s() + TRIES_S
-    while len(probes) < FEWEST_TRIES or (len(probes) < MOST_TRIES and clock.now_s() < deadline):
-        controls += [_probe(context, lambda: context.spin(0), others) for _ in range(2)]
-        call.result = None
-        if call.setup:
-            call.prepare()
+    blanks: list[_Probe] = []
+    for _ in _tries():
+        blanks += [_probe(context, lambda: context.spin(0), others) for _ in range(2)]
+        _prepare(call)
         probes.append(_probe(context, call, others))
-        best, empty = (_Probe(*map(min, zip(*tries, strict=True))) for tries in (probes, controls))
+        best, empty = (_Probe(*map(min, zip(*tries, strict=True))) for tries in (probes, blanks))
         after_ns = (best.devices_done - best.stream_done) - (empty.devices_done - empty.stream_done)
         unseen_ns = (best.on_stream - best.queued) - max(0, empty.on_stream - empty.queued) - typical_ns
         outlasts = after_ns > SLACK_NS + SLACK_SHARE * best.stream_done
-        clean = not outlasts and unseen_ns <= (UNHELD_FACTOR - 1) * typical_ns + SLACK_NS
+        clean = not outlasts and unseen_ns <= (SLOWER_FACTOR - 1) * typical_ns + SLACK_NS
         if clean and (len(probes) >= FEWEST_TRIES or typical_ns > LONG_NS):
             return
     if outlasts:
@@ -78,25 +76,59 @@ def refuse_head_start(context: TimingContext, call: Call, flush: Callable[[], No
     """A side stream that does not wait for ours works during the hold, so the longer the hold, the less is timed."""
     if not 2 * SLACK_NS < typical_ns < LONG_NS:
         return
+
+    def call_and_linger() -> None:
+        call()
+        clock.sleep(2e-9 * typical_ns)
+
     for _ in range(MOST_TRIES):
-        call.result = None
-        if call.setup:
-            call.prepare()
-        runtime.deviceSynchronize()
-        if flush:
-            flush()
-        try:
-            context.hold.engage(_HOLD_S)
-            context.start.record(context.stream)
-            call()
-            context.stop.record(context.stream)
-            clock.sleep(2e-9 * typical_ns)
-        finally:
-            context.hold.release()
-        runtime.deviceSynchronize()
-        if context.hold.timed_out or context.elapsed_ns() > HEAD_START_SHARE * typical_ns:
+        _prepare(call, flush)
+        time_ns = context.hold.time_ns(call_and_linger, _HOLD_S)
+        if time_ns is None or time_ns > HEAD_START_SHARE * typical_ns:
             return
     raise _escaped("a side stream starts on it without waiting for the timed one")
+
+
+def refuse_side_work(context: TimingContext, call: Call, flush: Callable[[], None] | None, typical_ns: float) -> None:
+    """Hold every stream and time them all on the device, which shows side work too short for the host's clock."""
+    if not context.calibration or typical_ns > LONG_NS or not driver.record_every_stream(context.stop.ptr):
+        return
+
+    def on_every_stream(launch: Callable[[], None]) -> None:
+        driver.make_every_stream_wait(context.stream.record(context.start).ptr)
+        launch()
+        driver.record_every_stream(context.stop.ptr)
+        context.stream.wait_event(context.stop)  # CUDA does not say that a context's event has a time of its own
+
+    _prepare(call, flush)
+    if (called_ns := context.hold.time_ns(call, _HOLD_S)) is None:
+        return
+    timed_ns = max(typical_ns, called_ns)  # a call can take longer than its graph
+    spans_ns = []
+    for _ in _tries():
+        _prepare(call, flush)
+        whole_ns = context.hold.time_ns(lambda: on_every_stream(call), _HOLD_S)
+        empty_ns = context.hold.time_ns(lambda: on_every_stream(lambda: context.spin(0)))
+        if whole_ns is not None and empty_ns is not None:
+            spans_ns.append(whole_ns - empty_ns + context.calibration.floor_ns)
+            if spans_ns[-1] <= SLOWER_FACTOR * timed_ns + JOIN_SLACK_NS:
+                return
+    if len(spans_ns) >= FEWEST_TRIES:
+        raise _escaped(f"with its side streams it takes {units.duration(min(spans_ns) * 1e-9)}")
+
+
+def _tries() -> Iterator[int]:
+    deadline = clock.now_s() + TRIES_S
+    return (index for index in range(MOST_TRIES) if index < FEWEST_TRIES or clock.now_s() < deadline)
+
+
+def _prepare(call: Call, flush: Callable[[], None] | None = None) -> None:
+    call.result = None
+    if call.setup:
+        call.prepare()
+    runtime.deviceSynchronize()
+    if flush:
+        flush()
 
 
 def _escaped(finding: str) -> EscapeError:

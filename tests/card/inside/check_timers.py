@@ -11,6 +11,7 @@ from card_kernels import figure, in_nvbench_order_s, spin
 from pytest_gpuperf import GpuperfError
 from pytest_gpuperf.kernels.support import support_kernel
 from pytest_gpuperf.kernels.timers.context import TimingContext
+from pytest_gpuperf.kernels.timers.controls import time_controls
 
 # What events and a launch may add to a kernel's own time, and what a coarse device clock may take off it.
 OVERHEAD_S, CLOCK_STEP_S = 10e-6, 2e-6
@@ -95,6 +96,22 @@ def test_a_short_kernel_reads_the_same_after_idle_seconds_as_after_work(gpu_benc
     assert times_us["after idling"] == pytest.approx(times_us["after work"], rel=0.03)
 
 
+def test_the_controls_repeat_and_take_under_a_tenth_of_the_shortest_measurement():
+    context, found, costs_s = TimingContext(0), [], []
+    for _ in range(20):
+        context.bursts.start(capped=False)
+        context.clock.wake()
+        started_s = time.perf_counter()
+        found.append(time_controls(context))
+        costs_s.append(time.perf_counter() - started_s)
+    figure(f"the controls take {np.median(costs_s) * 1e3:.2f} ms in all")
+    for name in ("memory", "arithmetic", "launch"):
+        low, middle, high = np.quantile([each[name] for each in found], [0.25, 0.5, 0.75])
+        figure(f"the {name} control: {middle:.0f} ns, with quartiles {(high - low) / middle:.2%} apart")
+        assert high - low < 0.03 * middle
+    assert np.median(costs_s) < 0.0037
+
+
 def test_a_slow_host_is_not_in_the_figure(gpu_bench):
     gpu_bench(lambda: (time.sleep(0.001), spin(50_000)))
     assert is_held_and_reads(gpu_bench.result, 50_000)
@@ -140,7 +157,7 @@ def test_a_pool_that_grows_under_the_hold_ends_held(gpu_bench):
     assert is_held_and_reads(gpu_bench.result, 20_000)
 
 
-@pytest.mark.parametrize("ns", [250_000, 5_000_000])
+@pytest.mark.parametrize("ns", [20_000, 250_000, 5_000_000])
 @pytest.mark.parametrize(("fork", "join"), [(False, False), (True, False), (False, True)])
 def test_escapes_are_refused(gpu_bench, ns, fork, join):
     with pytest.raises(GpuperfError, match="escapes the timed stream"):

@@ -10,6 +10,11 @@ def test_the_order_of_a_launch_and_what_could_disturb_it(project):
     assert idle["runs"][0]["clock_mhz"] == 1980
 
 
+def test_the_controls(project):
+    project.use_standin(cupti=True)
+    project.check_inside(Path(__file__).parent / "inside" / "check_controls.py")
+
+
 def test_a_coarse_timer_with_jitter(project):
     project.use_standin()
     project.check_inside(Path(__file__).parent / "inside" / "check_coarse_timer.py")

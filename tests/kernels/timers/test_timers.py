@@ -48,6 +48,12 @@ def test_escapes(project):
     project.check_inside(INSIDE / "check_escapes.py", *MEASURE)
 
 
+@pytest.mark.slow
+def test_a_driver_with_no_events_of_a_context_still_refuses_long_escapes(project):
+    project.use_standin(param_info=False)
+    project.check_inside(INSIDE / "check_escapes.py", *MEASURE, "-k", "events_refuse and loose or slow_host")
+
+
 def test_a_marker_overrides_the_option_and_events_report_their_floor_and_step(project):
     tests = """
     def test_option(gpu_bench): gpu_bench(work)

@@ -42,6 +42,20 @@ def test_work_behind_a_hold_is_unfinished(rig):
     assert not rig.timed_out
 
 
+def test_a_context_waits_for_an_event_and_records_one_on_every_stream(rig, driver):
+    context, side, done = ctypes.c_void_p(), cp.cuda.Stream(non_blocking=True), cp.cuda.Event()
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+
+    def aside():
+        assert driver.cuCtxWaitEvent(context, ctypes.c_void_p(rig.stream.record(done).ptr)) == 0
+        rig.launch(stream=side)
+        assert driver.cuCtxRecordEvent(context, ctypes.c_void_p(done.ptr)) == 0
+        rig.stream.wait_event(done)
+
+    assert rig.time(lambda: rig.launch(stream=side)) == 0
+    assert rig.time(aside) == 32_000
+
+
 def test_a_hold_times_out_while_the_host_makes_no_calls(rig):
     with rig.held(SHORT_NS):
         give_up = time.monotonic() + 30

@@ -1,4 +1,4 @@
-/* The one call that the build of an old driver leaves out. */
+/* A call that the build of an old driver leaves out. */
 #include "standin.h"
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {

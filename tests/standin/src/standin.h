@@ -85,6 +85,8 @@ struct CUctx_st {
     bool has_context, persisting_l2;
     bool copying; /* a thread waits in a copy to pageable memory, and no other can submit work */
     Stream *null_stream;
+    Stream *join; /* has the records of cuCtxRecordEvent */
+    Stream *gate; /* has the waits of cuCtxWaitEvent, and all later work follows it */
     size_t allocated_bytes;
     uint64_t l2_generation; /* goes up whenever L2 is cooled */
     Time worked_until, awake_from; /* the end of the last kernel, and of the idle clock */
@@ -227,6 +229,8 @@ Status find_stream(cudaStream_t handle, Stream **stream);
 /* Captures work, or queues it under the default stream's ordering rules, blocking while the queue is full. */
 Status submit(Stream *stream, Work work);
 Status wait_for_device(Device *device);
+/* Makes the stream wait for all that is queued on its device. */
+void follow_device(Stream *stream);
 
 /* ---- capture.c and graphs.c ---- */
 

@@ -65,9 +65,18 @@ Status submit(Stream *stream, Work work) {
     while (stream->head && stream->slots_taken >= settings.queue_depth)
         TRY(wait_for((Mark){stream, stream->finished + 1}));
     order_with_null_stream(stream);
+    if (stream->device->gate)
+        follow(stream, stream->device->gate);
     work.takes_slot = true;
     enqueue(stream, work);
     return cudaSuccess;
+}
+
+void follow_device(Stream *stream) {
+    for (Stream *other = streams; other; other = other->next) {
+        if (other->device == stream->device)
+            follow(stream, other);
+    }
 }
 
 Status wait_for_device(Device *device) {

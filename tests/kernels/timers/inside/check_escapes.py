@@ -72,6 +72,27 @@ def test_forked_and_joined_is_timed(gpu_bench, timer):
     assert gpu_bench.result.median_s == reads(204_800)
 
 
+@pytest.mark.parametrize("ends", [{}, {"fork": True}, {"join": True}], ids=["loose", "forked", "joined"])
+def test_side_work_too_short_for_the_host_to_see_is_refused(gpu_bench, ends):
+    gpu.configure(kernels={"work": 5021, "other": 16_021})
+    side = on_side_stream(**ends)
+    with pytest.raises(GpuperfError, match=r"with its side streams it takes (16|21)"):
+        gpu_bench(lambda: (side(), work()))
+
+
+def test_side_work_that_ends_within_the_timed_work_is_no_escape(gpu_bench):
+    gpu.configure(kernels={"other": WORK_NS // 2})
+    side = on_side_stream()
+    gpu_bench(lambda: (side(), work()))
+    assert gpu_bench.result.median_s == reads(WORK_NS)
+
+
+def test_a_call_that_is_long_and_short_in_turns_is_no_escape(gpu_bench):
+    counts = itertools.cycle([1, 1, 4])
+    gpu_bench(lambda: [work() for _ in range(next(counts))])
+    assert gpu_bench.result.samples_s.min() == reads(WORK_NS)
+
+
 def test_an_idle_second_gpu_is_no_escape(gpu_bench):
     on_second_gpu()
     gpu_bench(work)

@@ -25,7 +25,7 @@ def test_each_launch_has_a_flush_and_then_a_hold_of_its_own(gpu_bench):
     count = len(measured(gpu_bench, work).samples_s)
     order = " ".join(launch.kernel.removeprefix("gpuperf_") for launch in gpu.launches()[before:])
     assert order.count("flush hold work") >= count
-    assert "hold flush" not in order
+    assert "hold flush" not in order.rpartition("arithmetic")[2]  # the controls end with that, and time flushes
 
 
 @pytest.mark.parametrize("timer", ["events", "graph", "cupti"])

@@ -4,7 +4,7 @@ import time
 
 import cupy
 import pytest
-from timer_kernels import OTHER_NS, WORK_NS, on_side_stream, reads, reset, work
+from timer_kernels import OTHER_NS, WORK_NS, on_side_stream, other, reads, reset, work
 
 from pytest_gpuperf import GpuperfError
 from standin import gpu
@@ -43,9 +43,12 @@ def test_stalled_by_a_profiler(gpu_bench):
 
 
 def test_slow_start(gpu_bench):
-    gpu.configure(kernels={"work": {"ns": WORK_NS, "warmup_launches": 10, "warmup_factor": 1.3}})
-    gpu_bench.options(max_time="10s", cache="warm")(work)
-    assert gpu_bench.result.samples_s.max() == reads(WORK_NS)
+    """Each launch outlasts the warm-up's least time, so the host's speed has no say in when that ends."""
+    extras_ns = iter(range(1_280_000, 0, -64_000))
+    gpu_bench.options(max_time="60s", cache="warm", inspect=False)(
+        lambda: (gpu.configure(kernels={"other": OTHER_NS + next(extras_ns, 0)}), other())
+    )
+    assert gpu_bench.result.samples_s.max() == reads(OTHER_NS)
 
 
 @pytest.mark.parametrize("pause_s", [0, 0.005])
