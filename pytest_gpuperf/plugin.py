@@ -35,7 +35,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
         from pytest_gpuperf.kernels.compile_cache import track_headers
 
         track_headers()
-    if flags.early_backend(early_config) == "compile":
+    if flags.early(early_config, "backend") == "compile":
         from pytest_gpuperf.bench.dry_imports import DryImports
 
         early_config.pluginmanager.register(DryImports(early_config))
@@ -60,7 +60,7 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_gpuperf.bench.reporting import Reporting
 
         config.stash[_RUNNER] = Reporting(config)
-    elif flags.early_device(config) or flags.PLACE in config.stash:
+    elif flags.early(config, "device") or flags.PLACE in config.stash:
         _runner(config)
 
 

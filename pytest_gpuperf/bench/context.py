@@ -6,8 +6,8 @@ import pytest
 
 from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.registry import Backends
-from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.kernels import compile_cache
+from pytest_gpuperf.options import Settings
 from pytest_gpuperf.records.errors import GpuperfError
 
 

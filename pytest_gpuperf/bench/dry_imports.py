@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_gpuperf.bench.options import early_value
+from pytest_gpuperf.bench import flags
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.dry_run.gpu import check_architecture
 from pytest_gpuperf.kernels.dry_run.run import ImportRun
@@ -13,10 +13,10 @@ from pytest_gpuperf.records.errors import GpuperfError
 
 class DryImports:
     def __init__(self, config: pytest.Config) -> None:
-        given, architecture = early_value(config, "arch"), DEFAULT_ARCHITECTURE
-        names = ",".join(map(str, given)) if isinstance(given, list) else str(given or "")
-        with suppress(GpuperfError, IndexError):  # a bad one is refused once the tests are collected
-            architecture = check_architecture(names.replace(",", " ").split()[0])
+        architecture = DEFAULT_ARCHITECTURE
+        if names := flags.early(config, "arch"):
+            with suppress(GpuperfError):  # a bad one is refused once the tests are collected
+                architecture = check_architecture(names[0])
         self._run = ImportRun(lambda: architecture)
         config.add_cleanup(self._run.close)
 

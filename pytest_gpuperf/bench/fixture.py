@@ -13,7 +13,7 @@ from pytest_gpuperf.backends import Call
 from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.recorder import BenchmarkRecorder
-from pytest_gpuperf.bench.settings import Settings, parsed, whole
+from pytest_gpuperf.options import Settings, parsed, whole
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.resources import Resources

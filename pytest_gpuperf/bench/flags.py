@@ -1,10 +1,13 @@
-"""The command-line options and ini keys. This is loaded at every start of pytest, so it imports nothing of ours."""
+"""What every start of pytest needs to know: our flags, whether the run measures, and which tests are benchmarks."""
 
 import os
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from pytest_gpuperf.options import MODES, OPTIONS, OUTPUTS
+from pytest_gpuperf.records.errors import GpuperfError
 
 if TYPE_CHECKING:
     from pytest_gpuperf.ranks.place import Place
@@ -30,51 +33,6 @@ OUTPUTS_OF_OTHERS: dict[str, object] = {
     "store_durations": False,
 }
 
-# Each is `--gpuperf-NAME` on the command line and `gpuperf_NAME` in the ini file.
-VALUES = {
-    "save": ("NAME", "measure, and store the results as the baseline NAME"),
-    "append": ("NAME", "measure, and add the results to the history of NAME under this commit"),
-    "compare": ("NAME", "measure, and compare with NAME, which must exist; NAME@main... is as of the merge base"),
-    "runs": ("N", "separate processes to measure in (default: 5 when saving, else 1)"),
-    "threshold": ("PERCENT", "the smallest slowdown that counts (default: 3%)"),
-    "tail_threshold": ("PERCENT", "also fail when the 99th percentile grows by this much"),
-    "host_threshold": ("PERCENT", "also fail when the host's time to launch grows by this much"),
-    "memory_threshold": ("PERCENT", "the growth in peak device memory that fails (default: 10% and 1 MiB)"),
-    "fail_on": ("VERDICTS", "the verdicts that fail, or none (default: regressed,incomparable)"),
-    "allow": (
-        "CASES",
-        "pass although nothing was shown: no-baseline, inconclusive, skipped, nothing-compared, no-reference, no-code",
-    ),
-    "tag": ("TAG", "compare only with entries saved under this tag, such as a runner pool or a library version"),
-    "backend": ("NAME", "cuda (default), host, compile or auto"),
-    "arch": ("ARCHS", "what to compile for, such as sm_80,sm_90 (default: the GPU's, or else sm_90)"),
-    "device": ("N", "the CUDA device to measure on, counted among the visible ones"),
-    "timer": ("NAME", "events (default), graph, cupti, cupti-sum or wall"),
-    "cache": ("MODE", "cold (default) flushes L2 before each launch; warm does not"),
-    "load": ("MODE", "rested (default) measures in short bursts; sustained keeps the GPU busy for max_time first"),
-    "max_time": ("DURATION", "the cap on sampling one benchmark in one process (default: 1s)"),
-    "child_timeout": ("DURATION", "how long another process may spend in one test (default: 10min)"),
-    "rank_timeout": ("DURATION", "under torchrun, how long the ranks may go without meeting (default: 2min)"),
-    "storage": ("DIR", "the folder or fsspec URL of the baselines (default: .gpuperf at the project's root)"),
-    "json": ("PATH", "measure, and write this run's results with every launch"),
-    "trace": ("PATH", "measure, and write a Chrome trace of a few launches of each benchmark"),
-    "markdown": ("PATH", "measure, and write Markdown for a pull request; $GITHUB_STEP_SUMMARY is appended to"),
-    "html": ("PATH", "measure, and write a self-contained page with plots"),
-    "csv": ("PATH", "measure, and write a row for each benchmark"),
-    "action_json": ("PATH", "measure, and write github-action-benchmark's customSmallerIsBetter JSON"),
-    "annotations": ("WHEN", "mark failures for GitHub: auto (default, in GitHub Actions), always or never"),
-}
-SWITCHES = {
-    "prune": "when saving, remove the entries of benchmarks that no longer exist",
-}
-ONLY_WHEN_MEASURING = ("runs", "threshold", "tail_threshold", "host_threshold", "memory_threshold", "fail_on", "prune")
-_OUTPUTS = ("json", "trace", "markdown", "html", "csv", "action_json")
-_START_MEASURING = ("gpuperf", *(f"gpuperf_{name}" for name in ("save", "append", "compare", *_OUTPUTS)))
-
-
-def flag(name: str) -> str:
-    return f"--gpuperf-{name.replace('_', '-')}"
-
 
 def typed(config: pytest.Config, option: str) -> bool:
     """On this command line, and not in `addopts`, which also holds for every other kind of run."""
@@ -87,38 +45,39 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption(
         "--gpuperf-profile", action="store_true", help="launch each benchmark a few times, untimed, for nsys or ncu"
     )
-    for name, (metavar, text) in VALUES.items():
-        group.addoption(flag(name), metavar=metavar, help=text.replace("%", "%%"))
-        parser.addini(f"gpuperf_{name}", f"default for {flag(name)}", default=None)
-    for name, text in SWITCHES.items():
-        group.addoption(flag(name), action="store_const", const=True, help=text)
-        parser.addini(f"gpuperf_{name}", f"default for {flag(name)}", type="bool", default=None)
+    for option in OPTIONS.values():
+        if option.metavar:
+            group.addoption(option.flag, metavar=option.metavar, help=option.argparse_help)
+            parser.addini(option.key, f"default for {option.flag}", default=None)
+        else:
+            group.addoption(option.flag, action="store_const", const=True, help=option.argparse_help)
+            parser.addini(option.key, f"default for {option.flag}", type="bool", default=None)
 
 
 def measuring(config: pytest.Config) -> bool:
-    asked = any(config.getoption(name) not in (None, False) for name in _START_MEASURING)
-    return asked or config.pluginmanager.has_plugin(CHILD_PLUGIN)
+    if config.getoption("gpuperf") or config.pluginmanager.has_plugin(CHILD_PLUGIN):
+        return True
+    return any(config.getoption(option.key) is not None for option in (*MODES, *OUTPUTS) if option.metavar)
 
 
-def given(config: pytest.Config, name: str) -> Any:
-    """On the command line or in the ini file, unchecked. It works even before conftest.py is loaded."""
-    key = f"gpuperf_{name}"
-    return vars(config.option).get(key) or vars(config.known_args_namespace).get(key) or config.getini(key)
-
-
-def early_device(config: pytest.Config) -> int:
-    """The device option as far as it is known before collection; 0 if it is absent or bad."""
+def ini_value(config: pytest.Config, key: str) -> object:
+    """Return what the ini file that pytest read holds for a key, unchecked."""
     try:
-        return max(0, int(given(config, "device") or 0))
-    except (TypeError, ValueError, pytest.UsageError):
-        return 0
+        return config.getini(key)
+    except (TypeError, ValueError, pytest.UsageError):  # a TOML number or list, where pytest wants text
+        from pytest_gpuperf.store.project import find_project
+
+        return find_project(config.inipath.parent if config.inipath else config.rootpath).settings.get(key)
 
 
-def early_backend(config: pytest.Config) -> str:
+def early(config: pytest.Config, name: str) -> Any:
+    """Read an option before the tests are collected. A bad value gives the default, and is refused later."""
+    option = OPTIONS[name]
+    given = vars(config.option).get(option.key) or vars(config.known_args_namespace).get(option.key)
     try:
-        return str(given(config, "backend") or "cuda")
-    except (TypeError, ValueError, pytest.UsageError):  # told once the options are read
-        return "cuda"
+        return option.read(given or ini_value(config, option.key) or None, option.flag)
+    except GpuperfError:
+        return option.read(None, option.flag)
 
 
 def switch_off(options: Namespace, values: dict[str, object]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.bench.settings import Settings
+from pytest_gpuperf.options import Settings
 from pytest_gpuperf.records.benchmark import Workload, split_case
 from pytest_gpuperf.records.credentials import hidden, shortened, without_credentials
 from pytest_gpuperf.store.project import Project

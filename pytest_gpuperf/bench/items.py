@@ -16,10 +16,10 @@ from pytest_gpuperf.bench.faults import Faults
 from pytest_gpuperf.bench.fixture import GpuBench
 from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 from pytest_gpuperf.bench.registry import NO_GPU_HINT
-from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.kernels import driver
 from pytest_gpuperf.measure.protocol import Outcome
+from pytest_gpuperf.options import OPTIONS, Settings
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 
 MEASURED_ATTRIBUTE = "gpuperf_measured"
@@ -99,7 +99,7 @@ class ItemHooks:
         return report
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
-        idle = [flags.flag(name) for name in flags.ONLY_WHEN_MEASURING if config.getoption(f"gpuperf_{name}")]
+        idle = [each.flag for each in OPTIONS.values() if each.needs_measuring and config.getoption(each.key)]
         if not flags.measuring(config) and (typed := [flag for flag in idle if flags.typed(config, flag)]):
             terminalreporter.line(f"gpuperf: nothing was measured, since {typed[0]} needs --gpuperf", yellow=True)
 

@@ -1,6 +1,5 @@
 """The options of a whole run, from the command line and the project's ini file."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -9,17 +8,14 @@ from typing import Any
 import pytest
 
 from pytest_gpuperf.bench import flags
-from pytest_gpuperf.bench.settings import PARSERS, Settings, parsed, text, whole
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, change_test, parse_fail_on
-from pytest_gpuperf.gate.run_checks import parse_allowances
-from pytest_gpuperf.measure.launcher import DEFAULT_TIMEOUT_S
+from pytest_gpuperf.gate.gate import change_test
+from pytest_gpuperf.options import OPTIONS, SETTINGS, Settings
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.records.units import parse_duration
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.store import files
 from pytest_gpuperf.store.project import Project, find_project
-from pytest_gpuperf.store.storage import Storage, check_name, check_reference, open_storage
+from pytest_gpuperf.store.storage import Storage, open_storage
 
 DEFAULT_BASELINE = "baseline"
 SAVED_RUNS = 5  # enough to measure each benchmark's noise between processes, where fewer leave it partly assumed
@@ -60,47 +56,45 @@ def read_options(config: pytest.Config, tests: Path) -> Options:
     """`tests` is the folder that holds the benchmarks; the project is found from there, not from pytest's root."""
     project = _project(config, tests)
     source = _Source(config, project)
-    given = {name: source.value(name, PARSERS[name]) for name in flags.VALUES if name in PARSERS}
-    compare = source.value("compare", check_reference)
-    typed = [name for name in ("save", "append") if config.getoption(f"gpuperf_{name}") is not None]
-    asked = {name: source.value(name, check_name) for name in typed}
+    values = {name: source.value(name) for name in OPTIONS}
+    compare = values["compare"]
+    asked = {name: values[name] for name in ("save", "append") if config.getoption(f"gpuperf_{name}") is not None}
     gates_too = config.getoption("gpuperf_compare") or flags.typed(config, "--gpuperf")
     if asked and not gates_too:
         compare = None  # the ini file's default must not turn a save into a gate
     elif not asked and not (config.getoption("gpuperf") or config.getoption("gpuperf_compare")):  # nor the reverse
-        asked = {name: value for name in ("save", "append") if (value := source.value(name, check_name))}
+        asked = {name: values[name] for name in ("save", "append") if values[name]}
     if len(asked) > 1:
         raise GpuperfError("give --gpuperf-save or --gpuperf-append, not both: a save also adds to the history")
     save = next(iter(asked.values()), None)
     if config.getoption("gpuperf_prune") and "save" not in asked:
         raise GpuperfError("--gpuperf-prune works while saving: add --gpuperf-save NAME")
-    fail_on = source.value("fail_on", parse_fail_on)
     return Options(
         project=project,
         storage=open_storage(
-            source.value("storage", text),
+            values["storage"],
             source.base("storage"),
             project.default_storage(tests, config.invocation_params.dir),
             change_test,
         ),
         repository=project.root or tests,
         append="append" in asked,
-        settings=Settings(**{name: value for name, value in given.items() if value is not None}),
+        settings=Settings(**{name: value for name, value in values.items() if name in SETTINGS}),
         save=save,
         compare=compare,
         gating=save is None or compare is not None or bool(gates_too),
-        prune=bool(source.value("prune", lambda value: str(value).lower() in ("true", "yes", "on", "1"))),
-        runs=source.value("runs", whole(1)) or (SAVED_RUNS if save else 1),
-        fail_on=parse_fail_on(DEFAULT_FAIL_ON) if fail_on is None else fail_on,
-        allow=source.value("allow", parse_allowances) or frozenset(),
-        tag=source.value("tag", text) or "",
-        device=source.value("device", whole(0)),
-        architectures=tuple((source.value("arch", text) or "").replace(",", " ").split()),
-        child_timeout_s=source.value("child_timeout", parse_duration) or DEFAULT_TIMEOUT_S,
+        prune=bool(values["prune"]),
+        runs=values["runs"] or (SAVED_RUNS if save else 1),
+        fail_on=values["fail_on"],
+        allow=values["allow"] or frozenset(),
+        tag=values["tag"] or "",
+        device=values["device"],
+        architectures=values["arch"] or (),
+        child_timeout_s=values["child_timeout"],
         json=source.path("json"),
         trace=source.path("trace"),
         reports=outputs.report_paths({kind: source.path(kind) for kind in outputs.KINDS}),
-        annotate=annotations.wanted(source.value("annotations", annotations.parse_when) or "auto"),
+        annotate=annotations.wanted(values["annotations"]),
     )
 
 
@@ -110,8 +104,9 @@ def _project(config: pytest.Config, tests: Path) -> Project:
     if not _ini_dropped(config, project) or all(key.startswith("gpuperf_") for key in project.settings):
         return project
     args = [str(arg) for arg in config.invocation_params.args]
+    taking_values = {option.flag for option in OPTIONS.values() if option.metavar}
     for flag, value in pairwise(args):
-        if flag in map(flags.flag, flags.VALUES) and (config.invocation_params.dir / value).exists():
+        if flag in taking_values and (config.invocation_params.dir / value).exists():
             raise GpuperfError(
                 f"pytest took {value} for a test path, because it exists, and so did not read {project.config_file}. "
                 f"Write it with an equals sign: {flag}={value}"
@@ -130,14 +125,15 @@ class _Source:
     config: pytest.Config
     project: Project
 
-    def value(self, name: str, parser: Callable[[Any], Any]) -> Any:
-        if (given := self.config.getoption(f"gpuperf_{name}")) is not None:
-            return parsed(parser, given, flags.flag(name))
-        given = self._ini(f"gpuperf_{name}")
-        return None if given in (None, "") else parsed(parser, given, f"gpuperf_{name} in {self._ini_file}")
+    def value(self, name: str) -> Any:
+        option = OPTIONS[name]
+        if (given := self.config.getoption(option.key)) is not None:
+            return option.read(given, option.flag)
+        given = self._ini(option.key)
+        return option.read(None if given == "" else given, f"{option.key} in {self._ini_file}")
 
     def path(self, name: str) -> Path | None:
-        given = self.value(name, text)
+        given = self.value(name)
         return None if given is None else self.base(name) / files.expanded(given)
 
     def base(self, name: str) -> Path:
@@ -153,15 +149,4 @@ class _Source:
         overridden = any(entry.startswith(f"{key}=") for entry in self.config.getoption("override_ini") or ())
         if _ini_dropped(self.config, self.project) and not overridden:
             return self.project.settings.get(key)
-        try:
-            return self.config.getini(key)
-        except (TypeError, ValueError, pytest.UsageError):  # a TOML number, where pytest wants text
-            return self.project.settings.get(key)
-
-
-def early_value(config: pytest.Config, name: str) -> object:
-    """An option as it was given, for what is needed before the tests are collected."""
-    try:
-        return flags.given(config, name)
-    except (TypeError, ValueError, pytest.UsageError):  # a TOML number or list, where pytest wants text
-        return find_project(config.rootpath).settings.get(f"gpuperf_{name}")
+        return flags.ini_value(self.config, key)

@@ -17,15 +17,13 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.bench import flags
-from pytest_gpuperf.bench.options import early_value
-from pytest_gpuperf.bench.settings import parsed
 from pytest_gpuperf.ranks import rendezvous, watchdog
 from pytest_gpuperf.ranks.exchange import Level, OutOfStepError, StoreGroup
 from pytest_gpuperf.ranks.group import joined
 from pytest_gpuperf.ranks.place import Place
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.ranks import named
-from pytest_gpuperf.records.units import encodable, parse_duration
+from pytest_gpuperf.records.units import encodable
 
 _T = TypeVar("_T")
 _RUN_ENDS = "gpuperf: the ranks cannot go on together, so the run ends here"
@@ -300,12 +298,8 @@ def _status(statuses: list[int]) -> int:
 
 
 def _timeout_s(config: pytest.Config) -> float:
-    def given(name: str) -> float | None:
-        value = early_value(config, name)
-        return parsed(parse_duration, value, flags.flag(name)) if value else None
-
-    default_s = watchdog.DEFAULT_TIMEOUT_S
-    return given("rank_timeout") or min(default_s, given("child_timeout") or default_s)
+    default_s = min(watchdog.DEFAULT_TIMEOUT_S, flags.early(config, "child_timeout"))
+    return float(flags.early(config, "rank_timeout") or default_s)
 
 
 def _tell_torchrun(status: int) -> None:

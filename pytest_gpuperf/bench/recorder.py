@@ -17,7 +17,6 @@ from pytest_gpuperf.bench.context import Context
 from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
 from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
-from pytest_gpuperf.bench.settings import Settings
 from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.device import status_files
 from pytest_gpuperf.gate import acceptance, speedups
@@ -25,6 +24,7 @@ from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.protocol import Outcome
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
+from pytest_gpuperf.options import Settings
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Note, Relative
 from pytest_gpuperf.records.credentials import cleaned

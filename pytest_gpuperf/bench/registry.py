@@ -62,8 +62,8 @@ class Backends:
         config = self._config
         if self._selected:
             return
-        on_gpu = flags.PLACE in config.stash and flags.early_backend(config) in ("cuda", "auto")
-        if (ordinal := flags.early_device(config)) or on_gpu:
+        on_gpu = flags.PLACE in config.stash and flags.early(config, "backend") in ("cuda", "auto")
+        if (ordinal := flags.early(config, "device") or 0) or on_gpu:
             self._selected = True
             with suppress(GpuperfError):
                 self._cuda(ordinal)

@@ -42,7 +42,7 @@ _GROUPS = {
         "refresh": "measure a baseline's own commit again, as after a driver upgrade",
     },
 }
-_COMMANDS = {name: text for group in _GROUPS.values() for name, text in group.items()}
+COMMANDS = {name: text for group in _GROUPS.values() for name, text in group.items()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except GpuperfError as error:
         from pytest_gpuperf.report.text import printable
 
-        name = f"gpuperf {args[0]}" if args[0] in _COMMANDS else "gpuperf"
+        name = f"gpuperf {args[0]}" if args[0] in COMMANDS else "gpuperf"
         with suppress(OSError):
             print(f"{name}:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         return BAD_INPUT
@@ -103,7 +103,7 @@ def _run(args: list[str]) -> int:
     commands = parser.add_subparsers(
         dest="command", metavar="COMMAND", help="one of those below; each has its own --help"
     )
-    for name, text in _COMMANDS.items():
+    for name, text in COMMANDS.items():
         command = commands.add_parser(name, description=f"{text[0].upper()}{text[1:]}.")
         if args[:1] == [name]:
             import_module(f"{__name__}.{name}").declare(command)

@@ -19,7 +19,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("new", metavar="B", nargs="?", help="the results to compare with A: a name or a path")
     declare_gate(parser)
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

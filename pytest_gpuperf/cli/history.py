@@ -17,7 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", default="baseline", help="the baseline (default: %(default)s)")
     parser.add_argument("pattern", nargs="?", default="", help="only the benchmarks whose id contains this")
     parser.add_argument("--json", action="store_true", help="print each series with its points, steps and drift")
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ from pytest_gpuperf.store.gpu_entries import by_benchmark, oldest_first
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -22,7 +22,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="the shards are only part of the suite: do not report the rest as missing",
     )
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

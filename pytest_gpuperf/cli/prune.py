@@ -14,7 +14,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="", metavar="TEXT", help="only those whose device or tag contains this")
     parser.add_argument("--gpu", metavar="ID", help="only those of this GPU, as `gpuperf show` names it")
     parser.add_argument("--dry-run", action="store_true", help="list them, and change nothing")
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -23,7 +23,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the baseline, or NAME@REVISION")
     parser.add_argument("--runs", type=int, default=5, metavar="N", help="processes to measure in (default: 5)")
     parser.add_argument("--build", metavar="COMMAND", help="a shell command to run first at the top of the checkout")
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
     parser.set_defaults(pytest_args=())
 
 

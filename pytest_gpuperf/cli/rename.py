@@ -19,7 +19,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("new", metavar="NEW", help="what it is called now")
     parser.add_argument("--baseline", metavar="NAME", help="only in this one (default: in every stored baseline)")
     parser.add_argument("--dry-run", action="store_true", help="list what would be renamed, and change nothing")
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

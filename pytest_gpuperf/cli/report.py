@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from pytest_gpuperf.cli import OK, sources
-from pytest_gpuperf.cli.verdicts import GateOptions, Outputs, declare_judging, declare_reports
+from pytest_gpuperf.cli.verdicts import JUDGING, GateOptions, Outputs
 from pytest_gpuperf.gate.evaluate import Report, recorded
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.report.outputs import KINDS
 from pytest_gpuperf.store import files
 
 
@@ -15,10 +16,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline", metavar="NAME", help="judge against this name or file (default: the verdicts in RESULTS)"
     )
-    declare_reports(parser)
+    sources.declare(parser, *KINDS)
     parser.add_argument("--plots", metavar="DIR", type=Path, help="write the charts of parametrised tests as SVG files")
-    declare_judging(parser.add_argument_group("with --baseline"))
-    sources.declare_storage(parser)
+    sources.declare(parser.add_argument_group("with --baseline"), *JUDGING)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

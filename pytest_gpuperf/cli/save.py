@@ -14,7 +14,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a result file, or the name of another baseline")
     parser.add_argument("name", help="the baseline to add it to; its other entries stay")
     parser.add_argument("--append", action="store_true", help="add it to that baseline's history only")
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -14,7 +14,7 @@ from pytest_gpuperf.report.text import wrapped
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", default="baseline", help="a name or a path (default: %(default)s)")
     parser.add_argument("pattern", nargs="?", help="show all that is known of the benchmarks whose id contains this")
-    sources.declare_storage(parser)
+    sources.declare(parser, "storage")
 
 
 def run(options: argparse.Namespace) -> int:

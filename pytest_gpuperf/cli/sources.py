@@ -1,9 +1,11 @@
-"""Finds the storage and the files that a command's arguments name."""
+"""The arguments that commands share: the plugin's options, the storage, and the baselines or files that they name."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from pytest_gpuperf.options import OPTIONS, OUTPUTS
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
@@ -13,13 +15,21 @@ from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import Baseline, Storage, is_name, open_storage
 
 
-def declare_storage(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--storage",
-        "--gpuperf-storage",
-        metavar="DIR|URL",
-        help="where baselines are kept (default: where pytest keeps them)",
-    )
+def declare(parser: argparse._ActionsContainer, *names: str) -> None:
+    """Give a command some of the plugin's options, without their prefix."""
+    for name in names:
+        option = OPTIONS[name]
+        kind = Path if option in OUTPUTS else str
+        parser.add_argument(_flag(name), metavar=option.metavar, type=kind, help=option.argparse_help)
+
+
+def value(options: argparse.Namespace, name: str) -> Any:
+    """Parse an option that `declare` added."""
+    return OPTIONS[name].read(getattr(options, name), _flag(name))
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def storage(options: argparse.Namespace) -> Storage:

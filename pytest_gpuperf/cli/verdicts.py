@@ -8,14 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
-from pytest_gpuperf.gate import run_checks
 from pytest_gpuperf.gate.evaluate import Allowances, Report, Selection, document, evaluate
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.units import parse_percent
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.progress import Progress, log_to_stderr
@@ -25,48 +23,21 @@ from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import is_name
 
+JUDGING = ("threshold", "fail_on", "allow")
+
 
 def declare_gate(parser: argparse.ArgumentParser) -> None:
-    declare_judging(parser)
-    parser.add_argument("--json", metavar="PATH", type=Path, help="write the results with their verdicts")
+    sources.declare(parser, *JUDGING, "json", *outputs.KINDS, "annotations")
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="show every warning, also for benchmarks that pass"
     )
-    declare_reports(parser)
-    parser.add_argument(
-        "--annotations",
-        choices=annotations.WHEN,
-        default="auto",
-        help="mark failures for GitHub (default: only in GitHub Actions)",
-    )
-
-
-def declare_judging(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--threshold", metavar="PERCENT", help="the smallest slowdown that counts, unless a test sets its own"
-    )
-    parser.add_argument("--fail-on", metavar="VERDICTS", help=f"default: {DEFAULT_FAIL_ON}")
-    parser.add_argument(
-        "--allow",
-        metavar="CASES",
-        default="",
-        help="pass in these cases, although nothing was shown: " + ", ".join(run_checks.ALLOWANCES),
-    )
-
-
-def declare_reports(parser: argparse.ArgumentParser) -> None:
-    for kind, text in outputs.KINDS.items():
-        parser.add_argument(f"--{kind.replace('_', '-')}", metavar="PATH", type=Path, help=f"write {text}")
 
 
 class GateOptions:
     def __init__(self, options: argparse.Namespace) -> None:
-        try:
-            self._threshold = None if options.threshold is None else parse_percent(options.threshold)
-        except GpuperfError as error:
-            raise GpuperfError(f"--threshold: {error}") from None
-        self._fail_on = parse_fail_on(DEFAULT_FAIL_ON if options.fail_on is None else options.fail_on)
-        self.allowances = Allowances(run_checks.parse_allowances(options.allow), "--allow")
+        self._threshold = None if options.threshold is None else sources.value(options, "threshold")
+        self._fail_on = sources.value(options, "fail_on")
+        self.allowances = Allowances(sources.value(options, "allow") or frozenset(), "--allow")
 
     def gate(self, old: Sequence[Benchmark], paired: bool = False) -> Gate:
         return Gate(old, self._fail_on, paired, self.allowances.names)
@@ -119,7 +90,7 @@ class CompareCommand:
         self._verbose: bool = options.verbose
         self._json: Path | None = options.json
         self._outputs = Outputs(options, self._json)
-        self._annotate = annotations.wanted(options.annotations)
+        self._annotate = annotations.wanted(sources.value(options, "annotations"))
 
     def finish(self, report: Report, history: str | None, selected_some: bool = False) -> int:
         """Print and write the report, and return the exit status. `history` names a baseline whose past to plot."""

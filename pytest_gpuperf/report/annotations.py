@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import ranked
 from pytest_gpuperf.report.rows import missing
 from pytest_gpuperf.report.text import printable
 
-WHEN = ("auto", "always", "never")
 MOST_ERRORS = 10  # GitHub drops the rest of a step's without a word
 _LONGEST_TITLE, _LONGEST_MESSAGE = 250, 4000
 
@@ -23,12 +21,6 @@ _LONGEST_TITLE, _LONGEST_MESSAGE = 250, 4000
 class Place:
     file: Path
     line: int | None
-
-
-def parse_when(value: object) -> str:
-    if value not in WHEN:
-        raise GpuperfError(f"{value!r} is not auto, always or never")
-    return str(value)
 
 
 def wanted(when: str) -> bool:

@@ -14,12 +14,7 @@ from pytest_gpuperf.report.csv import spreadsheet
 from pytest_gpuperf.store import files, format
 
 # Markdown is last, so that it can tell of a file that could not be written.
-KINDS = {
-    "html": "a self-contained page with plots",
-    "csv": "a row for each benchmark",
-    "action_json": "github-action-benchmark's customSmallerIsBetter JSON",
-    "markdown": "Markdown for a pull request; $GITHUB_STEP_SUMMARY is appended to",
-}
+KINDS = ("html", "csv", "action_json", "markdown")
 
 History = Callable[[], Sequence[Benchmark]]
 

@@ -51,12 +51,6 @@ def check_name(name: str) -> str:
     return name
 
 
-def check_reference(reference: str) -> str:
-    """A name, or NAME@REVISION."""
-    check_name(reference.partition("@")[0])
-    return reference
-
-
 def open_storage(given: str | None, base: Path, default: Path, change_test: ChangeTest = always_changed) -> "Storage":
     """From a setting that is absent, a URL, or a path that starts in `base`."""
     scheme, rest = found.groups() if (found := re.fullmatch(r"([a-z][\w+:]+?):(/.*)", given or "")) else ("", "")

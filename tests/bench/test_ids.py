@@ -7,7 +7,7 @@ import pytest
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.bench import ids
-from pytest_gpuperf.bench.settings import Settings
+from pytest_gpuperf.options import Settings
 
 Layout = enum.Enum("Layout", "ROWS COLUMNS")
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.bench.settings import Settings
+from pytest_gpuperf.options import Settings
 
 ONE_TEST = "def test_a(gpu_bench): gpu_bench(abs, 1000)"
 
@@ -106,3 +106,10 @@ def test_a_bare_number_in_pyproject_is_ambiguous_too(project, table):
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert "gpuperf_threshold in" in result.text
     assert "ambiguous" in result.text
+
+
+def test_a_bad_timeout_of_the_ranks_is_refused_like_any_option(project):
+    project.write("test_a.py", ONE_TEST)
+    result = project.gate("--gpuperf-rank-timeout=5")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "--gpuperf-rank-timeout: '5' is not a positive duration" in result.text
