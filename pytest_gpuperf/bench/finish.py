@@ -11,6 +11,7 @@ import pytest
 from pytest_gpuperf.bench.judging import Judged
 from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.replay import JUDGED_ATTRIBUTE
+from pytest_gpuperf.gate import saving
 from pytest_gpuperf.gate.evaluate import Report, document
 from pytest_gpuperf.records.benchmark import Benchmark, split_case
 from pytest_gpuperf.records.document import Document
@@ -22,7 +23,6 @@ from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.report.trace import chrome_trace
 from pytest_gpuperf.store import files, format, git
-from pytest_gpuperf.store.storage import dirty_save_note
 
 
 def check_outputs(options: Options) -> None:
@@ -115,34 +115,23 @@ class RunFinisher:
         self._config.hook.pytest_gpuperf_report(config=self._config, results=self._report.results)
 
     def _save(self, judged: Judged, options: Options, name: str) -> None:
-        report = self._report
-        measured = [result.benchmark for result in report.results if result.benchmark]
-        sound = [benchmark for benchmark in measured if not benchmark.test_failed]
-        if not sound:
-            self._add_problem(f"nothing was saved: {'every test failed' if measured else 'no benchmark was measured'}")
-            return
-        stored = saved.benchmarks if (saved := options.storage.load(name)) else ()
-        short = {each.key for each in sound if 0 < len(each.runs) < options.runs} & {each.key for each in stored}
-        if short:
+        run, entries = document(self._report, judged.collected.partial), options.storage.entries(name)
+        short = {each.key for each in run.benchmarks if not each.test_failed and 0 < len(each.runs) < options.runs}
+        if short := short & {entry.key for entry in entries}:
             raise GpuperfError(
                 f"nothing was saved, since {counted(len(short), 'benchmark')} would have fewer runs than before"
             )
-        keys, targets = {each.key for each in measured}, {result.target for result in report.results}
-        absent = [entry for entry in stored if options.prune and entry.key not in keys and entry.target in targets]
+        keys, targets = {each.key for each in run.benchmarks}, {result.target for result in run.verdicts}
+        absent = [entry for entry in entries if options.prune and entry.key not in keys and entry.target in targets]
         gone = {entry.key for entry in absent if self._is_gone(judged, entry)}
-        incomplete = (
-            len(sound) < len(measured) or report.errors or any(each.kind != "not reached" for each in report.absences)
-        )
-        if not options.append:
-            options.storage.update(name, sound, gone)
-        if options.append or gone:  # a whole run on record keeps NAME@REVISION from bringing pruned entries back
-            options.storage.append(name, sound, judged.collected.partial or bool(incomplete))
-        self._report = replace(report, saved=name)
-        place = f"{'the history of ' * options.append}{options.storage.where(name)}"
-        failed = f"; left out {len(measured) - len(sound)} of failed tests" if len(sound) < len(measured) else ""
-        pruned = f"; pruned {len(gone)}" if gone else ""
-        self._lines.append(f"Saved {counted(len(sound), 'benchmark')} to {place}{failed}{pruned}")
-        self._lines += dirty_save_note(name, sound)
+        try:
+            saved = saving.save(options.storage, name, run, append=options.append, gone=gone)
+        except saving.NothingToSaveError as error:
+            self._add_problem(str(error))
+            return
+        self._lines += saved.lines()
+        if saved.stored:
+            self._report = replace(self._report, saved=name)
 
     def _is_gone(self, judged: Judged, entry: Benchmark) -> bool:
         """A test that failed in this process may be a benchmark that only lacks its marker."""

@@ -105,7 +105,7 @@ def measure_and_judge(
 
 
 def _baseline(options: Options) -> Baseline | None:
-    if options.compare:
+    if options.compare and options.compare != options.save:  # the first save has nothing to be held to
         return options.storage.resolve(options.compare, options.repository)
     document = options.storage.load(options.baseline)
     return Baseline(document, options.baseline) if document else None

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.cli import FAILED, OK, sources
 from pytest_gpuperf.cli.verdicts import progress
+from pytest_gpuperf.gate import saving
 from pytest_gpuperf.measure.ab.sides import measure_commit
 from pytest_gpuperf.measure.suite import workspace
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import short_names, table, wrapped
 from pytest_gpuperf.store.gpu_entries import by_benchmark, nearest
@@ -23,6 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the baseline, or NAME@REVISION")
     parser.add_argument("--runs", type=int, default=5, metavar="N", help="processes to measure in (default: 5)")
     parser.add_argument("--build", metavar="COMMAND", help="a shell command to run first at the top of the checkout")
+    parser.add_argument("--force", action="store_true", help="also store the times of a machine that ran slower")
     sources.declare(parser, "storage")
     parser.set_defaults(pytest_args=())
 
@@ -53,9 +56,11 @@ def run(options: argparse.Namespace) -> int:
         olds = [nearest(stored.get(new.key, ()), new) for new in found]
         found = [_after(old, new) for old, new in zip(olds, found, strict=True)]
         if found:
-            storage.append(name, found, partial=True) if at else storage.update(name, found)
+            measured = Document(kind="results", partial=True, benchmarks=tuple(found))
+            saved = saving.save(storage, name, measured, append=bool(at), force=options.force)
             print(_changes(found, olds))
-            print(wrapped(f"Measured commit {commit[:10]} again, and saved {units.counted(len(found), 'benchmark')}"))
+            for line in (f"Measured commit {commit[:10]} again", *saved.lines("gpuperf refresh")):
+                print(wrapped(line))
         fresh += found
     if not fresh:
         raise GpuperfError(

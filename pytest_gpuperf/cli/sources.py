@@ -42,7 +42,7 @@ def storage(options: argparse.Namespace) -> Storage:
 
 
 def _change_test(stored: Sequence[Benchmark]) -> Changed:
-    from pytest_gpuperf.gate.gate import change_test  # slow to import, and needed only with several GPUs
+    from pytest_gpuperf.gate.gate import change_test  # slow to import, and needed only for a save
 
     return change_test(stored)
 

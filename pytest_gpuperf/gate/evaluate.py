@@ -24,6 +24,8 @@ class Report:
     absences: Sequence[Absence] = ()
     baseline: str | None = None
     """The name of what the results were compared with."""
+    gated: bool = False
+    """Whether that comparison could fail the run."""
     entries: Mapping[Key, Benchmark] = field(default_factory=dict)
     """For each result, the baseline's entry, where it is at hand."""
     saved: str | None = None
@@ -93,6 +95,7 @@ def evaluate(
         results=[*(_marked_if_failed(result, failed) for result in results), *missing],
         absences=run.absences,
         baseline=name,
+        gated=allowances is not None,
         entries=entries | {key: gate.entries[key] for key, why in absent.items() if why},
         problems=run.errors,
         errors=run.errors,
@@ -159,7 +162,8 @@ def document(report: Report, partial: bool) -> Document:
     """The result file, from which `recorded` gives the report back."""
     results = results_document(report.results, partial)
     notices = {name: tuple(getattr(report, name)) for name in ("absences", "errors", "problems", "warnings")}
-    return structs.replace(results, failed_tests=dict(report.failed_tests), **notices)
+    gated_against = report.baseline if report.gated else None
+    return structs.replace(results, gated_against=gated_against, failed_tests=dict(report.failed_tests), **notices)
 
 
 def recorded(document: Document) -> Report:

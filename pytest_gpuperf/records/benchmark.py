@@ -181,6 +181,13 @@ class Relative(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reference_runs: tuple[Run, ...] = ()
 
 
+class Level(Struct, frozen=True):
+    """A save that changed a benchmark, and the time that it measured, if any."""
+
+    since: str
+    median_s: float | None
+
+
 def split_case(test: str) -> tuple[str, str]:
     """A test's file and function, and the brackets with its parameters."""
     start = test.find("[", test.find("::") + 1)
@@ -219,6 +226,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     footprint: Footprint = Footprint()
     past_noise: PastNoise | None = None
     """The noise between runs in the saves before this one. The storage fills it in."""
+    levels: tuple[Level, ...] = ()
+    """The last few changes up to this entry, by which a merge tells which branch made one. The storage fills it in."""
     refreshed_from_s: tuple[float, ...] = ()
     """The medians that it had before each `gpuperf refresh`, which keep accepted slowdowns in force."""
     runs: tuple[Run, ...]

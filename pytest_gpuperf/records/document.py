@@ -17,6 +17,8 @@ class Document(Struct, frozen=True, kw_only=True):
     kind: Literal["baseline", "results"]
     partial: bool = False
     """Results of a run that selected only some tests, so that absence from them means nothing."""
+    gated_against: str | None = None
+    """The baseline against which the verdicts could fail the run."""
     benchmarks: tuple[Benchmark, ...]
     verdicts: tuple[Result, ...] = ()
     absences: tuple[Absence, ...] = ()

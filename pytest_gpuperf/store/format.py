@@ -16,7 +16,7 @@ from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.units import size
 from pytest_gpuperf.store import files
-from pytest_gpuperf.store.gpu_entries import oldest_first, slot
+from pytest_gpuperf.store.gpu_entries import after_git_merge, slot
 from pytest_gpuperf.store.overwriting import check_replaceable
 from pytest_gpuperf.store.upgrade import upgraded
 
@@ -108,9 +108,8 @@ def _decode(text: str) -> Document:
         raise GpuperfError(f"{_why_not_json(text, str(error))}. {restore}") from None
     if may_hold_credentials(text):  # earlier releases stored them
         document = cleaned(document, document.benchmarks)
-    if document.kind == "baseline":  # a merge can leave two entries for one GPU
-        latest = {slot(entry): entry for entry in oldest_first(document.benchmarks)}
-        return replace(document, benchmarks=tuple(each for each in document.benchmarks if latest[slot(each)] is each))
+    if document.kind == "baseline":
+        return replace(document, benchmarks=tuple(after_git_merge(document.benchmarks)))
     for (target, name), count in Counter(benchmark.key for benchmark in document.benchmarks).items():
         if count > 1:
             raise GpuperfError(f"it lists {name} {count} times for {target}. Delete all but one of those lines")

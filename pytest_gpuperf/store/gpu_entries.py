@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import zip_longest
 
-from pytest_gpuperf.records.benchmark import Benchmark, Key
+from msgspec.structs import replace
+
+from pytest_gpuperf.records.benchmark import Benchmark, Key, Level
 from pytest_gpuperf.records.device import Target
 
 MOST_GPUS = 8  # a full node. Where every job gets another GPU, more entries would only take up room
+MOST_LEVELS = 5  # a branch seldom changes one benchmark more often before it is merged
 
 Slot = tuple[Target, str, str]
 Changed = Callable[[Benchmark, Benchmark], bool]
@@ -59,6 +63,52 @@ def merged(stored: Sequence[Benchmark], fresh: Sequence[Benchmark], test: Change
             others = [] if moved else [old for old in others if not changed(old, news[-1])]
         entries[key] = [*others, *news][-MOST_GPUS:]
     return [entry for group in entries.values() for entry in group]
+
+
+def with_levels(fresh: Sequence[Benchmark], stored: Sequence[Benchmark], test: ChangeTest) -> list[Benchmark]:
+    """Return the fresh entries, each with the levels of the entry before it, and with its own if it has changed."""
+    if not (fresh and stored):
+        return list(fresh)
+    earlier, changed = by_benchmark(stored), test(stored)
+
+    def levels(new: Benchmark) -> tuple[Level, ...]:
+        old = nearest(earlier.get(new.key, ()), new)
+        if old is None or _own_level(old) == _own_level(new):
+            return (old or new).levels
+        return (*_levels(old), _own_level(new))[-MOST_LEVELS:] if changed(old, new) else _levels(old)
+
+    return [replace(new, levels=levels(new)) for new in fresh]
+
+
+def after_git_merge(entries: Sequence[Benchmark]) -> list[Benchmark]:
+    """Return one entry for each GPU, where git has kept the lines of two branches. A change outlives a mere save."""
+    left_behind = {(entry.key, level) for entry in entries for level in entry.levels[:-1]}
+    rivals = defaultdict(list)
+    for entry in entries:
+        if (entry.key, _levels(entry)[-1]) not in left_behind or _levels(entry)[-1] in entry.levels[:-1]:
+            rivals[slot(entry)].append(entry)
+    return [reduce(_survivor, oldest_first(group)) for group in rivals.values()]
+
+
+def _survivor(earlier: Benchmark, later: Benchmark) -> Benchmark:
+    """Return the later entry, unless that would give up what the earlier one has gained since they parted."""
+    shared = [level.median_s for level in _levels(earlier) if level.median_s and level in _levels(later)]
+    if not shared or circumstances(earlier) != circumstances(later):
+        return later
+    improved = earlier.median_s * (1 + earlier.policy.threshold) < shared[-1]
+    return earlier if improved and earlier.median_s < later.median_s else later
+
+
+def circumstances(entry: Benchmark) -> tuple[object, ...]:
+    return entry.target, entry.version, entry.method, entry.workload, entry.held
+
+
+def _levels(entry: Benchmark) -> tuple[Level, ...]:
+    return entry.levels or (_own_level(entry),)
+
+
+def _own_level(entry: Benchmark) -> Level:
+    return Level(entry.environment.measured_at, entry.median_s if entry.runs else None)
 
 
 def replayed(saved: Iterable[Benchmark], test: ChangeTest) -> list[Benchmark]:

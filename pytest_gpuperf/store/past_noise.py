@@ -4,17 +4,14 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.store.gpu_entries import circumstances
 
 
 def with_past_noise(entry: Benchmark, previous: Benchmark | None) -> Benchmark:
     """`previous` is the same benchmark's entry from the save before. It counts only if it was measured alike."""
-    if previous is None or _circumstances(previous) != _circumstances(entry):
+    if previous is None or circumstances(previous) != circumstances(entry):
         return entry
     if previous.runs == entry.runs:
         return replace(entry, past_noise=previous.past_noise)
     processes = [run.summary for run in previous.runs if run.origin != "in place"]
     return replace(entry, past_noise=stats.past_noise(processes, previous.past_noise))
-
-
-def _circumstances(entry: Benchmark) -> tuple[object, ...]:
-    return entry.target, entry.version, entry.method, entry.workload, entry.held

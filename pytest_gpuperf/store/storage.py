@@ -30,6 +30,7 @@ from pytest_gpuperf.store.gpu_entries import (
     oldest_first,
     replayed,
     slot,
+    with_levels,
 )
 from pytest_gpuperf.store.past_noise import with_past_noise
 
@@ -74,13 +75,6 @@ class Baseline:
     warnings: tuple[str, ...] = ()
 
 
-def dirty_save_note(name: str, entries: Iterable[Benchmark]) -> list[str]:
-    """What a save should say of entries that were measured with uncommitted changes."""
-    if not any(entry.environment.dirty for entry in entries):
-        return []
-    return [f"The checkout had uncommitted changes, so this save belongs to no commit and {name}@REVISION skips it"]
-
-
 @dataclass(frozen=True)
 class Storage:
     folder: Path
@@ -108,6 +102,11 @@ class Storage:
         """None only if it is certainly absent: a storage that cannot be read is an error."""
         return self._store.read(f"{check_name(name)}.json")
 
+    def entries(self, name: str) -> tuple[Benchmark, ...]:
+        """Return the entries of a baseline, of which an absent one has none."""
+        document = self.load(name)
+        return document.benchmarks if document else ()
+
     def require(self, reference: str, repository: Path = Path()) -> Document:
         return self.resolve(reference, repository).document
 
@@ -134,8 +133,9 @@ class Storage:
         """Replace or remove some entries and keep the rest, also those that another process saves meanwhile."""
         fresh = [downsampled(entry) for entry in add if not entry.test_failed]
         with self._store.locked(check_name(name)) as write:
-            stored = document.benchmarks if (document := self.load(name)) else ()
-            entries = merged(stored, _with_past_noise(fresh, stored), self.change_test)
+            stored = self.entries(name)
+            fresh = with_levels(_with_past_noise(fresh, stored), stored, self.change_test)
+            entries = merged(stored, fresh, self.change_test)
             kept = [entry for entry in entries if entry.key not in remove and slot(entry) not in remove]
             self._replace(write, name, stored, kept)
 
@@ -143,7 +143,7 @@ class Storage:
         """Add to the history, and leave the baseline as it is. `partial` says that the suite has more than these."""
         fresh = [downsampled(entry) for entry in entries if not entry.test_failed]
         with self._store.locked(check_name(name)) as write:
-            _record(write, name, _with_past_noise(fresh, self._latest(name, {entry.key for entry in fresh})), partial)
+            _record(write, name, _with_past_noise(fresh, self.latest(name, {entry.key for entry in fresh})), partial)
 
     def rewrite(self, name: str, edit: Callable[[Benchmark], Benchmark]) -> None:
         """Change entries all through the history, and then in the baseline, where one that stays as it is wins."""
@@ -152,7 +152,7 @@ class Storage:
                 document = self._store.read(key)
                 if document and (edited := tuple(map(edit, document.benchmarks))) != document.benchmarks:
                     write(key, format.encode(replace(document, version=VERSION, benchmarks=edited)))
-            stored = document.benchmarks if (document := self.load(name)) else ()
+            stored = self.entries(name)
             if moved := [edit(entry) for entry in stored if edit(entry) != entry]:
                 rest = [entry for entry in stored if edit(entry) == entry]
                 self._replace(write, name, moved, merged(moved, rest, self.change_test))
@@ -177,14 +177,14 @@ class Storage:
         }
         return [entries[key] for key in sorted(entries)]
 
-    def _latest(self, name: str, wanted: set[Key]) -> list[Benchmark]:
+    def latest(self, name: str, wanted: set[Key]) -> list[Benchmark]:
         """The entries of the baseline, and of as few of the newest history files as hold these benchmarks."""
         entries: list[Benchmark] = []
         for key in sorted(self._history_keys(name), reverse=True)[:COMMITS_READ]:
             entries += document.benchmarks if (document := self._store.read(key)) else ()
             if wanted <= {entry.key for entry in entries}:
                 break
-        return [*entries, *(stored.benchmarks if (stored := self.load(name)) else ())]
+        return [*entries, *self.entries(name)]
 
     def _history_keys(self, name: str) -> list[str]:
         return [f"history/{name}/{file}" for file in self._store.names(f"history/{name}") if file.endswith(".json")]
@@ -194,7 +194,7 @@ class Storage:
         keys: dict[str, list[str]] = defaultdict(list)
         for key in self._history_keys(name):
             keys[key.removesuffix(".json").rpartition("_")[0].rpartition("_")[2]].append(key)
-        current = _by_commit(stored.benchmarks if (stored := self.load(name)) else ())
+        current = _by_commit(self.entries(name))
 
         def read(commit: str) -> list[Document]:
             saved = Document(kind="baseline", partial=True, benchmarks=tuple(current.get(commit, ())))

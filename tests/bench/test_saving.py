@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_gpuperf.store.storage import Storage
+
 pytestmark = pytest.mark.slow
 
 SUITE = """
@@ -192,3 +194,18 @@ def test_a_baseline_names_the_commit_and_nothing_of_the_machine(project):
     assert commits == {git("rev-parse", "HEAD").strip()}
     untracked = git("ls-files", "--others", "--exclude-standard", ".gpuperf").split()
     assert untracked == [".gpuperf/.gitattributes", ".gpuperf/.gitignore", ".gpuperf/baseline.json"]
+
+
+def test_gating_and_saving_each_commit_fails_once_slowdowns_add_up(project):
+    project.write("test_s.py", SUITE)
+    runs = (
+        project.save("--gpuperf-compare=baseline", "-k", "test_a", env={"NS": ns}) for ns in ("1000", "1020", "1040")
+    )
+    assert [result.ret for result in runs] == [0, 0, 1]
+
+
+def test_a_test_that_is_slower_and_wrong_is_not_recorded(project, baseline):
+    assert project.save("--gpuperf", env={"NS": "2000", "TROUBLE": "failure"}).ret == 1
+    slower = [entry.id[-1] for entry in Storage(baseline.parent).history("baseline") if entry.median_s > 1.5e-6]
+    assert sorted(slower) == ["a", "c"]
+    assert stored_us(project) == {"a": 1, "b": 1, "c": 1}

@@ -35,6 +35,8 @@ def test_a_run_is_disturbed_only_on_evidence(entry, disturbed):
     [
         (saved(200, 200, controls=[2, 2]), True),
         (saved(200, 200), False),
+        (saved(200, 200, controls=[1.1, 1.1]), False),
+        (saved(220, 220, controls=[2, 2]), True),
         (saved(100, 100, controls=[2, 2]), False),
         (saved(200, 200, controls=[2, 2], version=2), False),
         (saved(105, 105, controls=[1.05, 1.05], card="second"), False),

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from factories import benchmark, environment
+from pytest_gpuperf.gate.gate import change_test
 from pytest_gpuperf.store.storage import Storage
 from repositories import commit, git
 
@@ -48,6 +49,43 @@ def test_a_merge_keeps_the_later_entry_of_each_benchmark(tmp_path, name, base, o
     storage = Storage(tmp_path / name)
     merge(tmp_path, storage, base, ours, theirs)
     assert sorted(held(storage).split()) == merged.split()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "merged_us"),
+    [
+        ([100], [200], 100),
+        ([100, 100], [201, 199], 100),
+        ([100], [150], 100),
+        ([100], [300], 100),
+        ([150], [100], 100),
+        ([196, 192, 188], [200], 188),
+        ([300], [200], 300),
+        ([100, 300], [200], 300),
+        ([250], [300], 300),
+        ([199], [201], 201),
+    ],
+)
+@pytest.mark.parametrize("their_gpu", ["first", "second"])
+def test_a_merge_keeps_a_change_over_a_later_save(tmp_path, ours, theirs, merged_us, their_gpu):
+    storage, days = Storage(tmp_path, change_test=change_test), iter(range(1, 10))
+
+    def save(times_us, card):
+        for us in times_us:
+            measured = environment(measured_at=f"2025-01-0{next(days)}T00:00:00Z", card=card)
+            storage.update("b", [benchmark(ns=1000 * us, environment=measured)])
+        return commit(tmp_path)
+
+    start = save([200], "first")
+    other = save(ours, "first")
+    git(tmp_path, "checkout", "--detach", start)
+    save(theirs, their_gpu)
+    git(tmp_path, "merge", other, "-m", "Merge")
+    held_us = {each.environment.card: round(each.median_s * 1e6) for each in storage.entries("b")}
+    if their_gpu == "first" or (theirs == [200] and len(ours) == 1):
+        assert held_us == {"first": merged_us}
+    else:
+        assert held_us["first"] == ours[-1]
 
 
 def test_the_users_attributes_stay_and_a_conflict_is_mended_by_keeping_both_sides(tmp_path):

@@ -26,7 +26,7 @@ on:
         type: string
         default: ""
       pinned:
-        description: A release's baseline for the main branch to be held to, so that small slowdowns cannot add up
+        description: A release's baseline for the main branch to be held to, in place of its own last change
         type: string
         default: ""
       arch:
@@ -120,7 +120,7 @@ jobs:
           if [ "$GITHUB_REF_TYPE" = tag ]; then
             mode=("--gpuperf-save=$GITHUB_REF_NAME")
           elif [ "$GITHUB_REF" = "refs/heads/$MAIN" ]; then
-            mode=(--gpuperf-save=main --gpuperf-prune ${PINNED:+"--gpuperf-compare=$PINNED"})
+            mode=(--gpuperf-save=main --gpuperf-prune "--gpuperf-compare=${PINNED:-main}")
           else
             mode=("--gpuperf-compare=main@origin/${GITHUB_BASE_REF:-$MAIN}...")
           fi
