@@ -10,6 +10,7 @@ from pytest_gpuperf.bench import flags, ids
 from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.measure.selection import CollectedTests
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.store.project import find_project
 
 
@@ -34,7 +35,7 @@ class CollectionRecorder:
         self._names[collector].add(name)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        name = report.nodeid.partition("::")[0]
+        name = TestId.parse(report.nodeid).file
         if not report.passed and (path := self._files.get(name) or self._folders.get(name)):
             (self._skipped if report.skipped else self._broken).add(path)
 
@@ -54,7 +55,7 @@ class CollectionRecorder:
 
     def collected(self, options: Options, selected: list[pytest.Item]) -> CollectedTests:
         project, start = options.project, self._config.invocation_params.dir
-        named = [((start / arg.partition("::")[0]).resolve(), "::" in arg) for arg in self._config.args]
+        named = [((start / arg.file).resolve(), bool(arg.names)) for arg in map(TestId.parse, self._config.args)]
         partial = {path for path, selects in named if selects} | {path.resolve() for path in self._broken}
         # --lf and --sw leave tests out during collection itself.
         filtered = any(self._config.getoption(name, False) for name in ("lf", "stepwise"))
@@ -77,7 +78,7 @@ class CollectionRecorder:
                 project.relative(path): not filtered and path.resolve() not in partial for path in self._files.values()
             },
             names={
-                "::".join([project.relative(collector.path), *collector.nodeid.split("::")[1:]]): frozenset(names)
+                str(TestId(project.relative(collector.path), TestId.parse(collector.nodeid).names)): frozenset(names)
                 for collector, names in self._names.items()
                 if (filtered or collector.path.resolve() in partial) and collector.path not in self._broken
             },

@@ -13,9 +13,10 @@ from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.replay import JUDGED_ATTRIBUTE
 from pytest_gpuperf.gate import saving
 from pytest_gpuperf.gate.evaluate import Report, document
-from pytest_gpuperf.records.benchmark import Benchmark, split_case
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.units import counted, encodable
 from pytest_gpuperf.report import outputs
 from pytest_gpuperf.report.annotations import annotations
@@ -56,7 +57,7 @@ class RunFinisher:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Note an ordinary test that fails. Its parameters and message may hold secrets, and stay in the log."""
         if report.failed and not getattr(report, JUDGED_ATTRIBUTE, False):
-            self._other_failures[encodable(split_case(report.nodeid)[0])] = "the log of the run says why"
+            self._other_failures[encodable(TestId.parse(report.nodeid).function)] = "the log of the run says why"
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -136,8 +137,8 @@ class RunFinisher:
     def _is_gone(self, judged: Judged, entry: Benchmark) -> bool:
         """A test that failed in this process may be a benchmark that only lacks its marker."""
         absence = judged.selection.why_absent(entry)
-        name = split_case(entry.test)[0].partition("::")[2]
-        failed = any(test.partition("::")[2] == name for test in self._other_failures)
+        names = TestId.parse(entry.test).names
+        failed = any(TestId.parse(test).names == names for test in self._other_failures)
         return absence is not None and absence.kind == "gone" and not failed
 
     def _write_results(self, judged: Judged, options: Options, document: Document) -> None:

@@ -16,8 +16,9 @@ import pytest
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.options import Settings
-from pytest_gpuperf.records.benchmark import Workload, split_case
+from pytest_gpuperf.records.benchmark import Workload
 from pytest_gpuperf.records.credentials import hidden, shortened, without_credentials
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.store.project import Project
 
 _DEEPEST = 3
@@ -28,14 +29,13 @@ def test_key(project: Project, item: pytest.Item) -> str:
     """Like a node id, but the same wherever pytest starts."""
     names = [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item)]
     names = [_without_paths(name, project, parameters(item)) for name in names]
-    function, case = split_case("::".join([project.relative(item.path), *names]))
-    return function + without_credentials(case, parameters(item))
+    test = TestId.parse(str(TestId(project.relative(item.path), tuple(names))))
+    return test.function + without_credentials(test.case, parameters(item))
 
 
 def benchmark_id(test: str, settings: Settings) -> str:
     """An `id` stands for the file and the function; the parameters and the measurement's name still follow it."""
-    _, bracket, case = test.partition("::")[2].partition("[")
-    stem = f"{settings.id}{bracket}{case}" if settings.id else test
+    stem = settings.id + TestId.parse(test).case if settings.id else test
     return without_credentials(f"{stem}::{settings.name}" if settings.name else stem)
 
 

@@ -8,9 +8,10 @@ from pathlib import PurePath
 import pytest
 
 from pytest_gpuperf.bench import flags, ids, shared_markers
-from pytest_gpuperf.records.benchmark import Relative, parameter_value, split_case
+from pytest_gpuperf.records.benchmark import Relative, parameter_value
 from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.store.project import Project
 
 RelativeTo = str | Mapping[str, object]
@@ -29,7 +30,7 @@ class Cases:
     def place(self, project: Project, item: pytest.Item, relative_to: RelativeTo) -> Relative:
         order = (self._positions[item], 0)
         if isinstance(relative_to, str):
-            case = split_case(ids.test_key(project, item))[1]
+            case = TestId.parse(ids.test_key(project, item)).case
             return Relative(row=cleaned(self._labels[item]), reference=relative_to, reference_case=case, order=order)
         wanted, reference = self._column(item, relative_to), self._reference(item, relative_to)
         row, column = self._grid(frozenset(relative_to))[item]
@@ -37,7 +38,7 @@ class Cases:
             row=cleaned(dict(row)),
             column=cleaned(dict(column)),
             reference=", ".join(cleaned(dict(wanted)).values()),
-            reference_case=split_case(ids.test_key(project, reference))[1] if reference else None,
+            reference_case=TestId.parse(ids.test_key(project, reference)).case if reference else None,
             order=order,
         )
 

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_gpuperf.bench import flags
 from pytest_gpuperf.gate import acceptance
-from pytest_gpuperf.records.benchmark import split_case
+from pytest_gpuperf.records.ids import TestId
 
 _TESTS = pytest.StashKey[dict[tuple[int, str], set[str]]]()
 
@@ -28,4 +28,4 @@ def tokens(item: pytest.Item) -> set[str]:
 
 def _tests_under(marker: pytest.Mark, item: pytest.Item) -> set[str]:
     tests = item.config.stash.setdefault(_TESTS, {})
-    return tests.setdefault((id(marker), split_case(item.nodeid)[1]), set())
+    return tests.setdefault((id(marker), TestId.parse(item.nodeid).case), set())

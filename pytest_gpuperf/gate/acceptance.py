@@ -22,6 +22,7 @@ from pytest_gpuperf.gate.timing import MEAN_GROWTH, typical_mean_s
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
@@ -235,9 +236,8 @@ def _digests(old: Benchmark, new: Benchmark) -> list[str]:
 
 def _case_digest(benchmark: Benchmark) -> str:
     """Return the digest that earlier releases printed, which leaves out the test's file and function."""
-    _, bracket, parameters = benchmark.test.partition("::")[2].partition("[")
-    if bracket:
-        rest = "".join(benchmark.id.partition(bracket + parameters)[1:])
+    if case := TestId.parse(benchmark.test).case:
+        rest = "".join(benchmark.id.partition(case)[1:])
     else:
         own_id = not benchmark.id.startswith(benchmark.test)
         rest = "".join(benchmark.id.partition("::")[1:]) if own_id else benchmark.id.removeprefix(benchmark.test)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.records.benchmark import Benchmark, split_case
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.foreign import tool_of
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.store.gpu_entries import oldest_first
 
 
@@ -16,16 +17,16 @@ def follow_renames(gate: Gate, benchmarks: Iterable[Benchmark], is_gone: Callabl
         return
     gone = {key: entry for key, entry in gate.entries.items() if key not in measured and is_gone(entry)}
     kept = [entry for key, entry in gate.entries.items() if key not in gone]
-    files_in_use = {_file(entry) for entry in kept}
+    files_in_use = {TestId.parse(entry.test).file for entry in kept}
     ambiguous = {clue for entry in kept for clue in _clues(entry, moved=False)}
     by_clue: dict[Hashable, Benchmark] = {}
     by_function = defaultdict(list)
     for entry in oldest_first(gone.values()):  # a baseline that is never pruned keeps every older name too
-        by_clue |= dict.fromkeys(_clues(entry, moved=_file(entry) not in files_in_use), entry)
-        by_function[split_case(entry.test)[0]].append(entry)
+        by_clue |= dict.fromkeys(_clues(entry, moved=TestId.parse(entry.test).file not in files_in_use), entry)
+        by_function[TestId.parse(entry.test).function].append(entry)
     for new in unknown:
         found = [by_clue[clue] for clue in _clues(new, moved=True) if clue in by_clue and clue not in ambiguous]
-        found += _with_other_parameters(new, by_function[split_case(new.test)[0]])
+        found += _with_other_parameters(new, by_function[TestId.parse(new.test).function])
         if found:
             gate.treat_as_renamed(new, found[0].id)
 
@@ -37,7 +38,7 @@ def _clues(benchmark: Benchmark, moved: bool) -> list[Hashable]:
     name = benchmark.measurement
     clues: list[Hashable] = [("test", benchmark.test, name)]
     if moved:
-        clues.append(("function", benchmark.test.partition("::")[2], name))
+        clues.append(("function", TestId.parse(benchmark.test).local, name))
     if benchmark.body:
         clues.append(("body", benchmark.body, name))
     kernels = {benchmark.launch.kernel} if benchmark.launch else {each.name for each in benchmark.footprint.work}
@@ -55,7 +56,3 @@ def _with_other_parameters(new: Benchmark, gone: Sequence[Benchmark]) -> list[Be
         if (entry.target, entry.measurement) == (new.target, new.measurement) and (was < now or now < was):
             found.append(entry)
     return found
-
-
-def _file(benchmark: Benchmark) -> str:
-    return benchmark.test.partition("::")[0]

@@ -10,7 +10,8 @@ from pytest_gpuperf.gate import controls
 from pytest_gpuperf.gate.comparability import changes, method_facts, on_other_gpu
 from pytest_gpuperf.gate.fails import NO_REFERENCE
 from pytest_gpuperf.gate.timing import observations
-from pytest_gpuperf.records.benchmark import Benchmark, split_case
+from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, RunSummary, Verdict
 from pytest_gpuperf.records.units import counted
@@ -50,7 +51,7 @@ def reference_name(benchmark: Benchmark) -> tuple[str, str] | None:
     if relative is None or relative.reference_case is None:
         return None
     measurement = (benchmark.measurement or UNNAMED) if relative.column else relative.reference
-    return split_case(benchmark.test)[0] + relative.reference_case, measurement
+    return TestId.parse(benchmark.test).function + relative.reference_case, measurement
 
 
 def is_reference(benchmark: Benchmark) -> bool:
@@ -152,9 +153,9 @@ def needs_run(benchmark: Benchmark, reference: Benchmark, done: int) -> bool:
 def needs_no_baseline(results: Sequence[Result], allowed: Collection[str]) -> bool:
     """Whether every test of the run requires a speed-up, and any of those could be checked."""
     measured = [result.benchmark for result in results if result.benchmark]
-    requiring = {split_case(each.test)[0] for each in measured if each.relative and each.policy.min_speedup}
+    requiring = {TestId.parse(each.test).function for each in measured if each.relative and each.policy.min_speedup}
     gated = [each for each in measured if each.policy.gate] or measured
-    if not gated or not all(each.relative and split_case(each.test)[0] in requiring for each in gated):
+    if not gated or not all(each.relative and TestId.parse(each.test).function in requiring for each in gated):
         return False
     checked = (result for result in results if result.benchmark and result.benchmark.policy.gate)
     verdicts = {found.verdict for found in map(judgement_of, checked) if found} - {Verdict.MISSING}

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pytest_gpuperf.records.benchmark import Benchmark, Key, split_case
+from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.document import Document
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, AbsenceKind
 
 _Why = tuple[AbsenceKind, str]
@@ -47,7 +48,7 @@ class CollectedTests(Struct, frozen=True, kw_only=True):
             if not self.tests[test]:
                 return None
             return _NOT_RUN if test in self.benchmarks else _GONE
-        file = test.partition("::")[0]
+        file = TestId.parse(test).file
         if any(map(Path(file).is_relative_to, self.broken_files)):
             return "failed", "its file could not be collected"
         if any(map(Path(file).is_relative_to, self.skipped_files)):
@@ -66,10 +67,12 @@ class CollectedTests(Struct, frozen=True, kw_only=True):
         """Also where its file lay outside what this run searched, or was collected only in part."""
         if test in self.tests:
             return False
-        path = split_case(test)[0].split("::")
-        scopes = (self.names.get("::".join(path[:depth])) for depth in range(1, len(path)))
-        undefined = any(names is not None and name not in names for names, name in zip(scopes, path[1:], strict=True))
-        deleted = self.root is not None and not Path(self.root, path[0]).exists()
+        parts = TestId.parse(test)
+        scopes = (self.names.get(str(TestId(parts.file, parts.names[:depth]))) for depth in range(len(parts.names)))
+        undefined = any(
+            names is not None and name not in names for names, name in zip(scopes, parts.names, strict=True)
+        )
+        deleted = self.root is not None and not Path(self.root, parts.file).exists()
         return undefined or deleted or self.why_not_run(test) == _GONE
 
     def _loose_file_exists(self, file: str) -> bool:

@@ -188,12 +188,6 @@ class Level(Struct, frozen=True):
     median_s: float | None
 
 
-def split_case(test: str) -> tuple[str, str]:
-    """A test's file and function, and the brackets with its parameters."""
-    start = test.find("[", test.find("::") + 1)
-    return (test, "") if start < 0 else (test[:start], test[start:])
-
-
 class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     test: str

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
-from pytest_gpuperf.records.benchmark import Benchmark, Run, Workload, parameter_value, split_case
+from pytest_gpuperf.records.benchmark import Benchmark, Run, Workload, parameter_value
 from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.ids import TestId
 
 _T = TypeVar("_T")
 
@@ -84,7 +85,7 @@ def cleaned(record: _T, benchmarks: tuple[Benchmark, ...] = ()) -> _T:
     """Return a copy of a record with no credential in any text, nor in any mention of these benchmarks' tests."""
     cases = {}
     for benchmark in benchmarks:
-        case = split_case(benchmark.test)[1]
+        case = TestId.parse(benchmark.test).case
         given = {name: _uncut(text, case) for name, text in benchmark.workload.parameters.items()}
         if (clean := without_credentials(case, given)) != case:
             cases[case] = clean

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.report.explanation import explanation
 from pytest_gpuperf.report.model import ranked
@@ -45,18 +46,19 @@ def annotations(report: Report, locate: Callable[[str], Place | None], tests: Co
 
 def find_in_source(root: Path, test: str) -> Place | None:
     """Where a test is defined, for a command that has only its id."""
-    file, *names = test.partition("[")[0].split("::")
+    parts = TestId.parse(test)
+    path = root / parts.file
     try:
-        if not file.endswith(".py") or not (root / file).is_file():
+        if path.suffix != ".py" or not path.is_file():
             return None
-        nodes, line = ast.parse((root / file).read_bytes()).body, None
+        nodes, line = ast.parse(path.read_bytes()).body, None
     except (OSError, SyntaxError, ValueError):
         return None
-    for name in names:
+    for name in parts.names:
         for node in nodes:
             if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
                 nodes, line = node.body, node.lineno
-    return Place(root / file, line)
+    return Place(path, line)
 
 
 def _errors(report: Report, tests: Collection[str]) -> Iterator[tuple[str | None, str, list[str]]]:

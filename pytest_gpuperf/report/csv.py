@@ -7,7 +7,8 @@ import re
 
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.records.benchmark import Benchmark, parameter_value, split_case
+from pytest_gpuperf.records.benchmark import Benchmark, parameter_value
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.report.model import flags, ranked
 from pytest_gpuperf.report.text import printable
@@ -75,7 +76,7 @@ def _own_facts(benchmark: Benchmark) -> dict[str, object]:
     """A parameter that is no plain value, such as a function, has a label only in a table of speed-ups."""
     labels = benchmark.relative.row | benchmark.relative.column if benchmark.relative else {}
     values = {name: parameter_value(text) for name, text in benchmark.workload.parameters.items()}
-    facts: dict[str, object] = {"measurement": benchmark.measurement, "test": split_case(benchmark.test)[0]}
+    facts: dict[str, object] = {"measurement": benchmark.measurement, "test": TestId.parse(benchmark.test).function}
     for name, value in (labels | values).items():
         facts[printable(f"param:{name}")] = labels.get(name, value) if isinstance(value, str) else value
     for key, fact in benchmark.extra_info.items():

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, split_case
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.report import axes
 from pytest_gpuperf.report.rows import Row
 from pytest_gpuperf.report.speedups import Table
@@ -81,10 +82,10 @@ def charts(rows: Sequence[Row], tables: Sequence[Table]) -> tuple[list[Chart], d
     benchmarks = filter(None, (row.result.benchmark for row in rows))
     places = {each.test: each.relative for each in benchmarks if each.relative and not each.relative.column}
     for row in rows:
-        if (benchmark := row.result.benchmark) and row.new_s and (parts := split_case(benchmark.test))[1]:
+        if (benchmark := row.result.benchmark) and row.new_s and (parts := TestId.parse(benchmark.test)).case:
             # Only one of a test's measurements need say which of them is the reference.
             values = _values(replace(benchmark, relative=benchmark.relative or places.get(benchmark.test)))
-            tests[benchmark.target, parts[0]].append(_Case(row, benchmark, values, ratios.get(benchmark.key)))
+            tests[benchmark.target, parts.function].append(_Case(row, benchmark, values, ratios.get(benchmark.key)))
     found: list[Chart] = []
     shown_in: dict[str, list[int]] = defaultdict(list)
     for (_, test), cases in tests.items():
@@ -102,7 +103,7 @@ def _values(benchmark: Benchmark) -> dict[str, str]:
         return relative.row | {_COLUMN: speedups.column(benchmark), _MEASUREMENT: measurement * bool(relative.column)}
     values = {name: text.strip("'") for name, text in benchmark.workload.parameters.items()}
     known = {word for text in values.values() for word in (*text.split("-"), text.rpartition(".")[2])}
-    words = split_case(benchmark.test)[1][1:-1].split("-")
+    words = TestId.parse(benchmark.test).case[1:-1].split("-")
     own = [word for word in words if word not in known and re.sub(r"\d+$", "", word) not in values]
     return values | {_MEASUREMENT: measurement, _OWN_ID: "-".join(own)}
 

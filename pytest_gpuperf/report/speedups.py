@@ -9,8 +9,9 @@ from msgspec import Struct
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.speedups import Ratio, References
-from pytest_gpuperf.records.benchmark import Benchmark, split_case
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
 
 MEASUREMENT = "measurement"
@@ -70,7 +71,7 @@ def tables(report: Report) -> list[Table]:
     tests: dict[tuple[Target, str, str], list[tuple[Benchmark, Result]]] = defaultdict(list)
     for result in report.results:
         if (new := result.benchmark) and new.relative and new.runs:
-            tests[new.target, split_case(new.test)[0], new.relative.reference].append((new, result))
+            tests[new.target, TestId.parse(new.test).function, new.relative.reference].append((new, result))
     return [_table(*key, tests[key], references, report.absences) for key in sorted(tests)]
 
 
@@ -95,7 +96,7 @@ def _table(
             pairs.append((new, found))
         if not speedups.is_reference(new):
             cells[speedups.column(new)] = _rival_cell(new, result, found, reference)
-    own = [each for each in absences if split_case(each.test)[0] == test]
+    own = [each for each in absences if TestId.parse(each.test).function == test]
     places = [each.relative for each in own if each.relative and each.relative.reference == reference]
     unmeasured = [", ".join(place.column.values()) for place in places if place.column]
     columns = tuple(dict.fromkeys([reference, *(name for cells in rows.values() for name in cells), *unmeasured]))

@@ -11,8 +11,9 @@ from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, parameter_value, split_case
+from pytest_gpuperf.records.benchmark import Benchmark, parameter_value
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.report import resources
@@ -146,7 +147,7 @@ def with_values(name: str, benchmark: Benchmark | None) -> str:
     if benchmark is None:
         return name
     values = {key: str(parameter_value(text)) for key, text in benchmark.workload.parameters.items()}
-    case = split_case(benchmark.test)[1]
+    case = TestId.parse(benchmark.test).case
     told = re.sub(
         r"(?<=[\[-])(\w*?[^\W\d])\d+(?=[\]-])",
         lambda word: word[0] if word[0] in values.values() else values.get(word[1], word[0]),

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.units import UNKNOWN
 
 WIDTH = 100
@@ -39,7 +40,7 @@ def wrap_lines(text: str, width: int = WIDTH, indent: str = "", later_indent: st
 
 def short_names(ids: Iterable[str]) -> dict[str, str]:
     """Map each id to its name without the file, where that leaves it distinct."""
-    short = {name: name.partition(".py::")[2] or name for name in ids}
+    short = {name: parts.local if (parts := TestId.parse(name)).in_python_file else name for name in ids}
     uses = Counter(short.values())
     return {name: cut if uses[cut] == 1 else name for name, cut in short.items()}
 

@@ -1,10 +1,12 @@
 """What a new name for a benchmark, a test, a file or a folder does to a stored entry."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.ids import TestId
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,11 @@ class Renaming:
         if (name := self._moved(entry.id)) is not None:
             first = entry.original_id or entry.id
             return replace(entry, id=name, test=_test_of(name, entry), original_id=None if first == name else first)
-        if not entry.id.startswith(entry.test) and (test := self._moved(entry.test)) and _is_test(test):
+        if (
+            not entry.id.startswith(entry.test)
+            and (test := self._moved(entry.test))
+            and TestId.parse(test).in_python_file
+        ):
             return replace(entry, test=test)  # its id is its own, and stays
         return entry
 
@@ -28,27 +34,17 @@ class Renaming:
         return None
 
 
-def _is_test(name: str) -> bool:
-    file, separator, _ = name.partition("::")
-    return bool(separator) and file.endswith(".py")
-
-
 def _test_of(name: str, entry: Benchmark) -> str:
-    """The test that measures the benchmark of this new id."""
+    """Return the test that measures the benchmark of this new id."""
     measurement = entry.id.removeprefix(entry.test) if entry.id.startswith(entry.test) else ""
-    if measurement and name.endswith(measurement) and _is_test(test := name.removesuffix(measurement)):
-        return test
-    stem, parameters = _split(name)
-    if not _is_test(stem):  # the test's own id, which stands for its file and function
-        return _split(entry.test)[0] + parameters
-    if parameters:
-        return stem + parameters
-    file, *parts = stem.split("::")
-    classes = next((index for index, part in enumerate(parts) if not part[:1].isupper()), len(parts))
-    return "::".join([file, *parts[: classes + 1]])
-
-
-def _split(name: str) -> tuple[str, str]:
-    """What comes before the parameters, and those in their brackets."""
-    start = name.find("[", name.find(".py::") + 1)
-    return (name, "") if start < 0 else (name[:start], name[start : name.rfind("]") + 1])
+    if measurement and name.endswith(measurement) and TestId.parse(name.removesuffix(measurement)).in_python_file:
+        return name.removesuffix(measurement)
+    parts = TestId.parse(name)
+    start = name.find("[", len(parts.file) if parts.in_python_file else 0)
+    case = "" if start < 0 else name[start : name.rfind("]") + 1]  # a measurement's name may follow it
+    if not parts.in_python_file:  # the test's own id, which stands for its file and function
+        return TestId.parse(entry.test).function + case
+    if case:
+        return parts.function + case
+    classes = len(list(takewhile(lambda part: part[:1].isupper(), parts.names)))
+    return str(TestId(parts.file, parts.names[: classes + 1]))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from pytest_gpuperf.profile.kernel_identity import mangled_function
+from pytest_gpuperf.records.ids import TestId
 
 _RETURN_TYPE = re.compile(r"^(?:void|std::enable_if<.{0,200}?>::type) ")
 _NOISE = re.compile(r"\(anonymous namespace\)::|<unnamed>::|\b\w+::|\((?:unsigned )?(?:int|bool|long)\)(?=-?\d)")
@@ -30,7 +31,10 @@ def function_of(name: str) -> str:
     if name.startswith("_Z"):
         return mangled_function(name)
     found = _FUNCTION.match(_RETURN_TYPE.sub("", name))
-    return found[1] if found else name.partition(".py::")[2] or name
+    if found:
+        return found[1]
+    test = TestId.parse(name)
+    return test.local if test.in_python_file else name
 
 
 class ShortNames:
