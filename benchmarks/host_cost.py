@@ -51,8 +51,8 @@ def test_cost_of_a_sample():
     import cupy
 
     from pytest_gpuperf.backends import TimerOptions
-    from pytest_gpuperf.kernels.backend import CudaBackend
-    from pytest_gpuperf.kernels.timers.context import current_context
+    from pytest_gpuperf.kernels.cuda.backend import CudaBackend
+    from pytest_gpuperf.kernels.cuda.timers.context import current_context
     from pytest_gpuperf.measure.sampling import Sampler
     from pytest_gpuperf.records.benchmark import Launch
 

@@ -18,7 +18,7 @@ from statistics import median, stdev
 from tabulate import tabulate
 
 from pytest_gpuperf.backends import Method, Timer
-from pytest_gpuperf.kernels.timers.rest import Bursts
+from pytest_gpuperf.kernels.cuda.timers.rest import Bursts
 from pytest_gpuperf.measure.sampling import Sampler
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD, Run
 from pytest_gpuperf.store import format

@@ -20,7 +20,7 @@ def describe() -> Machine:
     from peer_suite import workloads
     from peer_suite.plan import CASES
     from pytest_gpuperf.device import host
-    from pytest_gpuperf.kernels.backend import CudaBackend
+    from pytest_gpuperf.kernels.cuda.backend import CudaBackend
 
     device = CudaBackend().device()
     for name in ("spin-2us", "fma"):

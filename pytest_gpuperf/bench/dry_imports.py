@@ -6,8 +6,8 @@ import pytest
 
 from pytest_gpuperf.bench import flags
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
-from pytest_gpuperf.kernels.dry_run.gpu import check_architecture
-from pytest_gpuperf.kernels.dry_run.run import ImportRun
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import check_architecture
+from pytest_gpuperf.kernels.frameworks.dry_run.run import ImportRun
 from pytest_gpuperf.records.errors import GpuperfError
 
 

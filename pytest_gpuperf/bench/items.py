@@ -17,7 +17,7 @@ from pytest_gpuperf.bench.fixture import GpuBench
 from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.timekeeper import Timekeeper
-from pytest_gpuperf.kernels import driver
+from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.measure.protocol import Outcome
 from pytest_gpuperf.options import OPTIONS, Settings
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError

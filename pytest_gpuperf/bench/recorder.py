@@ -21,7 +21,7 @@ from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.device import status_files
 from pytest_gpuperf.gate import acceptance, speedups
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
-from pytest_gpuperf.kernels.dry_run.footprint import footprint as compiled_footprint
+from pytest_gpuperf.kernels.frameworks.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.protocol import Outcome
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.options import Settings

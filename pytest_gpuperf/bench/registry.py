@@ -76,7 +76,7 @@ class Backends:
 
     def _cuda(self, ordinal: int | None) -> Backend:
         try:
-            from pytest_gpuperf.kernels.backend import CudaBackend
+            from pytest_gpuperf.kernels.cuda.backend import CudaBackend
         except ImportError as error:
             cause = next(iter(str(error).strip(" =\n").splitlines()), "")
             raise BackendUnavailableError(

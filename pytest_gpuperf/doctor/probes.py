@@ -9,11 +9,11 @@ from cupy.cuda import runtime
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.doctor.checks.timers import CacheReading, HoldReading, SpinReading
-from pytest_gpuperf.kernels import driver
-from pytest_gpuperf.kernels.support import support_kernel
-from pytest_gpuperf.kernels.timers.calibration import Calibration, calibrate
-from pytest_gpuperf.kernels.timers.context import TimingContext
-from pytest_gpuperf.kernels.timers.events import HOLD_TIMEOUTS_S, EventTimer
+from pytest_gpuperf.kernels.cuda import driver
+from pytest_gpuperf.kernels.cuda.support import support_kernel
+from pytest_gpuperf.kernels.cuda.timers.calibration import Calibration, calibrate
+from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
+from pytest_gpuperf.kernels.cuda.timers.events import HOLD_TIMEOUTS_S, EventTimer
 from pytest_gpuperf.records.device import Conditions
 
 SPINS_NS = (10_000, 100_000, 1_000_000, 10_000_000)

@@ -12,15 +12,15 @@ from pytest_gpuperf.device import lock, nvml
 from pytest_gpuperf.doctor.checks import device, timers, toolchain
 from pytest_gpuperf.doctor.findings import Finding, Status
 from pytest_gpuperf.doctor.run import USAGE_ERROR, append_finding, crashed, next_check
-from pytest_gpuperf.kernels import driver
+from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.errors import GpuperfError
 
 if TYPE_CHECKING:
     from types import ModuleType
 
-    from pytest_gpuperf.kernels.timers.calibration import Calibration
-    from pytest_gpuperf.kernels.timers.context import TimingContext
+    from pytest_gpuperf.kernels.cuda.timers.calibration import Calibration
+    from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 
 _LOCK_TRIES = 4  # of half a second each: enough for one benchmark of another run to end
 _LOADED_READINGS = 15
@@ -79,8 +79,8 @@ class Checks:
 
     @cached_property
     def _context(self) -> "TimingContext":
-        from pytest_gpuperf.kernels.backend import CudaBackend
-        from pytest_gpuperf.kernels.timers.context import current_context
+        from pytest_gpuperf.kernels.cuda.backend import CudaBackend
+        from pytest_gpuperf.kernels.cuda.timers.context import current_context
 
         def waiting() -> None:
             if next(tries) >= _LOCK_TRIES:

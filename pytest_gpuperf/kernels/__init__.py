@@ -1,1 +1,1 @@
-"""All that touches CUDA. Importing `backend` imports CuPy; `nvtx` and `driver` work without it."""
+"""All that knows about kernels: `cuda` runs them, `code` reads them, and `frameworks` watches Triton and PyTorch."""

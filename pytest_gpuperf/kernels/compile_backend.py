@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.kernels import arguments
-from pytest_gpuperf.kernels.dry_run import gpu
+from pytest_gpuperf.kernels.frameworks.dry_run import gpu
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError

@@ -9,7 +9,7 @@ from pytest_gpuperf.measure.launcher import Launcher
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _LIST_MODELS = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from pytest_gpuperf.kernels.backend import visible_models; print(json.dumps(visible_models()))"
+    "from pytest_gpuperf.kernels.cuda.backend import visible_models; print(json.dumps(visible_models()))"
 )
 
 

@@ -8,7 +8,7 @@ XDIST = ("-p", "xdist.plugin", "-n")
 SUITE = """
     import json, os, time
     import cupy, pytest
-    from pytest_gpuperf.kernels import driver
+    from pytest_gpuperf.kernels.cuda import driver
 
     at_import = cupy.empty(8, "f")
     kernel = cupy.RawKernel('extern "C" __global__ void work(float* x) {}', "work")

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from pytest_gpuperf.kernels import driver
+from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.monitor import inventory
 
 

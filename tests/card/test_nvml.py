@@ -8,7 +8,7 @@ from statistics import median
 import pytest
 
 from pytest_gpuperf.device import nvml
-from pytest_gpuperf.kernels import driver
+from pytest_gpuperf.kernels.cuda import driver
 
 NEIGHBOUR = "import cupy; memory = cupy.cuda.Memory(1 << 20); print('ready', flush=True); input()"
 

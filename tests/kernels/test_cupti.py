@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuperf.kernels.cupti import ApiCall, CuptiUnavailableError, by_launch
+from pytest_gpuperf.kernels.cuda.cupti import ApiCall, CuptiUnavailableError, by_launch
 from pytest_gpuperf.records.footprint import Activity
 
 OUR_CALL = ApiCall("cuCtxSynchronize", 900, 910, 9)

@@ -10,7 +10,7 @@ ADVICE = """
     import sys, pytest
     from pytest_gpuperf.backends import BackendUnavailableError
     from pytest_gpuperf.doctor.checks import toolchain
-    from pytest_gpuperf.kernels.backend import CudaBackend
+    from pytest_gpuperf.kernels.cuda.backend import CudaBackend
 
     def test_the_backend():
         with pytest.raises(BackendUnavailableError, match="below 7.5; install the cuda12 extra"):

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_gpuperf.kernels import frameworks, triton
+from pytest_gpuperf.kernels import frameworks
+from pytest_gpuperf.kernels.frameworks import triton
 
 # Runs before the plugin's hook, and edits CuPy's compiler as it is read.
 RENAME = """

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from pytest_gpuperf.kernels import driver
+from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.records.status import Direction
 
 _THREADS, _BLOCKS_PER_SM = 256, 8

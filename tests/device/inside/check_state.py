@@ -5,7 +5,7 @@ import threading
 import cupy
 import pytest
 
-from pytest_gpuperf.kernels.backend import nvml_gpu
+from pytest_gpuperf.kernels.cuda.backend import nvml_gpu
 from pytest_gpuperf.monitor import inventory
 from standin import gpu
 

@@ -12,10 +12,10 @@ from filelock import FileLock
 from pytest_gpuperf.device import lock, nvml
 from pytest_gpuperf.doctor import probes, worker
 from pytest_gpuperf.doctor.checks import device as device_checks
-from pytest_gpuperf.kernels import driver
-from pytest_gpuperf.kernels.backend import CudaBackend
-from pytest_gpuperf.kernels.timers import l2_flush
-from pytest_gpuperf.kernels.timers.context import current_context
+from pytest_gpuperf.kernels.cuda import driver
+from pytest_gpuperf.kernels.cuda.backend import CudaBackend
+from pytest_gpuperf.kernels.cuda.timers import l2_flush
+from pytest_gpuperf.kernels.cuda.timers.context import current_context
 from pytest_gpuperf.records.device import DeviceState
 from standin import gpu
 

@@ -292,7 +292,7 @@ LIKE_CUPY = {
 COMPARISON = """
     import json, sys
     import cupy
-    from pytest_gpuperf.kernels import driver
+    from pytest_gpuperf.kernels.cuda import driver
     from pytest_gpuperf.kernels.code.nvrtc import compile_kernel
     from pytest_gpuperf.records.benchmark import Launch
 

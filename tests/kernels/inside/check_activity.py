@@ -8,8 +8,8 @@ import pytest
 from cupti import cupti as bindings
 
 from pytest_gpuperf.backends import Call
-from pytest_gpuperf.kernels import cupti, inspection
 from pytest_gpuperf.kernels.code import nvrtc
+from pytest_gpuperf.kernels.cuda import cupti, inspection
 from pytest_gpuperf.records.benchmark import Launch
 from standin import gpu
 

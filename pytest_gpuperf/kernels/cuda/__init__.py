@@ -1,0 +1,1 @@
+"""What needs a GPU. `driver` and `cupti` can be imported without CuPy."""

@@ -1,0 +1,77 @@
+"""What every timer of the cuda backend does around one launch: the setup, the rest and the flush."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+from pytest_gpuperf.backends import Call, Timer, TimerOptions
+from pytest_gpuperf.kernels import nvtx
+from pytest_gpuperf.kernels.cuda import devices
+from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
+from pytest_gpuperf.ranks import group
+from pytest_gpuperf.records.benchmark import Method
+from pytest_gpuperf.records.device import Conditions
+
+REVISION = 2  # raise it with any change that can move a figure: an entry of another revision is incomparable
+_NO_RANGE = nullcontext()
+
+
+class CudaTimer(Timer):
+    calls_in_launch = 1
+
+    def __init__(
+        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
+    ) -> None:
+        self.method = Method(options.timer or "events", options.cache, options.load, REVISION)
+        self._context = context
+        self._call = call
+        self._flush = context.flush if options.cache == "cold" else None
+        self._rested = options.load == "rested"
+        self._conditions = conditions
+        self._others = devices.other_devices()
+        self._ranks = group.current()
+        self._launches = 0
+        self._host_ns: list[int] = []
+        self.controls_ns: dict[str, float] = {}
+
+    def controls(self) -> dict[str, float]:
+        return self.controls_ns
+
+    def conditions(self) -> Conditions:
+        return self._conditions()
+
+    def host_ns(self) -> list[int]:
+        """With a full queue, the call's time is mostly its wait for our hold."""
+        return [] if self.unheld == "queue full" else self._host_ns
+
+    def wait_for_stream(self) -> None:
+        self._context.stream.synchronize()
+
+    def sample(self, most: int) -> list[float]:
+        while True:
+            self._prepare()
+            if self._rested:
+                self._context.bursts.pause_if_due()
+            if self._flush:
+                self._flush()
+            self._ranks.align()
+            timed = len(self._host_ns)
+            if (duration_ns := self._time_launch()) is not None:
+                self._context.bursts.count(duration_ns * 1e-9)
+                return [duration_ns / self.calls_in_launch]
+            self.discarded += 1
+            del self._host_ns[timed:]
+
+    @abstractmethod
+    def _time_launch(self) -> float | None:
+        """Nanoseconds, from idle GPUs to idle GPUs; None if the launch has to be made again."""
+
+    def _prepare(self) -> None:
+        self._call.result = None  # its memory is free for the next launch, which then allocates nothing new
+        if self._call.setup:
+            self._call.prepare()
+            devices.synchronize(self._others)
+
+    def _launch_range(self) -> AbstractContextManager[object]:
+        self._launches += 1
+        return nvtx.nvtx_range("launch", self._launches - 1) if nvtx.listening() else _NO_RANGE
