@@ -12,7 +12,7 @@ from statistics import median
 from pytest_gpuperf import clock
 from pytest_gpuperf.device import host
 from pytest_gpuperf.ranks import rendezvous
-from pytest_gpuperf.ranks.exchange import StoreGroup
+from pytest_gpuperf.ranks.group import StoreGroup
 from pytest_gpuperf.ranks.place import find_place
 
 SIZES = (2, 4, 8)

@@ -32,7 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     """A conftest.py may compile a kernel or ask about the GPU as it is imported, before the options are parsed."""
     if any(arg.startswith("--gpuperf") for arg in args) or early_config.pluginmanager.has_plugin(flags.CHILD_PLUGIN):
-        from pytest_gpuperf.kernels.compile_cache import track_headers
+        from pytest_gpuperf.kernels.code.sources import track_headers
 
         track_headers()
     if flags.early(early_config, "backend") == "compile":

@@ -99,7 +99,7 @@ def test_a_timeout_while_the_stream_is_held_releases_it(project):
         """
         import signal
         import cupy
-        from pytest_gpuperf.kernels.cuda.timers.hold import Hold
+        from pytest_gpuperf.kernels.cuda.timers.equipment import Hold
 
         work = cupy.RawKernel('extern "C" __global__ void work() {}', "work")
         events = []

@@ -64,7 +64,7 @@ class Workload:
 
 @cache
 def _kernel(name: str) -> Any:
-    support = resources.files("pytest_gpuperf.kernels.cuda").joinpath("support.cu")
+    support = resources.files("pytest_gpuperf.kernels.cuda.timers").joinpath("support.cu")
     return cupy.RawKernel(support.read_text(encoding="utf-8") if name == "gpuperf_spin" else _SOURCE, name)
 
 

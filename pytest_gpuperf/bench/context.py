@@ -6,7 +6,7 @@ import pytest
 
 from pytest_gpuperf.bench.options import Options, read_options
 from pytest_gpuperf.bench.registry import Backends
-from pytest_gpuperf.kernels import compile_cache
+from pytest_gpuperf.kernels.code.sources import track_headers
 from pytest_gpuperf.options import Settings
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -14,7 +14,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 class Context:
     def __init__(self, config: pytest.Config, own_processes: int = 0) -> None:
         """`own_processes` counts the other processes of this run that are on the GPU, and are no neighbours."""
-        compile_cache.track_headers()
+        track_headers()
         self.config = config
         self.backends = Backends(config, lambda: self.options, own_processes)
         self._options: Options | None = None

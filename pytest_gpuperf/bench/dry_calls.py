@@ -14,9 +14,8 @@ import pytest
 from pytest_gpuperf.backends import Backend, Call
 from pytest_gpuperf.bench import ids
 from pytest_gpuperf.bench.measurement import Measurement
-from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, TritonLaunch, ValuesNeeded
 from pytest_gpuperf.kernels.frameworks.dry_run.run import DryRun, Recording
-from pytest_gpuperf.kernels.frameworks.dry_run.stops import TritonLaunch, ValuesNeeded
 from pytest_gpuperf.records.benchmark import Note, Workload
 from pytest_gpuperf.records.errors import GpuperfError
 

@@ -18,8 +18,7 @@ from msgspec.structs import replace
 from pytest_gpuperf import clock
 from pytest_gpuperf.bench import flags
 from pytest_gpuperf.ranks import rendezvous, watchdog
-from pytest_gpuperf.ranks.exchange import Level, OutOfStepError, StoreGroup
-from pytest_gpuperf.ranks.group import joined
+from pytest_gpuperf.ranks.group import Level, OutOfStepError, StoreGroup, joined
 from pytest_gpuperf.ranks.place import Place
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.ranks import named

@@ -14,7 +14,7 @@ from pytest_gpuperf.kernels.compile_backend import CompileBackend
 from pytest_gpuperf.measure.host_backend import HostBackend
 from pytest_gpuperf.ranks import group
 from pytest_gpuperf.ranks.backend import RankBackend
-from pytest_gpuperf.ranks.exchange import StoreGroup
+from pytest_gpuperf.ranks.group import StoreGroup
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
 
 NO_GPU_HINT = "With no GPU, --gpuperf-backend=auto times callables on the host and checks the resources of kernels."

@@ -20,7 +20,8 @@ from pytest_gpuperf.device import lock
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.measure.protocol import Status
-from pytest_gpuperf.ranks import group, locks, rendezvous
+from pytest_gpuperf.ranks import group, rendezvous
+from pytest_gpuperf.ranks.group import lock_every_gpu
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import git
@@ -64,7 +65,7 @@ class Timekeeper:
             if card := backend.device().card:
                 path, ranks = lock.gpu_lock(card), group.current()
                 stack.enter_context(
-                    locks.exclusive(ranks, path, waiting) if ranks.size > 1 else lock.exclusive(path, waiting)
+                    lock_every_gpu(ranks, path, waiting) if ranks.size > 1 else lock.exclusive(path, waiting)
                 )
                 self.tell("")
             yield

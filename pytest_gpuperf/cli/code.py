@@ -11,8 +11,8 @@ import msgspec
 from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate import code as rules
 from pytest_gpuperf.gate.findings import worded
-from pytest_gpuperf.kernels.code import fatbins, names, pairing, tools
-from pytest_gpuperf.kernels.code.binary import Binary, Kernel
+from pytest_gpuperf.kernels.code import fatbins, names, tools
+from pytest_gpuperf.kernels.code.binary import Binary, Kernel, pair
 from pytest_gpuperf.records.code import BinaryKernel, Code, Status
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import binaries
@@ -75,7 +75,7 @@ def _kernels(file: Binary, wanted: Callable[[str], bool], text: str, progress: P
 
 
 def _compared(files: list[Binary], sides: list[list[Kernel]], progress: Progress) -> list[BinaryKernel]:
-    pairs, gone, new, successors = pairing.pair(*sides)
+    pairs, gone, new, successors = pair(*sides)
     differing = [both for both in pairs + successors if both[0].code.digest != both[1].code.digest]
     total, done = sum(kernel.instruction_bytes for both in differing for kernel in both), 0
 

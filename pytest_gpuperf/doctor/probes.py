@@ -10,9 +10,8 @@ from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.doctor.checks.timers import CacheReading, HoldReading, SpinReading
 from pytest_gpuperf.kernels.cuda import driver
-from pytest_gpuperf.kernels.cuda.support import support_kernel
-from pytest_gpuperf.kernels.cuda.timers.calibration import Calibration, calibrate
-from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
+from pytest_gpuperf.kernels.cuda.timers.context import Calibration, TimingContext, calibrate
+from pytest_gpuperf.kernels.cuda.timers.equipment import support_kernel
 from pytest_gpuperf.kernels.cuda.timers.events import HOLD_TIMEOUTS_S, EventTimer
 from pytest_gpuperf.records.device import Conditions
 

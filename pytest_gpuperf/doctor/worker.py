@@ -19,8 +19,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 if TYPE_CHECKING:
     from types import ModuleType
 
-    from pytest_gpuperf.kernels.cuda.timers.calibration import Calibration
-    from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
+    from pytest_gpuperf.kernels.cuda.timers.context import Calibration, TimingContext
 
 _LOCK_TRIES = 4  # of half a second each: enough for one benchmark of another run to end
 _LOADED_READINGS = 15

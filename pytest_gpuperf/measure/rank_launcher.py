@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.measure.launcher import AbandonedError, Launcher, Watch
 from pytest_gpuperf.measure.protocol import Reply, Request, Stop
 from pytest_gpuperf.ranks import rendezvous, watchdog
-from pytest_gpuperf.ranks.exchange import StoreGroup
+from pytest_gpuperf.ranks.group import StoreGroup
 from pytest_gpuperf.ranks.place import Place, child_environment
 
 TOPIC = "rank 0's verdict"

@@ -21,7 +21,7 @@ import psutil
 from msgspec import Struct
 
 from pytest_gpuperf import clock
-from pytest_gpuperf.ranks.exchange import StoreGroup
+from pytest_gpuperf.ranks.group import StoreGroup
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.ranks import named
 

@@ -7,7 +7,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 FAULT = """
     import numpy
-    from pytest_gpuperf.kernels.cuda.support import support_kernel
+    from pytest_gpuperf.kernels.cuda.timers.equipment import support_kernel
 
     def spin(gpu_bench, address):
         gpu_bench(support_kernel("spin"), (1,), (1,), (numpy.uint64(10_000), numpy.uint64(address)))

@@ -10,9 +10,8 @@ from filelock import FileLock
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.measure.host_backend import HostBackend
-from pytest_gpuperf.ranks import locks
 from pytest_gpuperf.ranks.backend import RankBackend
-from pytest_gpuperf.ranks.exchange import Level, OutOfStepError, StoreGroup
+from pytest_gpuperf.ranks.group import Level, OutOfStepError, StoreGroup, lock_every_gpu
 from pytest_gpuperf.records.footprint import Footprint
 
 
@@ -101,14 +100,14 @@ def test_the_others_repeat_each_setup_and_launch_of_an_inspection():
 
 def test_ranks_that_share_a_gpu_do_not_wait_for_each_other(tmp_path):
     def work(group):
-        with locks.exclusive(group, tmp_path / "gpu.lock", pytest.fail):
+        with lock_every_gpu(group, tmp_path / "gpu.lock", pytest.fail):
             return group.agree("inside", 1, sum)
 
     assert on_ranks(work) == [3, 3, 3]
 
 
 def test_no_lock_is_kept_while_another_job_has_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "LONGEST_BACKOFF_S", 0)
+    monkeypatch.setattr("pytest_gpuperf.ranks.group.LONGEST_BACKOFF_S", 0)
     other_job, free = FileLock(tmp_path / "1.lock", thread_local=False), []
 
     @contextmanager
@@ -119,7 +118,7 @@ def test_no_lock_is_kept_while_another_job_has_one(tmp_path, monkeypatch):
                     free.append(True)
                 other_job.release()
 
-        with locks.exclusive(group, tmp_path / f"{group.rank}.lock", waiting):
+        with lock_every_gpu(group, tmp_path / f"{group.rank}.lock", waiting):
             yield
 
     def work(group):

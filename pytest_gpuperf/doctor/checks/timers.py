@@ -9,7 +9,7 @@ from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.kernels.cuda.timers.calibration import Calibration
+    from pytest_gpuperf.kernels.cuda.timers.context import Calibration
 
 EARLY_TIMEOUT_SHARE = 0.5  # a busy host only lengthens the wait, and no drift between two clocks halves it
 HIGH_FLOOR_NS = 15_000  # events add about 3 us to a kernel on bare metal, and more under WSL

@@ -1,4 +1,4 @@
-"""What a cubin says about its functions, without disassembling them."""
+"""What a cubin says about its functions without being disassembled, and the 64-bit ELF format that holds it."""
 
 import hashlib
 import re
@@ -6,9 +6,14 @@ import struct
 from collections.abc import Iterator
 from functools import cached_property
 from math import prod
+from mmap import mmap
+from typing import NamedTuple
 
-from pytest_gpuperf.kernels.code import elf
 from pytest_gpuperf.records.code import Code
+from pytest_gpuperf.records.errors import GpuperfError
+
+ELF_MAGIC = b"\x7fELF\x02\x01"
+_ESCAPED_INDEX = 0xFFFF
 
 DIGEST_LENGTH = 12
 _TEXT = ".text."
@@ -22,12 +27,58 @@ _FRAME_BYTES, _STACK_BYTES, _REGISTERS = 0x11, 0x12, 0x2F
 _UNBOUNDED = 0xFFFFFFFF  # the stack of a recursive function
 
 
+class DamagedError(GpuperfError):
+    """A file ends before its own headers say that it does."""
+
+
+class Section(NamedTuple):
+    name: str
+    start: int
+    size: int
+    info: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    kind: int
+    other: int
+    section: int
+    value: int
+    size: int
+
+
+def read_sections(image: bytes | mmap, base: int = 0) -> list[Section]:
+    """`base` is where the file starts within `image`, as in an archive."""
+    try:
+        table, entry_bytes, count, names_index = struct.unpack_from("<Q10xHHH", image, base + 0x28)
+        if not table:
+            return []
+        true_count, true_names_index = struct.unpack_from("<32xQI", image, base + table)  # for numbers beyond 16 bits
+        headers = [
+            struct.unpack_from("<II16xQQ4xI16x", image, base + table + index * entry_bytes)
+            for index in range(count or true_count)
+        ]
+        names = base + headers[true_names_index if names_index == _ESCAPED_INDEX else names_index][2]
+        return [Section(_text(image, names + name), base + start, size, info) for name, _, start, size, info in headers]
+    except (struct.error, IndexError, OverflowError):
+        raise DamagedError("its table of sections lies beyond its end") from None
+
+
+def read_symbols(table: bytes, names: bytes) -> Iterator[Symbol]:
+    for name, info, other, section, value, size in struct.iter_unpack("<IBBHQQ", table):
+        yield Symbol(_text(names, name), info & 0xF, other, section, value, size)
+
+
+def _text(image: bytes | mmap, start: int) -> str:
+    return image[start : image.find(b"\0", start)].decode(errors="replace")
+
+
 class Cubin:
     def __init__(self, image: bytes) -> None:
-        if not image.startswith(elf.MAGIC):
-            raise elf.DamagedError("it is not a cubin")
+        if not image.startswith(ELF_MAGIC):
+            raise DamagedError("it is not a cubin")
         self.image = image
-        self._ordered = elf.sections(image)
+        self._ordered = read_sections(image)
         self._sections = {section.name: section for section in self._ordered}
 
     @cached_property
@@ -86,7 +137,7 @@ class Cubin:
         return next(((each.name, offset - each.value) for each in found), ("", offset))
 
     @cached_property
-    def _variables(self) -> dict[int, list[elf.Symbol]]:
+    def _variables(self) -> dict[int, list[Symbol]]:
         """Bank 3 holds `__constant__` variables, and bank 4 the addresses of other variables and of functions."""
         index = next((index for index, each in enumerate(self._ordered) if each.name == ".nv.constant3"), None)
         addresses = [
@@ -97,8 +148,8 @@ class Cubin:
         return {3: [each for each in self._symbols if each.kind == _OBJECT and each.section == index], 4: addresses}
 
     @cached_property
-    def _symbols(self) -> list[elf.Symbol]:
-        return list(elf.symbols(self._content(".symtab"), self._content(".strtab")))
+    def _symbols(self) -> list[Symbol]:
+        return list(read_symbols(self._content(".symtab"), self._content(".strtab")))
 
     @cached_property
     def _figures(self) -> dict[int, dict[int, int]]:

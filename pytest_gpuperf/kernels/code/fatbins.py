@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_gpuperf.kernels.code import elf
+from pytest_gpuperf.kernels.code.cubin import ELF_MAGIC, DamagedError, read_sections
 from pytest_gpuperf.records.errors import GpuperfError
 
 KINDS = "a shared library, an object, an archive, a fatbin or a cubin"
@@ -33,7 +33,7 @@ def locate(path: Path) -> list[slice]:
             found = list(_fatbins(image, 0, len(image)))
         elif head.startswith(_ARCHIVE_MAGIC):
             found = [part for start, end in _members(image) for part in _in_elf(image, start, end)]
-        elif head.startswith(elf.MAGIC):
+        elif head.startswith(ELF_MAGIC):
             found = _in_elf(image, 0, len(image))
         elif re.search(rb"(?m)^\s*\.version\s+\d", head):
             raise GpuperfError(f"{path} {ONLY_PTX}")
@@ -60,9 +60,9 @@ def entries(fatbin: bytes) -> Iterator[bytes]:
 
 
 def _in_elf(image: mmap.mmap, start: int, end: int) -> list[slice]:
-    if image[start : start + len(elf.MAGIC)] != elf.MAGIC:  # an archive's index
+    if image[start : start + len(ELF_MAGIC)] != ELF_MAGIC:  # an archive's index
         return []
-    sections = elf.sections(image, start)
+    sections = read_sections(image, start)
     if image[start + 18 : start + 20] == _CUDA_MACHINE:
         return [slice(start, end)]
     held = next(filter(None, ([each for each in sections if each.name == name] for name in _SECTIONS)), [])
@@ -78,7 +78,7 @@ def _fatbins(image: mmap.mmap, start: int, end: int) -> Iterator[slice]:
         magic, header_bytes, entry_bytes = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
         stop = start + header_bytes + entry_bytes
         if magic != _MAGIC or header_bytes < _HEADER.size or stop > min(end, len(image)):
-            raise elf.DamagedError(f"there is no whole fatbin at byte {start}")
+            raise DamagedError(f"there is no whole fatbin at byte {start}")
         yield slice(start, stop)
         start = stop
 
@@ -88,6 +88,6 @@ def _members(image: mmap.mmap) -> Iterator[tuple[int, int]]:
     while position < len(image):
         start, size = position + _MEMBER_HEADER_BYTES, image[position + 48 : position + 58].strip()
         if not size.isdigit() or (end := start + int(size)) > len(image):
-            raise elf.DamagedError(f"there is no whole member at byte {position}")
+            raise DamagedError(f"there is no whole member at byte {position}")
         yield start, end
         position = end + end % 2

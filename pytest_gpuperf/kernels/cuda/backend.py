@@ -14,15 +14,14 @@ from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.device.poller import Poller
 from pytest_gpuperf.kernels import frameworks, nvtx
-from pytest_gpuperf.kernels.cuda import cupti, devices, driver, inspection, timeline
-from pytest_gpuperf.kernels.cuda.launch import kernel_call
-from pytest_gpuperf.kernels.cuda.timers.base import CudaTimer
+from pytest_gpuperf.kernels.cuda import cupti, driver, inspection, timeline
+from pytest_gpuperf.kernels.cuda.launch import kernel_call, other_devices, synchronize
+from pytest_gpuperf.kernels.cuda.timers.base import CudaTimer, WallTimer
 from pytest_gpuperf.kernels.cuda.timers.context import current_context
 from pytest_gpuperf.kernels.cuda.timers.controls import time_controls
 from pytest_gpuperf.kernels.cuda.timers.cupti import CuptiTimer
 from pytest_gpuperf.kernels.cuda.timers.events import EventTimer
 from pytest_gpuperf.kernels.cuda.timers.graph import GraphTimer
-from pytest_gpuperf.kernels.cuda.timers.wall import WallTimer
 from pytest_gpuperf.kernels.frameworks import triton
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Conditions, Device
@@ -75,7 +74,7 @@ class CudaBackend(Backend):
         runtime.deviceSynchronize()
         call()
         frameworks.await_futures(call.result)
-        devices.synchronize(devices.other_devices())
+        synchronize(other_devices())
 
     @contextmanager
     def timer(self, call: Call, options: TimerOptions) -> Iterator[Timer]:
@@ -97,7 +96,7 @@ class CudaBackend(Backend):
                 timer, clock_mhz = make(stack.enter_context(cupti.recording())), context.clock.wake()
             timer.clock_mhz, timer.controls_ns = clock_mhz if options.load == "rested" else None, controls_ns
             yield timer
-            devices.synchronize(devices.other_devices())
+            synchronize(other_devices())
 
     def inspect(self, call: Call, kernel: tuple[Any, Launch] | None) -> Footprint:
         if kernel:

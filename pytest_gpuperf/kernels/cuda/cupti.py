@@ -239,9 +239,9 @@ def recording() -> Iterator[Recorder]:
 
 
 def _synchronize() -> None:
-    from pytest_gpuperf.kernels.cuda import devices  # it needs CuPy, which `installed` does not
+    from pytest_gpuperf.kernels.cuda.launch import other_devices, synchronize  # unlike this module, it needs CuPy
 
-    devices.synchronize(devices.other_devices())
+    synchronize(other_devices())
 
 
 def by_launch(

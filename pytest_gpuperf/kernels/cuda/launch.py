@@ -1,10 +1,12 @@
-"""Compiles a RawKernel, or a function of a RawModule, and makes a checked call of it."""
+"""Makes a checked call of a RawKernel, and waits for every GPU that this process uses."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
 
 import cupy
+from cupy.cuda import runtime
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import arguments
@@ -62,3 +64,23 @@ def _allow_shared_memory(kernel: Any, launch: Launch) -> None:
     if launch.shared_mem > most:
         raise GpuperfError(f"shared_mem={launch.shared_mem} is more than the {most} bytes that this GPU can give it")
     kernel.max_dynamic_shared_size_bytes = launch.shared_mem
+
+
+def other_devices() -> list[int]:
+    """Those with a context, apart from the current one. Selecting any other would make a context on it."""
+    current = runtime.getDevice()
+    return [
+        ordinal for ordinal in range(runtime.getDeviceCount()) if ordinal != current and driver.has_context(ordinal)
+    ]
+
+
+def synchronize(others: Sequence[int]) -> None:
+    runtime.deviceSynchronize()
+    if others:
+        current = runtime.getDevice()
+        try:
+            for ordinal in others:
+                runtime.setDevice(ordinal)
+                runtime.deviceSynchronize()
+        finally:
+            runtime.setDevice(current)

@@ -7,7 +7,8 @@ from cupy.cuda import Event, runtime
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import frameworks, nvtx
-from pytest_gpuperf.kernels.cuda import cupti, devices
+from pytest_gpuperf.kernels.cuda import cupti
+from pytest_gpuperf.kernels.cuda.launch import other_devices, synchronize
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.records.footprint import Activity
 
@@ -16,18 +17,18 @@ _CLOCK_READINGS = 10
 
 def launch_unheld(call: Call, launches: int, now: Callable[[], int] = clock.epoch_ns) -> list[tuple[int, int]]:
     """The stretch of the host's time in which each launch was submitted."""
-    others, windows = devices.other_devices(), []
+    others, windows = other_devices(), []
     for index in range(launches):
         call.result = None
         if call.setup:
             call.prepare()
-        devices.synchronize(others)
+        synchronize(others)
         with nvtx.nvtx_range("launch", index):
             start = now()
             call()
             frameworks.await_futures(call.result)
             windows.append((start, now()))
-        devices.synchronize(others)
+        synchronize(others)
     return windows
 
 

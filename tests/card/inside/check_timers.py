@@ -9,9 +9,9 @@ import pytest
 from card_kernels import figure, in_nvbench_order_s, spin
 
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.kernels.cuda.support import support_kernel
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.kernels.cuda.timers.controls import time_controls
+from pytest_gpuperf.kernels.cuda.timers.equipment import support_kernel
 
 # What events and a launch may add to a kernel's own time, and what a coarse device clock may take off it.
 OVERHEAD_S, CLOCK_STEP_S = 10e-6, 2e-6

@@ -14,8 +14,8 @@ from pytest_gpuperf.doctor import probes, worker
 from pytest_gpuperf.doctor.checks import device as device_checks
 from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.kernels.cuda.backend import CudaBackend
-from pytest_gpuperf.kernels.cuda.timers import l2_flush
 from pytest_gpuperf.kernels.cuda.timers.context import current_context
+from pytest_gpuperf.kernels.cuda.timers.equipment import L2Flush
 from pytest_gpuperf.records.device import DeviceState
 from standin import gpu
 
@@ -116,7 +116,7 @@ def test_durations(step_ns, status):
 def test_flush(monkeypatch):
     readings = expect("flush", "ok").readings
     assert readings["flushed_ns"] - readings["warm_ns"] == pytest.approx(50_000, abs=64)
-    monkeypatch.setattr(l2_flush.L2Flush, "__call__", lambda self: None)
+    monkeypatch.setattr(L2Flush, "__call__", lambda self: None)
     expect("flush", "failed", "leaves about 100%")
 
 

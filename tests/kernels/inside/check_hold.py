@@ -5,7 +5,7 @@ import pytest
 from sources import launch, work
 
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.kernels.cuda.timers.hold import Hold
+from pytest_gpuperf.kernels.cuda.timers.equipment import Hold
 from standin import gpu
 
 KERNEL_NS = 20_480

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import frameworks
-from pytest_gpuperf.kernels.cuda.memory import memory_use
+from pytest_gpuperf.kernels.cuda.inspection import memory_use
 
 MIB = 1 << 20
 UNKNOWN = (None, None, None)

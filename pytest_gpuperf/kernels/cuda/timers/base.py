@@ -1,12 +1,13 @@
-"""What every timer of the cuda backend does around one launch: the setup, the rest and the flush."""
+"""What every timer does around one launch (the setup, the rest and the flush), and the simplest timer, `wall`."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
+from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, Timer, TimerOptions
-from pytest_gpuperf.kernels import nvtx
-from pytest_gpuperf.kernels.cuda import devices
+from pytest_gpuperf.kernels import frameworks, nvtx
+from pytest_gpuperf.kernels.cuda.launch import other_devices, synchronize
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.ranks import group
 from pytest_gpuperf.records.benchmark import Method
@@ -28,7 +29,7 @@ class CudaTimer(Timer):
         self._flush = context.flush if options.cache == "cold" else None
         self._rested = options.load == "rested"
         self._conditions = conditions
-        self._others = devices.other_devices()
+        self._others = other_devices()
         self._ranks = group.current()
         self._launches = 0
         self._host_ns: list[int] = []
@@ -70,8 +71,31 @@ class CudaTimer(Timer):
         self._call.result = None  # its memory is free for the next launch, which then allocates nothing new
         if self._call.setup:
             self._call.prepare()
-            devices.synchronize(self._others)
+            synchronize(self._others)
 
     def _launch_range(self) -> AbstractContextManager[object]:
         self._launches += 1
         return nvtx.nvtx_range("launch", self._launches - 1) if nvtx.listening() else _NO_RANGE
+
+
+class WallTimer(CudaTimer):
+    """Reads the host's clock around a whole step, from idle GPUs to idle GPUs."""
+
+    def __init__(
+        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
+    ) -> None:
+        super().__init__(context, call, options, conditions)
+        self._has_futures = bool(frameworks.futures(call.result))
+
+    def _time_launch(self) -> int:
+        call, now = self._call, clock.now_ns
+        with self._launch_range():
+            start = now()
+            call()
+            returned = now()
+            if self._has_futures:
+                frameworks.await_futures(call.result)
+            synchronize(self._others)
+            end = now()
+        self._host_ns.append(returned - start)
+        return end - start

@@ -7,9 +7,8 @@ import cupy
 import numpy as np
 
 from pytest_gpuperf.device import host
-from pytest_gpuperf.kernels.cuda.support import support_kernel
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
-from pytest_gpuperf.kernels.cuda.timers.l2_flush import BLOCK, BLOCKS_PER_SM
+from pytest_gpuperf.kernels.cuda.timers.equipment import BLOCK, BLOCKS_PER_SM, support_kernel
 from pytest_gpuperf.records.benchmark import HOST_CONTROL
 
 MULTIPLY_ADDS = 50_000  # in each thread: 0.4 ms at an H100's peak rate, and 1.1 ms at an A100's

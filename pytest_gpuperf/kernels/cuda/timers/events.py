@@ -1,19 +1,21 @@
 """The event timer: flush, hold the stream, queue one launch between two events, and release."""
 
 import math
+import threading
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from statistics import median
+from typing import Self
 
+import cupy
 from cupy.cuda import runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
-from pytest_gpuperf.kernels.cuda import devices
+from pytest_gpuperf.kernels.cuda.launch import synchronize
 from pytest_gpuperf.kernels.cuda.timers import untimed_work
 from pytest_gpuperf.kernels.cuda.timers.base import CudaTimer
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
-from pytest_gpuperf.kernels.cuda.timers.queue_probe import QueueProbe
 from pytest_gpuperf.kernels.cuda.timers.rest import BURST_S
 from pytest_gpuperf.records.benchmark import is_held
 from pytest_gpuperf.records.device import Conditions
@@ -30,6 +32,11 @@ SETTLING_CALLS = 64
 SETTLING_S = 0.1
 _FINEST_STEP_NS = 32
 _RECHECK_LAUNCHES = 5
+
+_FIRST_PAUSE_S = 0.0001  # a queue takes milliseconds to fill
+_PAUSE_GROWTH = 1.3  # keeps an event near the back however slowly it fills, with at most 30 events in all
+_WAIT_SHARE = 0.7  # of the hold's timeout: late enough for the queue to have filled, and early enough to be held
+_PENDING = 600
 
 
 def _on_any_rank(rows: list[tuple[bool, ...]]) -> list[bool]:
@@ -65,7 +72,7 @@ class EventTimer(CudaTimer):
     def _time_launch(self) -> float | None:
         if not is_held(self.unheld):
             self._queue()
-            devices.synchronize(self._others)
+            synchronize(self._others)
         elif not self._run_held():
             return None
         return self._read()
@@ -81,7 +88,7 @@ class EventTimer(CudaTimer):
             self._ranks.align()
         finally:
             hold.release()
-        devices.synchronize(self._others)  # not just our stream, or work that escapes it would pile up
+        synchronize(self._others)  # not just our stream, or work that escapes it would pile up
         seen = bool(probe and probe.full), hold.timed_out, serialised
         full, timed_out, serialised = self._ranks.agree("the end of a hold", seen, _on_any_rank)
         if full:
@@ -101,7 +108,7 @@ class EventTimer(CudaTimer):
         for _ in range(SETTLING_CALLS):
             self._prepare()
             self._queue()
-            devices.synchronize(self._others)
+            synchronize(self._others)
             if self._ranks.any("the end of an unheld launch", clock.now_s() - started_s > SETTLING_S):
                 break
         if self._rested:
@@ -136,3 +143,43 @@ class EventTimer(CudaTimer):
             and not self.unheld
             and median_ns <= (known.empty_ns + known.floor_ns) / 2 + _FINEST_STEP_NS
         )
+
+
+class QueueProbe:
+    """Tells a call that has filled its stream's launch queue from one that waits for the GPU.
+
+    Either keeps the host from releasing the hold, and either can block a second thread that adds events to the stream:
+    a copy to pageable memory does so through a lock in the driver. The last event that got in before tells them apart.
+    When a wait is over it has finished, and when a full queue has room again it is still far from the front.
+
+    It is a context around one held launch, whose time it spoils. Afterwards, `full` has the answer.
+    """
+
+    def __init__(self, context: TimingContext, timeout_s: float) -> None:
+        self.full = False
+        self._context = context
+        self._wait_s = _WAIT_SHARE * timeout_s
+        self._events = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
+        self._queued = threading.Event()
+        self._thread = threading.Thread(target=self._probe)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._queued.set()
+        self._thread.join()
+
+    def _probe(self) -> None:
+        hold, stream, (earlier, latest) = self._context.hold, self._context.stream, self._events
+        pause_s = waited_s = _FIRST_PAUSE_S
+        with suppress(runtime.CUDARuntimeError):  # the launching thread meets the same error, and reports it
+            runtime.setDevice(stream.device_id)
+            while waited_s < self._wait_s and not self._queued.wait(pause_s) and not hold.timed_out:
+                runtime.eventRecord(latest.ptr, stream.ptr)
+                if hold.timed_out:  # an event that was never recorded counts as finished
+                    self.full = runtime.eventQuery(earlier.ptr) == _PENDING
+                earlier, latest = latest, earlier
+                pause_s *= _PAUSE_GROWTH
+                waited_s += pause_s

@@ -8,7 +8,8 @@ from cupy.cuda import runtime
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import frameworks
-from pytest_gpuperf.kernels.cuda import devices, driver
+from pytest_gpuperf.kernels.cuda import driver
+from pytest_gpuperf.kernels.cuda.launch import other_devices, synchronize
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
@@ -51,7 +52,7 @@ def refuse_futures(call: Call) -> None:
 
 def refuse_escapes(context: TimingContext, call: Call, typical_ns: float) -> None:
     """Launch it unheld, in turns with an empty kernel, and see whether the GPU works for longer than we timed."""
-    others = devices.other_devices()
+    others = other_devices()
     probes: list[_Probe] = []
     blanks: list[_Probe] = []
     for _ in _tries():
@@ -138,7 +139,7 @@ def _escaped(finding: str) -> EscapeError:
 
 def _probe(context: TimingContext, launch: Callable[[], None], others: list[int]) -> _Probe:
     now = clock.now_ns
-    devices.synchronize(others)
+    synchronize(others)
     began = now()
     context.start.record(context.stream)
     launch()
@@ -146,7 +147,7 @@ def _probe(context: TimingContext, launch: Callable[[], None], others: list[int]
     queued = now()
     context.stream.synchronize()
     stream_done = now()
-    devices.synchronize(others)
+    synchronize(others)
     devices_done = now()
     on_stream = context.elapsed_ns()
     return _Probe(queued - began, on_stream, stream_done - began, devices_done - began)

@@ -1,11 +1,13 @@
-"""The GPU that Triton and a wrapper are told of in a dry run."""
+"""The GPU that Triton and a wrapper are told of in a dry run, who asks about it, and what interrupts a wrapper."""
 
+import inspect
+import linecache
 import sys
-from types import FrameType, SimpleNamespace
+from pathlib import PurePath
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
 from pytest_gpuperf.kernels.code import occupancy
-from pytest_gpuperf.kernels.frameworks.dry_run.importing import kernel_module
 from pytest_gpuperf.records.errors import GpuperfError
 
 _REGISTERS = 65_536
@@ -23,6 +25,10 @@ _MODELS = {
     "sm_100": ("NVIDIA B200", 148, 180, 126),
     "sm_120": ("NVIDIA GeForce RTX 5090", 170, 32, 96),
 }
+
+_TEST_RUNNERS = {"pytest", "unittest"}
+
+_LIBRARIES = {"torch", "triton", "numpy", "pytest_gpuperf", *sys.stdlib_module_names}
 
 
 def check_architecture(arch: str) -> str:
@@ -103,3 +109,45 @@ class Gpu:
         if (limits := occupancy.multiprocessor(self.architecture)) is None:
             raise GpuperfError(f"Triton's kernels cannot be checked for {self.architecture}, whose limits are unknown")
         return limits
+
+
+def kernel_module() -> str | None:
+    """The file and line that are being imported, if that module uses Triton.
+
+    A module of tests does not count: it asks whether there is a GPU in order to skip the tests that really need one.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is None or is_library(frame):
+        return None
+    modules = (value for value in list(frame.f_globals.values()) if type(value) is ModuleType)
+    packages = {module.__name__.partition(".")[0] for module in modules}
+    if "triton" not in packages or packages & _TEST_RUNNERS:
+        return None
+    return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+class TritonLaunch(BaseException):
+    """A callable that was being run on the host has come to a Triton kernel. No wrapper would catch this."""
+
+
+class ValuesNeeded(BaseException):
+    """The code reads a tensor that a kernel would have written. Wrappers might catch an `Exception`."""
+
+    def __init__(self, operation: str | None) -> None:
+        frame = inspect.currentframe()
+        while frame and frame.f_back and is_library(frame):
+            frame = frame.f_back
+        assert frame
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        self.place = f"{PurePath(file).name}:{line}"
+        statement = linecache.getline(file, line).strip()
+        super().__init__(
+            f"{self.place} needs real values{f' for {operation}' if operation else ''}, "
+            f"but no Triton kernel is launched without a GPU: `{statement}`"
+        )
+
+
+def is_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES

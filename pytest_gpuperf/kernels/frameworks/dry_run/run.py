@@ -10,13 +10,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pytest_gpuperf.kernels.frameworks.dry_run import footprint, writes
-from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu
-from pytest_gpuperf.kernels.frameworks.dry_run.stops import TritonLaunch, is_library
+from pytest_gpuperf.kernels.frameworks.dry_run import footprint
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, TritonLaunch, is_library
 
 if TYPE_CHECKING:
+    from pytest_gpuperf.kernels.frameworks.dry_run.torch_cuda import UnknownValues
     from pytest_gpuperf.kernels.frameworks.dry_run.triton_driver import Launch
-    from pytest_gpuperf.kernels.frameworks.dry_run.values import UnknownValues
 
 
 _OLDEST_TRITON = (3, 6)  # the driver's interface changes between releases
@@ -133,10 +132,10 @@ class DryRun(ExitStack):
             self._patch_torch()
 
     def _patch_torch(self) -> None:
-        from pytest_gpuperf.kernels.frameworks.dry_run import torch_cuda, values
+        from pytest_gpuperf.kernels.frameworks.dry_run import torch_cuda
 
         if self._torch_patches is None and self._gpu:
-            self._values = self._values or values.UnknownValues(torch_cuda.OnCpu)
+            self._values = self._values or torch_cuda.UnknownValues(torch_cuda.OnCpu)
             self._torch_patches = ExitStack()
             self._torch_patches.enter_context(torch_cuda.as_on_gpu(self._gpu, lambda: self._in_call))
             self._torch_patches.enter_context(self._values.following())
@@ -161,9 +160,9 @@ class DryRun(ExitStack):
         self._patch_torch()
         assert self._values
         tensors, ttir = list(footprint.tensors(launch.args)), launch.kernel.asm.get("ttir", "")
-        if len(written := writes.written(ttir)) == len(tensors):
+        if len(written := footprint.written_parameters(ttir)) == len(tensors):
             tensors = [tensor for tensor, is_written in zip(tensors, written, strict=True) if is_written]
-        self._values.written(tensors, writes.makes_pointers(ttir))
+        self._values.written(tensors, footprint.makes_pointers(ttir))
         if self._recording:
             self._recording.launches.append(footprint.compiled(launch))
 

@@ -16,8 +16,7 @@ from triton.runtime.jit import JITFunction
 
 from pytest_gpuperf.kernels.code import occupancy
 from pytest_gpuperf.kernels.code.cubin import Cubin
-from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu
-from pytest_gpuperf.kernels.frameworks.dry_run.stops import ValuesNeeded
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, ValuesNeeded
 from pytest_gpuperf.kernels.frameworks.triton import config_text
 from pytest_gpuperf.records.errors import GpuperfError
 

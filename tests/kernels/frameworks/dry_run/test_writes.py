@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_gpuperf.kernels.frameworks.dry_run.writes import written
+from pytest_gpuperf.kernels.frameworks.dry_run.footprint import written_parameters
 
 HEAD = (
     "  tt.func public @k(%a: !tt.ptr<f32> {tt.divisibility = 16 : i32}, %n: i32, %b: !tt.ptr<f32>, %c: !tt.ptr<f32>) {"
@@ -57,4 +57,4 @@ BODIES = {
 @pytest.mark.parametrize("case", BODIES)
 def test_written_pointers(case):
     body, expected = BODIES[case]
-    assert written(HEAD + body) == expected
+    assert written_parameters(HEAD + body) == expected
