@@ -51,9 +51,9 @@ def benchmark(name="test_a", ns=100_000, *, processes=5, each_run=None, **fields
     return Benchmark(**usual | {"environment": environment()} | fields)
 
 
-def write(path, *benchmarks, kind="baseline"):
+def write(path, *benchmarks, kind="baseline", **fields):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(format.encode(format.Document(kind=kind, benchmarks=benchmarks)))
+    path.write_bytes(format.encode(format.Document(kind=kind, benchmarks=benchmarks, **fields)))
     return path
 
 

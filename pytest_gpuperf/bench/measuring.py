@@ -96,7 +96,7 @@ class Measuring:
             prefix=sys.prefix,
             base_prefix=sys.base_prefix,
             import_path=tuple(map(str, sys.path)),
-            libraries=loaded_libraries() if self._request.list_libraries else None,
+            libraries=loaded_libraries() if self._request.list_libraries else (),
         )
         self._child.send(ending)
 

@@ -108,7 +108,7 @@ class BenchmarkRecorder:
             if settings.asserted or name not in self._reference_names or not out_of_memory.recover(error):
                 raise
             absence = Absence(test=self.test, measurement=name, kind="out of memory", reason=out_of_memory.REASON)
-            self._absences.append(replace(absence, out_of_memory=True))
+            self._absences.append(absence)
             call.result = out_of_memory.NoReferenceResult()
             self.measurements[name] = Measurement(None, f"and {out_of_memory.SKIP_REASON}")
         else:
@@ -274,6 +274,7 @@ class BenchmarkRecorder:
             id=ids.benchmark_id(self.test, settings),
             test=self.test,
             name=settings.name if settings.id else None,
+            numbered_case=ids.numbered_case(self._context.options.project, self._item),
             body=ids.body_digest(getattr(self._item, "function", None)),
             target=Target(backend.name, model, self._context.options.tag),
             version=settings.version,

@@ -149,6 +149,7 @@ class RivalHooks:
     def pytest_pycollect_makeitem(self) -> Generator[None, object, object]:
         made = yield
         if isinstance(made, list) and (items := [each for each in made if isinstance(each, pytest.Function)]):
+            ids.name_cases(items)
             together = Cases(items)
             for item in items:
                 item.stash[_CASES] = together

@@ -78,7 +78,7 @@ def _as_stored(measured: Sequence[Benchmark], entries: Sequence[Benchmark]) -> I
     """Under the names that they have been given since. What a build changes in the checkout is part of the commit."""
     by_first_id = {entry.original_id or entry.id: entry for entry in entries}
     for new in measured:
-        if old := by_first_id.get(new.id):
+        if old := by_first_id.get(new.id) or by_first_id.get(new.numbered_id):
             environment = replace(new.environment, commit=old.environment.commit, dirty=False)
             yield replace(new, id=old.id, test=old.test, original_id=old.original_id, environment=environment)
 

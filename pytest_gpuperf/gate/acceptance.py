@@ -236,8 +236,8 @@ def _digests(old: Benchmark, new: Benchmark) -> list[str]:
 
 def _case_digest(benchmark: Benchmark) -> str:
     """Return the digest that earlier releases printed, which leaves out the test's file and function."""
-    if case := TestId.parse(benchmark.test).case:
-        rest = "".join(benchmark.id.partition(case)[1:])
+    if case := benchmark.numbered_case or TestId.parse(benchmark.test).case:
+        rest = "".join(benchmark.numbered_id.partition(case)[1:])
     else:
         own_id = not benchmark.id.startswith(benchmark.test)
         rest = "".join(benchmark.id.partition("::")[1:]) if own_id else benchmark.id.removeprefix(benchmark.test)

@@ -25,7 +25,8 @@ def follow_renames(gate: Gate, benchmarks: Iterable[Benchmark], is_gone: Callabl
         by_clue |= dict.fromkeys(_clues(entry, moved=TestId.parse(entry.test).file not in files_in_use), entry)
         by_function[TestId.parse(entry.test).function].append(entry)
     for new in unknown:
-        found = [by_clue[clue] for clue in _clues(new, moved=True) if clue in by_clue and clue not in ambiguous]
+        found = [gone[key]] if (key := (new.target, new.numbered_id)) in gone else []
+        found += [by_clue[clue] for clue in _clues(new, moved=True) if clue in by_clue and clue not in ambiguous]
         found += _with_other_parameters(new, by_function[TestId.parse(new.test).function])
         if found:
             gate.treat_as_renamed(new, found[0].id)
@@ -45,7 +46,9 @@ def _clues(benchmark: Benchmark, moved: bool) -> list[Hashable]:
     workload = benchmark.workload
     if kernels and workload.arguments:
         clues.append(("kernels", frozenset(kernels)))
-    return [(clue, benchmark.target, frozenset(workload.parameters.items()), workload.arguments) for clue in clues]
+    values = TestId.parse(benchmark.test).case if benchmark.numbered_case else None  # also of objects
+    inputs = frozenset(workload.parameters.items()), values, workload.arguments
+    return [(clue, benchmark.target, inputs) for clue in clues]
 
 
 def _with_other_parameters(new: Benchmark, gone: Sequence[Benchmark]) -> list[Benchmark]:

@@ -85,7 +85,8 @@ def save(
     stored = [each for each in passed if each.key not in unmoved]
 
     if not append and (stored or gone):
-        storage.update(name, stored, gone)
+        numbered = {(each.target, each.numbered_id) for each in stored} - {each.key for each in timed}
+        storage.update(name, stored, {*gone, *numbered})
     recorded = [*rejected, *unmoved.values()]
     if append or gone:  # a whole run on record keeps NAME@REVISION from bringing pruned entries back
         unmeasured = run.errors or any(each.kind != "not reached" for each in run.absences)

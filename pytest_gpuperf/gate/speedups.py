@@ -13,7 +13,7 @@ from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
-from pytest_gpuperf.records.statistics import Comparison, RunSummary, Verdict
+from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.records.units import counted
 
 METRIC = "speed-up"
@@ -97,7 +97,7 @@ def unlike(benchmark: Benchmark, reference: Benchmark) -> str | None:
 
 
 def ratio(benchmark: Benchmark, reference: Benchmark) -> Ratio:
-    own, theirs = _observations(benchmark, reference)
+    own, theirs = observations(benchmark.runs), observations(reference.runs)
     found = _compare(benchmark, reference, 1.0, _NO_THRESHOLD)
     assert found.low is not None
     assert found.high is not None
@@ -106,15 +106,9 @@ def ratio(benchmark: Benchmark, reference: Benchmark) -> Ratio:
     return Ratio(value=value, low=min(low, value), high=max(high, value), processes=min(len(own), len(theirs)))
 
 
-def _observations(benchmark: Benchmark, reference: Benchmark) -> tuple[list[RunSummary], list[RunSummary]]:
-    relative = benchmark.relative
-    assert relative
-    return observations((*benchmark.runs, *relative.runs)), observations((*reference.runs, *relative.reference_runs))
-
-
 def _compare(benchmark: Benchmark, reference: Benchmark, speedup: float, threshold: float) -> Comparison:
     """With the time that it would take at this speed-up. No other benchmark has a say, so selections agree."""
-    own, theirs = _observations(benchmark, reference)
+    own, theirs = observations(benchmark.runs), observations(reference.runs)
     goal = [run.scaled(1 / speedup) for run in theirs]
     margin = 0.0
     if on_other_gpu(reference, benchmark):  # as in two shards

@@ -29,7 +29,7 @@ SetAside = dict[int, str]
 
 def observations(runs: Sequence[Run]) -> list[RunSummary]:
     """One summary for each process. Of the runs that were made in one, the middle one stands for it."""
-    own = sorted((run.summary for run in runs if run.origin in ("main", "in place")), key=lambda each: each.median_s)
+    own = sorted((run.summary for run in runs if run.origin == "main"), key=lambda each: each.median_s)
     middle = (len(own) - 1) // 2
     return own[middle : middle + 1] + [run.summary for run in runs if run.origin in ("extra", "confirmation")]
 

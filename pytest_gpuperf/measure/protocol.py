@@ -97,8 +97,8 @@ class ExitInfo(Struct, frozen=True, kw_only=True, tag=True):
     prefix: str
     base_prefix: str
     import_path: tuple[str, ...]
-    libraries: tuple[str, ...] | None = None
-    """The shared libraries that it had loaded. None if it was not asked, or could not tell."""
+    libraries: tuple[str, ...] = ()
+    """The shared libraries that it had loaded, if it was asked."""
 
 
 class Stop(Struct, frozen=True, tag=True):

@@ -220,7 +220,6 @@ def _absences(outcome: Outcome) -> Iterator[Absence]:
             test=outcome.test,
             kind=kind,
             reason=reason.format(_first_line(outcome.message)),
-            out_of_memory=kind == "out of memory",
             relative=outcome.relative,
             policy=outcome.policy,
         )

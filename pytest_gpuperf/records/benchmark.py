@@ -9,12 +9,13 @@ from msgspec.structs import astuple
 
 from pytest_gpuperf.records.device import Conditions, DeviceState, Target
 from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.ranks import BUS_FACTORS, Ranks, RankSummary
 from pytest_gpuperf.records.statistics import PastNoise, RunSummary, Verdict
 from pytest_gpuperf.records.tuning import Choices
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
-Origin = Literal["main", "extra", "confirmation", "in place"]
+Origin = Literal["main", "extra", "confirmation"]
 Unheld = Literal["declared", "synchronises", "serialised", "side streams", "queue full"]
 
 Key = tuple[Target, str]
@@ -176,9 +177,6 @@ class Relative(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The brackets that end the name of the reference's test. None if no such case exists."""
     order: tuple[int, int] = (0, 0)
     """Of its case within the test, and of its measurement within the case."""
-    runs: tuple[Run, ...] = ()
-    """Further runs, and below its reference's, that count only for `min_speedup`. Only format 2 has any."""
-    reference_runs: tuple[Run, ...] = ()
 
 
 class Level(Struct, frozen=True):
@@ -198,6 +196,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A digest of its test's source without the name, by which a renamed test is recognised."""
     original_id: str | None = None
     """Its id at the commit that was measured, if it has been renamed since."""
+    numbered_case: str | None = None
+    """pytest's own brackets, such as `[shape0]`, where its id has the parameters' values in their place."""
     target: Target
     version: int = 1
     group: str | None = None
@@ -234,6 +234,11 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> Key:
         return self.target, self.id
+
+    @property
+    def numbered_id(self) -> str:
+        """Its id with pytest's numbers, which is that of an entry whose parameters' values are not known."""
+        return self.id.replace(TestId.parse(self.test).case, self.numbered_case) if self.numbered_case else self.id
 
     @property
     def measurement(self) -> str | None:

@@ -43,10 +43,11 @@ class TestId:
         return bool(self.names) and self.file.endswith(".py")
 
     def with_values(self, values: Mapping[str, str]) -> "TestId":
-        """Put each parameter's value where pytest has only numbered it, as in `shape0`."""
+        """Put each parameter's value, as a workload has it, where pytest has only numbered it, as in `shape0`."""
         case = self.case
         for name in sorted(values, key=len, reverse=True):  # x10 is the first of x1 sooner than the eleventh of x
             found = re.search(rf"(?<=[\[-]){re.escape(name)}(\d+)(?=[\]-])", case)
-            if found and values[name] not in found.group(0, 1):  # or else the user chose that id
-                case = case[: found.start()] + values[name] + case[found.end() :]
+            value = values[name].strip("'")
+            if found and value not in found.group(0, 1):  # or else the user chose that id
+                case = case[: found.start()] + value + case[found.end() :]
         return replace(self, case=case)

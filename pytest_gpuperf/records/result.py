@@ -93,7 +93,6 @@ class Absence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """None stands for whatever the test did not measure."""
     kind: AbsenceKind | None = None
     reason: str
-    out_of_memory: bool = False
     relative: Relative | None = None
     """The place that it leaves empty in a table of speed-ups."""
     policy: Policy | None = None

@@ -14,8 +14,8 @@ from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import resources
 from pytest_gpuperf.report.speedup_text import speedup_table
 from pytest_gpuperf.report.speedups import tables
-from pytest_gpuperf.report.summary import display_names, heading, items_rate, memory_column, throughput
-from pytest_gpuperf.report.text import table, wrapped
+from pytest_gpuperf.report.summary import heading, items_rate, memory_column, throughput
+from pytest_gpuperf.report.text import short_names, table, wrapped
 
 
 def overview(benchmarks: Sequence[Benchmark], absences: Sequence[Absence] = ()) -> str:
@@ -23,7 +23,7 @@ def overview(benchmarks: Sequence[Benchmark], absences: Sequence[Absence] = ()) 
     parts, relative = [], tables(Report(results=unjudged, absences=absences))
     for target in sorted({benchmark.target for benchmark in benchmarks}):
         found = [benchmark for benchmark in benchmarks if benchmark.target == target]
-        names = display_names({benchmark.id: benchmark for benchmark in found})
+        names = short_names(benchmark.id for benchmark in found)
         if not target.timed:
             rows = [(names[benchmark.id], *resources.cells(benchmark)) for benchmark in found]
             listing = table(("benchmark", *resources.HEADERS), rows, "lrrrrr")

@@ -18,7 +18,6 @@ _ORIGINS = {
     "main": "first process",
     "extra": "another process",
     "confirmation": "confirmation in a fresh process",
-    "in place": "measured again in place",
 }
 
 

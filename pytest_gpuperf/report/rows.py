@@ -9,7 +9,7 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.model import flags, ranked
-from pytest_gpuperf.report.summary import change_with_interval, with_values
+from pytest_gpuperf.report.summary import change_with_interval
 from pytest_gpuperf.report.text import printable
 
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
@@ -27,8 +27,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        """Its id, with a parameter's value where pytest has only numbered it."""
-        return printable(with_values(self.result.id, self.result.benchmark or self.old))
+        return printable(self.result.id)
 
     @property
     def deciding(self) -> Judgement:

@@ -1,6 +1,5 @@
 """The summary of a run or a comparison: a table for each target, then the reasons and warnings."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -11,9 +10,8 @@ from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, parameter_value
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.report import resources
@@ -36,7 +34,7 @@ def summary(results: Sequence[Result], verbose: bool = False, absences: Sequence
     parts, relative = [], tables(Report(results=results, absences=absences))
     for target, found in groupby(sorted(results, key=_place), key=lambda result: result.target):
         rows = list(found)
-        names = display_names({result.id: result.benchmark for result in rows})
+        names = short_names(result.id for result in rows)
         parts.append(f"{heading(target)}\n{_methods(rows)}{_verdicts(rows, names)}")
         parts.append(throughput([result.benchmark for result in rows if result.benchmark], names))
         parts += [speedup_table(each) for each in relative if each.target == target]
@@ -69,14 +67,6 @@ def standing(result: Result) -> str:
 def speedup_tally(results: Sequence[Result]) -> str:
     counts = Counter(found.verdict for found in map(speedups.judgement_of, results) if found)
     return ", ".join(f"{counts[verdict]} {word}" for verdict, word in _REQUIRED.items() if counts[verdict])
-
-
-def display_names(benchmarks: Mapping[str, Benchmark | None]) -> dict[str, str]:
-    """Short names by id, with a parameter's value where pytest has only numbered it, as in `dtype0`."""
-    short = short_names(benchmarks)
-    names = {name: with_values(short[name], benchmark) for name, benchmark in benchmarks.items()}
-    uses = Counter(names.values())
-    return {name: text if uses[text] == 1 else short[name] for name, text in names.items()}
 
 
 def memory_column(benchmarks: Iterable[Benchmark | None]) -> tuple[str, ...]:
@@ -141,19 +131,6 @@ def _timer_advice(results: Sequence[Result]) -> str:
         f"Over a fifth of the time of {names} is what a pair of CUDA events adds. "
         'timer="cupti" (or --gpuperf-timer=cupti) reads closer to the true time of such short kernels.'
     )
-
-
-def with_values(name: str, benchmark: Benchmark | None) -> str:
-    if benchmark is None:
-        return name
-    values = {key: str(parameter_value(text)) for key, text in benchmark.workload.parameters.items()}
-    case = TestId.parse(benchmark.test).case
-    told = re.sub(
-        r"(?<=[\[-])(\w*?[^\W\d])\d+(?=[\]-])",
-        lambda word: word[0] if word[0] in values.values() else values.get(word[1], word[0]),
-        case,
-    )
-    return name.replace(case, told)
 
 
 def _other_failure(result: Result) -> Judgement | None:

@@ -10,15 +10,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.credentials import cleaned, may_hold_credentials
 from pytest_gpuperf.records.document import FORMAT, VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.units import size
-from pytest_gpuperf.store import files
+from pytest_gpuperf.store import files, upgrade
 from pytest_gpuperf.store.gpu_entries import after_git_merge, slot
 from pytest_gpuperf.store.overwriting import check_replaceable
-from pytest_gpuperf.store.upgrade import upgraded
 
 MAX_BYTES = 1 << 30  # 200,000 baseline entries, or 150 million launches
 
@@ -106,8 +104,6 @@ def _decode(text: str) -> Document:
                 "is right: delete only the lines that start with <<<<<<<, ======= and >>>>>>>"
             ) from None
         raise GpuperfError(f"{_why_not_json(text, str(error))}. {restore}") from None
-    if may_hold_credentials(text):  # earlier releases stored them
-        document = cleaned(document, document.benchmarks)
     if document.kind == "baseline":
         return replace(document, benchmarks=tuple(after_git_merge(document.benchmarks)))
     for (target, name), count in Counter(benchmark.key for benchmark in document.benchmarks).items():
@@ -118,14 +114,14 @@ def _decode(text: str) -> Document:
 
 def _parse(text: str) -> Document:
     try:
-        _check_header(text)
+        version = _version(text)
     except msgspec.DecodeError as error:
         text = _with_commas_mended(text)
         try:
-            _check_header(text)
+            version = _version(text)
         except msgspec.DecodeError:
             raise error from None
-    return upgraded(msgspec.json.decode(text, type=Document), text)
+    return upgrade.decode(text, version)
 
 
 def _with_commas_mended(text: str) -> str:
@@ -137,7 +133,7 @@ def _with_commas_mended(text: str) -> str:
     return "".join(line + comma for line, comma in zip(lines, chain(commas, [""]), strict=False))
 
 
-def _check_header(text: str) -> None:
+def _version(text: str) -> int:
     header = msgspec.json.decode(text, type=_Header | list[msgspec.Raw] | str | float | bool | None)
     if (
         not isinstance(header, _Header)
@@ -151,6 +147,7 @@ def _check_header(text: str) -> None:
             f"a newer pytest-gpuperf wrote it in format {header.version}, and this one reads up to {VERSION}. "
             "Upgrade pytest-gpuperf"
         )
+    return header.version
 
 
 def _why_not_json(text: str, error: str) -> str:

@@ -13,5 +13,5 @@ def with_past_noise(entry: Benchmark, previous: Benchmark | None) -> Benchmark:
         return entry
     if previous.runs == entry.runs:
         return replace(entry, past_noise=previous.past_noise)
-    processes = [run.summary for run in previous.runs if run.origin != "in place"]
+    processes = [run.summary for index, run in enumerate(previous.runs) if index == 0 or run.origin != "main"]
     return replace(entry, past_noise=stats.past_noise(processes, previous.past_noise))

@@ -1,13 +1,18 @@
 """Brings a file of an earlier format up to date as it is read."""
 
+import re
+from collections import Counter, defaultdict
 from statistics import fmean
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.benchmark import Run
-from pytest_gpuperf.records.document import Document
+from pytest_gpuperf.records.benchmark import Benchmark, Run
+from pytest_gpuperf.records.credentials import cleaned, may_hold_credentials
+from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.document import VERSION, Document
+from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import AbsenceKind, Result
 from pytest_gpuperf.records.statistics import Speedup
 
@@ -26,6 +31,7 @@ _KINDS: dict[str, AbsenceKind] = {
     "its test did not run": "not run",
     "it was not reached": "not reached",
 }
+_PARTLY_KNOWN = re.compile(r"\?|(\.\.\.|\*\*\*)[0-9a-f]{8}")  # a parameter that holds an object, or whose text was cut
 
 
 class _Race(Struct):
@@ -38,21 +44,90 @@ class _Race(Struct):
     speedup: Speedup
 
 
-class _Races(Struct):
+class _Relative(Struct, frozen=True):
+    """Format 2 kept the runs that confirmed a speed-up apart from the benchmark's and the reference's own."""
+
+    runs: tuple[Run, ...] = ()
+    reference_runs: tuple[Run, ...] = ()
+
+
+class _Benchmark(Struct):
+    relative: _Relative | None = None
+
+
+class _Former(Struct):
+    """The fields that the records no longer have."""
+
+    benchmarks: tuple[_Benchmark, ...]
     races: tuple[_Race, ...] = ()
 
 
-def upgraded(document: Document, text: str) -> Document:
-    """Bring the document up to date. `text` is its JSON, which may have fields that the records no longer do."""
-    if document.version == 1:
-        document = replace(document, failed_tests=_failed_tests(document))
+def decode(text: str, version: int) -> Document:
+    """Decode a file of any version as a document of today's."""
+    if version == VERSION:
+        return msgspec.json.decode(text, type=Document)
+    # Runs that were repeated within the first process had an origin of their own.
+    document = msgspec.json.decode(re.sub(r'"origin":\s*"in place"', '"origin":"main"', text), type=Document)
+    former = msgspec.json.decode(text, type=_Former)
+    if version == 1:
         benchmarks = (replace(each, runs=tuple(map(_with_mean, each.runs))) for each in document.benchmarks)
-        document = replace(document, benchmarks=tuple(benchmarks))
-    if document.version <= 2:
-        absences = tuple(replace(each, kind=_kind(each.reason)) for each in document.absences)
-        document = replace(document, absences=absences, verdicts=tuple(map(_with_kind, document.verdicts)))
-        document = _with_races(document, msgspec.json.decode(text, type=_Races).races)
-    return document
+        document = replace(document, failed_tests=_failed_tests(document), benchmarks=tuple(benchmarks))
+    absences = tuple(replace(each, kind=_kind(each.reason)) for each in document.absences)
+    document = replace(document, absences=absences, verdicts=tuple(map(_with_kind, document.verdicts)))
+    document = _with_speedup_runs(_with_races(document, former.races), former)
+    if may_hold_credentials(text):
+        document = cleaned(document, document.benchmarks)
+    return _with_values_in_ids(document)
+
+
+def _with_speedup_runs(document: Document, former: _Former) -> Document:
+    """Give each run that confirmed a speed-up to the benchmark that it measured."""
+    further: dict[tuple[Target, str, str | None], list[Run]] = defaultdict(list)
+    for each, old in zip(document.benchmarks, former.benchmarks, strict=True):
+        if each.relative and old.relative:
+            reference = TestId.parse(each.test).function + (each.relative.reference_case or "")
+            measurement = each.measurement if each.relative.column else each.relative.reference
+            further[each.target, each.test, each.measurement] += old.relative.runs
+            further[each.target, reference, measurement] += old.relative.reference_runs
+
+    def whole(each: Benchmark) -> Benchmark:
+        runs = {run.summary: run for run in further[each.target, each.test, each.measurement]}  # rivals may share one
+        return replace(each, runs=(*each.runs, *runs.values()))
+
+    return replace(document, benchmarks=tuple(map(whole, document.benchmarks)))
+
+
+def _with_values_in_ids(document: Document) -> Document:
+    """Name each case that pytest numbered by its parameters' values, where the file holds those in full."""
+    tests = {}
+    for each in document.benchmarks:
+        test, values = TestId.parse(each.test), each.workload.parameters
+        known = {name: text for name, text in values.items() if not _PARTLY_KNOWN.search(text)}
+        tests[each.test] = test.with_values(known)
+    uses = Counter(tests.values())
+    cases = {old: new.case for old, new in tests.items() if uses[new] == 1 and str(new) != old}
+
+    def named(text: str, test: str) -> str:
+        return text.replace(TestId.parse(test).case, cases[test]) if test in cases else text
+
+    def renamed(each: Benchmark) -> Benchmark:
+        test = TestId.parse(each.test)
+        if each.relative and (case := cases.get(f"{test.function}{each.relative.reference_case}")):
+            each = replace(each, relative=replace(each.relative, reference_case=case))
+        if each.test not in cases:
+            return each
+        original_id = each.original_id and named(each.original_id, each.test)
+        ids = {"id": named(each.id, each.test), "test": named(each.test, each.test), "original_id": original_id}
+        return replace(each, **ids, numbered_case=test.case)
+
+    test_of = {each.id: each.test for each in document.benchmarks}
+    return replace(
+        document,
+        benchmarks=tuple(map(renamed, document.benchmarks)),
+        verdicts=tuple(replace(each, id=named(each.id, test_of.get(each.id, ""))) for each in document.verdicts),
+        absences=tuple(replace(each, test=named(each.test, each.test)) for each in document.absences),
+        failed_tests={named(test, test): why for test, why in document.failed_tests.items()},
+    )
 
 
 def _with_races(document: Document, races: tuple[_Race, ...]) -> Document:

@@ -43,7 +43,7 @@ def test_a_table_and_a_csv_need_no_baseline(project, gpuperf):
         assert "test_norm (dtype=float16): speed-up over eager" in text
         assert re.search(r"4 400 us 100 us 4\.00x \[3\.\d+, 4\.\d+\] 16 1\.6 ms .* geometric mean 8\.00x", text)
         assert "40000 items/s" in text
-    assert project.stored("run.json")["test_a.py::test_norm[dtype0-4-fused]"]["extra_info"] == {"model": "=7B"}
+    assert project.stored("run.json")["test_a.py::test_norm[float16-4-fused]"]["extra_info"] == {"model": "=7B"}
     rows = list(csv.DictReader((project.path / "a.csv").read_text().splitlines()))
     names = list(rows[0])
     assert names[names.index("reason") + 1 :][:6] == [

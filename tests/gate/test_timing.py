@@ -155,7 +155,7 @@ def test_the_hosts_time_is_gated_once_it_far_exceeds_the_gpus(gpu_us, host_us, p
 
 
 def test_runs_made_in_place_are_one_observation():
-    runs = [run(300_000), run(100_000, origin="in place"), run(200_000, origin="in place"), run(origin="extra")]
+    runs = [run(300_000), run(100_000), run(200_000), run(origin="extra")]
     assert observations(runs) == [runs[2].summary, runs[3].summary]
 
 

@@ -87,7 +87,7 @@ def test_an_older_entry_is_cleaned_and_still_compared(tmp_path, name, make, secr
     test = f"test_k.py::test_a[{value if isinstance(value, str) else 'p0'}-64]"
     stored = benchmark(test, workload=Workload(parameters={name: as_it_was_stored(value)}))
     following = benchmark("test_b", environment=environment(previous_test=test, metadata={"ci_token": secret}))
-    document = format.read(write(tmp_path / "old.json", stored, following))
+    document = format.read(write(tmp_path / "old.json", stored, following, version=2))
     assert b"SECRET" not in format.encode(document)
     assert format.decode(format.encode(document), "again") == document
     old, new = document.benchmarks[0], measured(name, make("rotated-" + secret))

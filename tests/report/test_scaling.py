@@ -47,13 +47,6 @@ def test_a_reference_that_does_not_name_itself_stays_with_its_rival():
     assert [names(chart) for chart in drawn(cases)] == [["eager", "fused"], ["fused"]]
 
 
-def test_a_row_is_named_by_the_values_of_its_parameters():
-    name = "test_k.py::t[dtype0]"
-    case = replace(reports.case("t", 100, None, dtype="float16"), id=name, test=name)
-    [row] = rows(reports.report([], [case]))
-    assert (row.name, row.key) == ("test_k.py::t[float16]", name)
-
-
 def test_rivals_without_a_size_are_set_side_by_side():
     times, _ = drawn([reports.case("t", ns, name, dtype=dtype) for name, ns in RIVALS for dtype in DTYPES])
     assert (times.joined, [label for _, label in times.x_ticks]) == (False, sorted(DTYPES))

@@ -24,7 +24,7 @@ from pytest_gpuperf.store import format
 def test_rows_are_in_the_order_of_the_test_and_a_missing_reference_keeps_its_reason_in_a_file():
     times = {(64, "fused"): 50, (64, "eager"): 100, (128, "fused"): 50, (128, "eager"): 400, (1024, "fused"): 70}
     new = [reports.rival(provider, rows, us * 1000) for (rows, provider), us in times.items()]
-    absence = Absence(test="test_k.py::test_norm[eager-1024]", reason="it ran out of memory", out_of_memory=True)
+    absence = Absence(test="test_k.py::test_norm[eager-1024]", reason="it ran out of memory", kind="out of memory")
     report = reports.report([], new, absences=[absence])
     [table] = tables(report)
     assert (table.parameters, table.columns) == (("rows",), ("eager", "fused"))

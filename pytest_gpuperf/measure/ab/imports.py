@@ -29,7 +29,7 @@ class Imports:
         return [name for name, file in self._modules() if self._home(file) == self.tree]
 
     def libraries(self) -> list[Path]:
-        return [Path(file) for file in self.ending.libraries or ()]
+        return [Path(file) for file in self.ending.libraries]
 
     def own_libraries(self) -> list[Path]:
         return [file for file in self.libraries() if self._home(file) == self.tree]

@@ -2,12 +2,10 @@
 
 import re
 
-_LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dll)$")
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
-def loaded_libraries() -> tuple[str, ...] | None:
+def loaded_libraries() -> tuple[str, ...]:
     import psutil  # only for `gpuperf ab` and `refresh`, where every child imports this module
 
-    if not hasattr(psutil.Process, "memory_maps"):  # as on macOS
-        return None
     return tuple(mapping.path for mapping in psutil.Process().memory_maps() if _LIBRARY.search(mapping.path))

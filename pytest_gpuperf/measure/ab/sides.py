@@ -52,8 +52,6 @@ class Sides:
 
     def _one_sided(self, suite: Suite, own: Imports, other_suite: Suite, other: Imports) -> Iterator[str]:
         """A side that lacks a compiled extension may quietly fall back to Python, or to an installed copy."""
-        if other.ending.libraries is None:
-            return
         for file in own.own_libraries():
             if any(_stem(each) == _stem(file) for each in other.own_libraries()):
                 continue
