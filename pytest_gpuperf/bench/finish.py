@@ -159,7 +159,9 @@ class RunFinisher:
     def _write_reports(self, judged: Judged, options: Options) -> None:
         """A run that saves plots the history that it adds to, whatever it is compared with."""
         name = options.save or options.baseline.partition("@")[0]
-        written, errors = outputs.write_reports(self._report, options.reports, lambda: options.storage.history(name))
+        written, errors = outputs.write_reports(
+            self._report, options.reports, lambda: options.storage.history(name, options.repository)
+        )
         self._lines += [f"Wrote {_near(path)}" for path in written]
         report = self._report = self._report.adding(errors)
         if options.annotate:

@@ -8,6 +8,7 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.store.gpu_entries import oldest_first
 from pytest_gpuperf.store.renaming import Renaming
 from pytest_gpuperf.store.storage import check_name
 
@@ -25,7 +26,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     renaming, storage = _renaming(options.old, options.new), sources.storage(options)
     names = [check_name(options.baseline)] if options.baseline else storage.recorded_names()
-    histories = {name: storage.history(name) for name in names}
+    histories = {name: oldest_first(storage.history(name)) for name in names}
     changes = {name: _changes(name, entries, renaming) for name, entries in histories.items()}
     if not any(changes.values()):
         place = storage.where(options.baseline)

@@ -17,9 +17,9 @@ from pytest_gpuperf.records.trend import Point, Trend
 
 
 def trends(entries: Sequence[Benchmark]) -> list[Trend]:
-    """In order of target and id; the series of one benchmark, oldest first."""
+    """Return the series of a history, by target and id. Points keep the order of the entries."""
     histories: dict[tuple[Target, str], list[Benchmark]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: entry.environment.measured_at):
+    for entry in sorted(entries, key=lambda entry: entry.method.revision):  # an old commit may have been refreshed
         if entry.runs and not entry.test_failed:
             histories[entry.key].append(entry)
     return [_trend(series, reason) for key in sorted(histories) for reason, series in _comparable(histories[key])]

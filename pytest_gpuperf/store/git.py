@@ -1,6 +1,9 @@
 """What git says about a folder."""
 
+import re
 import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_gpuperf.records.errors import GpuperfError
@@ -8,11 +11,16 @@ from pytest_gpuperf.records.errors import GpuperfError
 _MOST_COMMITS = 10_000
 
 
-def git(folder: Path, *args: str) -> str:
+def git(folder: Path, *args: str, stdin: str | None = None) -> str:
     """Optional locks are off, so that asking for the status does not rewrite the index."""
     try:
         done = subprocess.run(
-            ["git", "--no-optional-locks", *args], cwd=folder, capture_output=True, text=True, errors="replace"
+            ["git", "--no-optional-locks", *args],
+            cwd=folder,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
     except OSError as error:
         raise GpuperfError(f"cannot run git: {error.strerror}") from None
@@ -55,3 +63,14 @@ def ancestry(folder: Path, revision: str) -> list[str]:
         ).split()
     except GpuperfError as error:
         raise GpuperfError(f"cannot find the revision {revision!r} ({error}). Is the clone shallow?") from None
+
+
+def places(folder: Path, commits: Iterable[str]) -> dict[str, int]:
+    """Number the commits that the clone has, and their ancestors, so that each comes after those that it descends from."""
+    hashes = "".join(f"{commit}\n" for commit in set(commits) if re.fullmatch(r"[0-9a-f]{40,64}", commit))
+    options = ("--date-order", "--reverse", "--ignore-missing", "--missing=allow-any")  # a partial clone fetches none
+    with suppress(GpuperfError):  # outside a repository
+        if hashes:
+            listed = git(folder, "rev-list", *options, "--stdin", stdin=hashes).split()
+            return {commit: place for place, commit in enumerate(listed)}
+    return {}

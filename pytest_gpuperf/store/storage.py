@@ -167,15 +167,15 @@ class Storage:
         """Those of `names`, and those that have only a history."""
         return sorted({*self.names(), *filter(is_name, self._store.names("history"))})
 
-    def history(self, name: str) -> list[Benchmark]:
-        """Every entry that was ever saved or appended under the name, the current ones too, oldest first."""
+    def history(self, name: str, repository: Path = Path()) -> list[Benchmark]:
+        """Return every entry that was ever saved or appended under the name, in the order of the repository's commits."""
         documents = [*map(self._store.read, self._history_keys(check_name(name))), self.load(name)]
         entries = {
             (entry.environment.measured_at, slot(entry), entry.runs[0].summary.median_s if entry.runs else 0.0): entry
             for document in documents
             for entry in (document.benchmarks if document else ())
         }
-        return [entries[key] for key in sorted(entries)]
+        return _in_commit_order([entries[key] for key in sorted(entries)], repository)
 
     def latest(self, name: str, wanted: set[Key]) -> list[Benchmark]:
         """The entries of the baseline, and of as few of the newest history files as hold these benchmarks."""
@@ -228,6 +228,24 @@ class Storage:
             complete |= {entry.target for each in documents if not each.partial for entry in each.benchmarks}
         saves = (oldest_first(entry for each in documents for entry in each.benchmarks) for documents in commits[::-1])
         return tuple(replayed((entry for save in saves for entry in save if entry.key in wanted), self.change_test))
+
+
+def _in_commit_order(entries: Sequence[Benchmark], repository: Path) -> list[Benchmark]:
+    """Reorder entries that are in order of time. One whose commit the clone lacks keeps its place among its own."""
+    places = git.places(repository, (entry.environment.commit or "" for entry in entries))
+    known = defaultdict(list)
+    for index, entry in enumerate(entries):
+        if entry.environment.commit in places:
+            known[entry.key].append(index)
+
+    def place(entry: Benchmark) -> tuple[int, bool]:
+        return places[entry.environment.commit or ""], entry.environment.dirty
+
+    ordered = list(entries)
+    for indices in known.values():
+        for index, entry in zip(indices, sorted((entries[index] for index in indices), key=place), strict=True):
+            ordered[index] = entry
+    return ordered
 
 
 def _with_past_noise(fresh: Sequence[Benchmark], stored: Sequence[Benchmark]) -> list[Benchmark]:

@@ -12,6 +12,7 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.resources import Resources
 from pytest_gpuperf.store.storage import Storage
+from repositories import git
 
 
 def entry(day, us, name="test_a", commit=None, where=None, **fields):
@@ -26,7 +27,7 @@ def series(times_us, **fields):
 def test_the_runs_of_one_commit_are_one_point_and_uncommitted_ones_are_not():
     entries = [entry(1, 10, commit="a"), entry(2, 50, commit="b"), entry(3, 12, commit="a"), entry(4, 90, commit="a")]
     entries += [entry(day, day, commit="b", where={"dirty": True}) for day in (5, 6)]
-    [trend] = trends(entries[::-1])
+    [trend] = trends(entries)
     found = [(point.commit, point.dirty, point.runs, round(point.median_s * 1e6)) for point in trend.points]
     assert found == [("a", False, 3, 12), ("b", False, 1, 50), ("b", True, 1, 5), ("b", True, 1, 6)]
 
@@ -120,3 +121,30 @@ def test_bisect_skips_what_it_cannot_judge_and_finds_the_slow_commit(project, tm
     steps = [(line.split()[1], line.partition("] ")[2]) for line in git("bisect", "log").splitlines() if "] " in line]
     assert {("skip:", "broken"), ("good:", "fine"), ("bad:", "slow")} <= set(steps)
     assert steps[-1] == ("first", "slow")
+
+
+@pytest.fixture
+def commits(tmp_path):
+    """Six commits of one second, so that only their ancestry orders them."""
+    git(tmp_path, "init", "--quiet", "repo")
+    for number in range(6):
+        git(tmp_path / "repo", "commit", "--quiet", "--allow-empty", f"--message={number}")
+    return git(tmp_path / "repo", "rev-list", "--reverse", "HEAD").split()
+
+
+def test_commits_that_were_measured_newest_first_are_in_the_order_of_git(tmp_path, commits):
+    storage = Storage(tmp_path / "stored")
+    for day, (commit, us) in enumerate(zip(commits[::-1], [180] * 3 + [100] * 3, strict=True), 1):
+        storage.append("main", [entry(day, us, commit=commit)], partial=False)
+    [trend] = trends(storage.history("main", tmp_path / "repo"))
+    assert [point.commit for point in trend.points] == commits
+    assert [(step.index, round(step.change, 2)) for step in trend.steps] == [(3, 0.8)]
+
+
+def test_a_commit_that_the_clone_lacks_stays_where_it_was_measured(tmp_path, commits):
+    storage, measured = Storage(tmp_path / "stored"), [0, 2, 1, 5, 4]
+    for day, number in enumerate(measured, 1):
+        storage.append("main", [entry(day, 100, commit=commits[number])], partial=False)
+    git(tmp_path, "clone", "--quiet", "--depth=2", (tmp_path / "repo").as_uri(), "shallow")
+    for folder, order in (("shallow", [0, 2, 1, 4, 5]), ("stored", measured)):
+        assert [commits.index(each.environment.commit) for each in storage.history("main", tmp_path / folder)] == order
