@@ -23,7 +23,7 @@ from pytest_gpuperf.report.annotations import annotations
 from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.report.trace import chrome_trace
-from pytest_gpuperf.store import files, format, git
+from pytest_gpuperf.store import files, format, git, overwriting
 
 
 def check_outputs(options: Options) -> None:
@@ -36,10 +36,8 @@ def check_outputs(options: Options) -> None:
             state = "has uncommitted changes" if commit else "is not a git checkout"
             raise GpuperfError(f"--gpuperf-append records a commit, and {options.repository} {state}")
     paths = [*filter(None, (options.json, options.trace)), *options.reports.values()]
-    for path in paths:
-        for name, use in ((options.save, "being saved"), (options.baseline.partition("@")[0], "compared with")):
-            if name and path.resolve() == options.storage.path(name).resolve():
-                raise GpuperfError(f"{path} is the baseline that is {use}. Choose another path for the results")
+    baselines = filter(None, (options.save, options.baseline.partition("@")[0]))
+    overwriting.check_not_input(paths, map(options.storage.path, baselines))
     outputs.check_paths(paths)
 
 
@@ -109,7 +107,8 @@ class RunFinisher:
             try:
                 self._save(judged, options, options.save)
             except (GpuperfError, KeyboardInterrupt) as error:
-                rescue = _rescue(document(self._report, partial), options.save + " --append" * options.append)
+                arguments = f"{options.save} --append" if options.append else options.save
+                rescue = _rescue(document(self._report, partial), arguments)
                 self._add_problem(f"{str(error) or 'the save was interrupted'}. {rescue}")
         self._write_results(judged, options, document(self._report, partial))
         self._write_reports(judged, options)

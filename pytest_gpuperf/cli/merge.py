@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.gate.evaluate import document, recorded
-from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.summary import tally
 from pytest_gpuperf.report.text import wrapped
-from pytest_gpuperf.store import files, format, shards
+from pytest_gpuperf.store import files, format, overwriting, shards
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    _check_paths([Path(name).resolve() for name in options.shards], options.output)
+    overwriting.check_result_path(options.output)
     merged = shards.merge([(name, sources.load(name, options)) for name in options.shards], options.partial)
     if any(benchmark.policy.min_speedup for benchmark in merged.benchmarks):  # its reference may be in another shard
         merged = replace(merged, verdicts=document(recorded(merged), options.partial).verdicts)
@@ -35,11 +34,3 @@ def run(options: argparse.Namespace) -> int:
     what = f"{counted(len(merged.benchmarks), 'benchmark')} from {counted(len(options.shards), 'shard')}"
     print(wrapped(f"Wrote {what} to {options.output}{verdicts}"))
     return OK
-
-
-def _check_paths(given: list[Path], output: Path) -> None:
-    if twice := next((path for path in given if given.count(path) > 1), None):
-        raise GpuperfError(f"the same file is given twice: {twice}. Give it once")
-    if output.resolve() in given:
-        raise GpuperfError(f"{output} is both a shard and the output. Write the output elsewhere")
-    format.check_result_path(output)

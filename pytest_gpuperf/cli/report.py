@@ -29,9 +29,6 @@ def run(options: argparse.Namespace) -> int:
         raise GpuperfError("say what to write: --html, --markdown, --csv, --action-json or --plots, each with a path")
     if not options.baseline and (options.threshold or options.fail_on or options.allow):
         raise GpuperfError("--threshold, --fail-on and --allow change verdicts, for which --baseline is needed")
-    for path in outputs.paths.values():
-        if path.resolve() in (Path(source).resolve() for source in (options.results, options.baseline) if source):
-            raise GpuperfError(f"{path} is what the report is made from. Choose another path")
     document = sources.load(options.results, options)
     if options.baseline:
         old = sources.resolve(options.baseline, options)

@@ -9,7 +9,7 @@ from pytest_gpuperf.options import OPTIONS, OUTPUTS
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store import importers
+from pytest_gpuperf.store import importers, overwriting
 from pytest_gpuperf.store.gpu_entries import Changed
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import Baseline, Storage, is_name, open_storage
@@ -55,7 +55,8 @@ def resolve(source: str, options: argparse.Namespace) -> Baseline:
     """A stored baseline by its name or as NAME@REVISION, or a file by its path."""
     stored = storage(options)
     is_file = Path(source).is_file()
-    _check_not_output(stored.path(source) if is_name(source) and not is_file else Path(source), options)
+    outputs = [each for each in vars(options).values() if isinstance(each, Path)]  # only they are parsed as paths
+    overwriting.check_not_input(outputs, [stored.path(source) if is_name(source) and not is_file else Path(source)])
     if is_name(source) and (document := stored.load(source)):
         if is_file:
             raise GpuperfError(
@@ -65,10 +66,3 @@ def resolve(source: str, options: argparse.Namespace) -> Baseline:
     if is_file or not is_name(source.partition("@")[0]):
         return Baseline(importers.read(Path(source)), source)
     return stored.resolve(source)
-
-
-def _check_not_output(source: Path, options: argparse.Namespace) -> None:
-    """The options that are parsed as paths are a command's outputs."""
-    for output in vars(options).values():
-        if isinstance(output, Path) and source.is_file() and output.is_file() and output.samefile(source):
-            raise GpuperfError(f"{output} is both an input and an output. Choose another path for the output")

@@ -16,6 +16,7 @@ from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.project import STORAGE_NAME
+from pytest_gpuperf.store.unpacking import check_size, reading
 
 LOCK_TIMEOUT_S = 120
 ABANDONED_S = 60  # a save takes seconds, so a remote lock that one writer has held this long has lost its owner
@@ -36,21 +37,17 @@ class LocalStore:
 
     def read(self, key: str) -> Document | None:
         """None only if it is certainly absent."""
-        try:
-            (self.folder / key).lstat()
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            raise GpuperfError(f"cannot read {self.folder / key}: {error.strerror}") from None
+        with reading(self.folder / key):
+            try:
+                (self.folder / key).lstat()
+            except FileNotFoundError:
+                return None
         return format.read(self.folder / key)
 
     def names(self, key: str = "") -> list[str]:
-        try:
+        with reading(self.folder / key), suppress(FileNotFoundError):
             return sorted(path.name for path in (self.folder / key).iterdir())
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise GpuperfError(f"cannot read {self.folder / key}: {error.strerror}") from None
+        return []
 
     def check_writable(self, key: str) -> None:
         files.check_writable(self.folder / key)
@@ -88,7 +85,9 @@ class FsspecStore:
     def read(self, key: str) -> Document | None:
         with self._reaching("read", key) as (system, path):
             try:
-                format.check_size(system.size(path) or 0, self.where(key))
+                size = system.size(path) or 0
+                with reading(self.where(key)):
+                    check_size(size, format.MAX_BYTES)
                 data = system.cat_file(path)
             except FileNotFoundError:
                 self._check_bucket()

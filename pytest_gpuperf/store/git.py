@@ -66,7 +66,7 @@ def ancestry(folder: Path, revision: str) -> list[str]:
 
 
 def places(folder: Path, commits: Iterable[str]) -> dict[str, int]:
-    """Number the commits that the clone has, and their ancestors, so that each comes after those that it descends from."""
+    """Number those of the commits that the clone has, so that each comes after its ancestors."""
     hashes = "".join(f"{commit}\n" for commit in set(commits) if re.fullmatch(r"[0-9a-f]{40,64}", commit))
     options = ("--date-order", "--reverse", "--ignore-missing", "--missing=allow-any")  # a partial clone fetches none
     with suppress(GpuperfError):  # outside a repository

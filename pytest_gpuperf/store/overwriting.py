@@ -1,10 +1,14 @@
 """Keeps an output from replacing a file that was plainly never an output, as a slip on the command line would."""
 
+import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
-from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.errors import GpuperfError, system_errors
+from pytest_gpuperf.store.files import check_writable
 
 _SOURCE_SUFFIXES = {
     *(".py", ".pyi", ".pyx", ".ipynb", ".cu", ".cuh", ".ptx", ".c", ".cc", ".cpp", ".h", ".hpp", ".rs", ".sh"),
@@ -24,8 +28,19 @@ _SIGNS = {
 }
 
 
-def check_replaceable(path: Path) -> None:
-    if kind := _kind(path):
+def check_not_input(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    for output, source in product(outputs, inputs):
+        linked = output.is_file() and source.is_file() and output.samefile(source)
+        if linked or os.path.realpath(output) == os.path.realpath(source):
+            raise GpuperfError(f"{output} is both an input and an output. Choose another path for the output")
+
+
+def check_result_path(path: Path) -> None:
+    """Check that results can be written here, and would replace nothing that the user needs."""
+    with system_errors():
+        check_writable(path)
+        kind = _kind(path)
+    if kind:
         raise GpuperfError(f"{path} is {kind}, and writing results there would destroy it. Choose another path")
 
 

@@ -93,7 +93,8 @@ def _check_alike(shards: Sequence[Shard]) -> None:
 def _checkout(environment: Environment) -> str:
     if environment.commit is None:
         return "no known commit"
-    return f"commit {environment.commit[:12]}{' with uncommitted changes' * environment.dirty}"
+    commit = f"commit {environment.commit[:12]}"
+    return f"{commit} with uncommitted changes" if environment.dirty else commit
 
 
 def _differences(one: dict[str, str], other: dict[str, str]) -> str:

@@ -168,7 +168,7 @@ class Storage:
         return sorted({*self.names(), *filter(is_name, self._store.names("history"))})
 
     def history(self, name: str, repository: Path = Path()) -> list[Benchmark]:
-        """Return every entry that was ever saved or appended under the name, in the order of the repository's commits."""
+        """Return every entry that was ever saved or appended, each benchmark's in the order of git."""
         documents = [*map(self._store.read, self._history_keys(check_name(name))), self.load(name)]
         entries = {
             (entry.environment.measured_at, slot(entry), entry.runs[0].summary.median_s if entry.runs else 0.0): entry

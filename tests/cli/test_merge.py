@@ -70,11 +70,11 @@ def test_shards_that_do_not_belong_together(gpuperf, tmp_path, name, differs, ph
 @pytest.mark.parametrize(
     ("other", "output", "phrase"),
     [
-        ("./1.json", "out.json", "the same file is given twice"),
+        ("./1.json", "out.json", "are the same file"),
         ("base.json", "out.json", "base.json is a baseline"),
         ("theirs.json", "out.json", "theirs.json holds results of pytest-benchmark"),
         ("absent.json", "out.json", "cannot read absent.json"),
-        ("2.json", "2.json", "both a shard and the output"),
+        ("2.json", "2.json", "both an input and an output"),
         ("2.json", "base.json", "base.json is a baseline"),
         ("2.json", "base.gz", "base.gz is a baseline"),
         ("2.json", "theirs.json", "another tool's file"),

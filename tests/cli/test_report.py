@@ -52,7 +52,7 @@ def test_a_baseline_alone_is_reported_also_with_a_damaged_history(gpuperf, tmp_p
     ("args", "phrase"),
     [
         ("report new.json", "say what to write"),
-        ("report new.json --csv=new.json", "made from"),
+        ("report new.json --csv=new.json", "both an input and an output"),
         ("report new.json --csv=.gpuperf/main.json", "is a baseline"),
         ("report new.json --csv=x --html=x", "two outputs"),
         ("report new.json --csv=x --threshold=5%", "--baseline is needed"),

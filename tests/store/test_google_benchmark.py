@@ -27,12 +27,7 @@ def aggregates_only(row):
     return row if row["run_type"] == "aggregate" or "error_message" in row else None
 
 
-def as_of_2017(row):
-    kept = ("name", "iterations", "real_time", "cpu_time", "time_unit", "error_occurred", "error_message")
-    return None if row["name"].endswith("_cv") else {key: row[key] for key in kept if key in row}
-
-
-@pytest.mark.parametrize(("edit", "samples"), [(dict, 3), (aggregates_only, 1), (as_of_2017, 3)])
+@pytest.mark.parametrize(("edit", "samples"), [(dict, 3), (aggregates_only, 1)])
 def test_the_time_is_the_tools_own_median_in_any_unit(edited, edit, samples):
     document = importers.read(edited(edit))
     assert [(each.id, each.method.timer, each.median_s) for each in document.benchmarks] == [
@@ -92,6 +87,7 @@ def test_a_bad_file_is_refused_with_its_cause(edited, tmp_path):
         (tmp_path / "cut", "truncated"),
         (edited(name="a", json_schema_version=2), "version 2 of Google Benchmark's JSON"),
         (edited(lambda row: row | {"time_unit": "min"}, "b"), "time_unit"),
+        (edited(lambda row: {key: row[key] for key in row if key != "run_type"}, "d"), "run_type"),
         (edited(lambda row: row | {"real_time": -1}, "c"), "total/64: its real_time is -1"),
     ):
         with pytest.raises(GpuperfError, match=cause):

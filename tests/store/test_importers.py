@@ -92,8 +92,8 @@ def test_nvbench_states_devices_and_what_has_no_time(put):
         ("copy[N=2^4] #2", "device 0"),
         ("copy[N=2^4]", "device 1"),
     ]
-    reasons = [each.judgements[0].reason for each in document.verdicts]
-    assert reasons == ["skipped: too small", "nvbench gives no time for it"]
+    reasons = [(each.judgements[0].kind, each.judgements[0].reason) for each in document.verdicts]
+    assert reasons == [("skipped", "skipped: too small"), (None, "nvbench gives no time for it")]
 
 
 @pytest.mark.parametrize(
@@ -111,28 +111,6 @@ def test_nvbench_figures_of_each_age(put, figures, timer, time_s, spread):
     counts = {"nv/cpu_only/sample_size": 9, "nv/batch/sample_size": 9}
     [entry] = importers.read(put(nvbench(state(figures | counts)))).benchmarks
     assert (entry.method.timer, entry.median_s, entry.spread) == (timer, time_s, pytest.approx(spread))
-
-
-def test_nvbench_before_version_1(put):
-    tree = nvbench()
-    figures = {"Average GPU Time (Cold)": 1e-3, "Number of Samples (Cold)": "50"}
-    summaries = {name: {"value": {"type": "float64", "value": value}} for name, value in figures.items()}
-    tree["benchmarks"][0]["states"] = {"Device=1 T=U8": {"device": 1, "summaries": summaries}}
-    [entry] = importers.read(put(tree)).benchmarks
-    assert (entry.id, entry.median_s, entry.runs[0].summary.count) == ("copy[T=U8]", 1e-3, 50)
-
-
-def test_nvbench_in_its_first_layout_gives_noise_in_percent(put):
-    figures = {"Average GPU Time": 2e-4, "Number of Samples": 100, "GPU Relative Standard Deviation": 0.4}
-    listed = [{"name": f"{name} (Cold)", "values": [{"name": "value", "value": v}]} for name, v in figures.items()]
-    keyed = {each["name"]: {"value": each["values"][0]} for each in listed}
-    for states, spread in (
-        ([{"description": "Device=0 N=8", "device": 0, "summaries": listed}], 0.004),
-        ({"Device=0 N=8": {"device": 0, "max_noise": 0.5, "summaries": keyed}}, 0.004),
-        ({"Device=0 N=8": {"device": 0, "max_noise": 0.005, "summaries": keyed}}, 0.4),
-    ):
-        [entry] = importers.read(put(nvbench() | {"benchmarks": [{"name": "fill", "states": states}]})).benchmarks
-        assert (entry.id, entry.median_s, entry.spread) == ("fill[N=8]", 2e-4, pytest.approx(spread))
 
 
 def test_a_median_that_moves_by_one_timer_step_is_no_regression(gpuperf, put):
@@ -156,7 +134,11 @@ def test_a_median_that_moves_by_one_timer_step_is_no_regression(gpuperf, put):
 def test_nvbench_samples_are_used_if_they_are_this_runs(put, tmp_path, folder, samples_s, used):
     (tmp_path / folder).mkdir()
     samples_s.astype("<f4").tofile(tmp_path / folder / "0.bin")
-    pointer = {"hint": "file/sample_times", "data": [{"name": "filename", "value": "/ci/out.json-bin/0.bin"}]}
+    pointer = {
+        "tag": "nv/json/bin:nv/cold/sample_times",
+        "hint": "file/sample_times",
+        "data": [{"name": "filename", "value": "/ci/out.json-bin/0.bin"}],
+    }
     [entry] = importers.read(put(nvbench(state({f"{COLD}/mean": SAMPLES_S.mean()}, more=[pointer])))).benchmarks
     assert (entry.runs[0].summarized, len(entry.runs[0].samples_ns)) == ((False, 200) if used else (True, 1))
 
@@ -167,14 +149,14 @@ BAD_FILES = {
     "gzip stream is damaged": b"\x1f\x8b" + b"x" * 30,
     "not UTF-8": b'{"machine_info": "\xff"}',
     "not valid JSON at line 2": b'{"machine_info":\n ?}',
-    "nested": b'{"machine_info":' + b"[" * 200_000,
+    "nesting": b'{"machine_info":' + b"[" * 200_000,
     "nor one of": {"benchmarks": [], "other": {}},
     r"benchmarks\[0\].stats.median": pytest_benchmark(stats={"median": float("nan")}),
     r"stats.data\[0\]": pytest_benchmark(stats={"data": [-1]}),
     r"copy\[N=2\^4\]: .* negative": nvbench(state({f"{COLD}/mean": -1})),
     "not a number": nvbench(state({f"{COLD}/mean": "1,5"})),
     "no nv/cold/sample_size": nvbench(state({"nv/cold/sample_size": None})),
-    "unknown layout": nvbench(state(summaries=[{"label": "Time", "figure": 1}])),
+    "nvbench writes it .*`tag`": nvbench(state(summaries=[{"label": "Time", "figure": 1}])),
     "device 7": nvbench(state(device=7)),
     "version 2 of nvbench": nvbench() | {"meta": {"version": {"json": {"major": 2}}}},
 }

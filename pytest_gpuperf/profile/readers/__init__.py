@@ -10,6 +10,7 @@ from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.view import View, view_of
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.store.unpacking import reading
 
 
 def load(*paths: str | os.PathLike[str], progress: Callable[[str, float], None] | None = None) -> View:
@@ -25,22 +26,15 @@ def load(*paths: str | os.PathLike[str], progress: Callable[[str, float], None] 
 
 
 def _load(path: Path, progress: Callable[[str, float], None]) -> Profile:
-    try:
-        source = Source(path, lambda fraction: progress(path.name, fraction))
-        profile = read(source)
-    except OSError as error:
-        cause = error.strerror or str(error)
-    except UnicodeDecodeError:
-        cause = "it is not UTF-8 text. Save it as UTF-8"
-    except RecursionError:
-        cause = "its nesting is over the limit, and far deeper than a profiler writes"
-    except OverflowError:
-        cause = "it is damaged: one of its figures is larger than any that a profiler writes"
-    except MemoryError:
-        cause = "it does not fit in this machine's memory. Profile fewer steps"
-    except GpuperfError as error:
-        cause = "\n".join(map(printable, str(error).split("\n")))
-    else:
-        source.advance(1)
-        return profile
-    raise GpuperfError(f"cannot read {path}: {cause}")
+    with reading(path):
+        try:
+            source = Source(path, lambda fraction: progress(path.name, fraction))
+            profile = read(source)
+        except OverflowError:
+            raise GpuperfError("it is damaged: one of its figures is larger than any that a profiler writes") from None
+        except MemoryError:
+            raise GpuperfError("it does not fit in this machine's memory. Profile fewer steps") from None
+        except GpuperfError as error:
+            raise GpuperfError("\n".join(map(printable, str(error).split("\n")))) from None
+    source.advance(1)
+    return profile

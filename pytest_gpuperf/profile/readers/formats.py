@@ -1,15 +1,15 @@
 """Chooses the reader by a file's content. Each is imported when needed, as starting up is much of a load's time."""
 
-import codecs
 import re
 
 from msgspec import Raw
 
 from pytest_gpuperf.profile.model import Profile
-from pytest_gpuperf.profile.readers import jsontext, kineto
+from pytest_gpuperf.profile.readers import kineto
 from pytest_gpuperf.profile.readers.kineto_stream import Document, Trace
 from pytest_gpuperf.profile.readers.source import HEAD_BYTES, SAVED_SIGNATURE, Source
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.store.unpacking import check_kind, decode_json
 
 READS = (
     "The explorer reads PyTorch traces, Nsight Systems SQLite, Nsight Compute CSV, Proton hatchet files, "
@@ -20,16 +20,6 @@ _TELLING_KEY = re.compile(rb'"(ph|frame|children)"\s*:')  # of a trace event, or
 _REPORTS = {  # their signatures are not published, so their names count too
     b"NVIDIA Tegra Profiler Report": (".nsys-rep", ".qdrep"),
     b"NVR\0": (".ncu-rep",),
-}
-_OTHER_KINDS = {
-    b"version https://git-lfs": "it is a Git LFS pointer, which `git lfs pull` replaces with the file",
-    codecs.BOM_UTF16_LE: "it is UTF-16 text. Save it as UTF-8",
-    codecs.BOM_UTF16_BE: "it is UTF-16 text. Save it as UTF-8",
-    b"PK\x03\x04": "it is a zip archive or a workbook. Unpack it, or save the sheet as CSV",
-    b"\x28\xb5\x2f\xfd": "it is packed with zstd. Unpack it first",
-    b"\xfd7zXZ": "it is packed with xz. Unpack it first",
-    b"BZh": "it is packed with bzip2. Unpack it first",
-    b"\x1f\x8b": "it is gzipped twice. Unpack it first",
 }
 
 
@@ -51,9 +41,7 @@ def read(source: Source) -> Profile:
             from pytest_gpuperf.profile.readers import binary_reports
 
             return binary_reports.read_ncu(source) if ".ncu-rep" in suffixes else binary_reports.read_nsys(source)
-    for start, cause in _OTHER_KINDS.items():
-        if head.startswith(start):
-            raise GpuperfError(cause)
+    check_kind(head)
     if _JSON.match(head) and not is_csv:
         return _read_json(source)
     if b"\0" in head and not is_csv:
@@ -69,7 +57,7 @@ def _read_json(source: Source) -> Profile:
     is_list = source.head.lstrip().startswith(b"[")
     first_key = _TELLING_KEY.search(source.head)
     if is_list and not (first_key and first_key[1] == b"ph"):
-        if not (items := jsontext.decode(source.data(), list[Raw])):
+        if not (items := decode_json(source.data(), list[Raw])):
             raise GpuperfError("it is an empty JSON list, with no events")
         if first_key:
             from pytest_gpuperf.profile.readers import proton
@@ -77,7 +65,7 @@ def _read_json(source: Source) -> Profile:
             return proton.read(source, items)
     elif (trace := Trace(source.pieces, is_list)).has_events:
         return kineto.read(source, trace)
-    elif jsontext.decode(trace.opening, Document).format == "pytest-gpuperf":
+    elif decode_json(trace.opening, Document).format == "pytest-gpuperf":
         from pytest_gpuperf.profile.readers import results
 
         return results.read(source, trace.opening)

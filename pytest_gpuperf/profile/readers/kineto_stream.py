@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct, defstruct
 
-from pytest_gpuperf.profile.readers import jsontext
 from pytest_gpuperf.profile.readers.kineto_events import Event
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
+from pytest_gpuperf.store.unpacking import decode_json
 
 _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'(?<=\})\s*,(?=\s*\{\s*")')
@@ -99,7 +99,7 @@ class Trace:
             decoded: Any = msgspec.json.decode(text, type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError):
             text, lines = _repaired(text)
-            decoded = jsontext.decode(text, shape, self._lines_before)
+            decoded = decode_json(text, shape, lines_before=self._lines_before)
             opening_lines = self.opening.count(b"\n")
             self._repaired_lines += [line + self._lines_before * (line > opening_lines) for line in lines]
         if self._is_list:

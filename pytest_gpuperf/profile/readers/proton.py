@@ -8,11 +8,12 @@ from msgspec import Raw, Struct
 from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.kernel_identity import demangle
 from pytest_gpuperf.profile.model import Device, Profile
-from pytest_gpuperf.profile.readers import jsontext, python_frames
+from pytest_gpuperf.profile.readers import python_frames
 from pytest_gpuperf.profile.readers.flops import peak_flops_per_s
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.store.unpacking import decode_json
 
 _MAX_FIGURE = 2**53
 
@@ -46,7 +47,7 @@ class _Node(Struct):
 
 def read(source: Source, items: list[Raw]) -> Profile:
     build = Builder("proton", str(source.path))
-    root: _Node = jsontext.decode(bytes(items[0]), _Node)
+    root: _Node = decode_json(bytes(items[0]), _Node)
     waiting = [(child, root, UNKNOWN, UNKNOWN) for child in root.children[::-1]]
     while waiting:
         node, scope, op, frame = waiting.pop()
@@ -57,7 +58,7 @@ def read(source: Source, items: list[Raw]) -> Profile:
         elif node.children:
             op = build.add("ops", name=node.frame.name, parent=op, frame=frame)
         waiting += [(child, node, op, frame) for child in node.children[::-1]]
-    vendors = jsontext.decode(bytes(items[1]), dict[str, dict[str, dict[str, Any]]]) if len(items) > 1 else {}
+    vendors = decode_json(bytes(items[1]), dict[str, dict[str, dict[str, Any]]]) if len(items) > 1 else {}
     for vendor, devices in vendors.items():
         build.devices |= {_number(number): _device(vendor, facts) for number, facts in devices.items()}
     if not build.size("totals"):

@@ -7,17 +7,11 @@ from pytest_gpuperf.profile.model import Device, Profile
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import format as stored
-from pytest_gpuperf.store.unpacking import check_size
 
 
 def read(source: Source, data: bytes) -> Profile:
-    check_size(len(data), stored.MAX_BYTES)
-    try:
-        benchmarks = stored.decode(data, "it").benchmarks
-    except GpuperfError as error:
-        raise GpuperfError(str(error).removeprefix("cannot read it: ")) from None
+    benchmarks = stored.parse(data).benchmarks
     build = Builder("results", str(source.path))
     targets = sorted({benchmark.target for benchmark in benchmarks})
     uses = Counter(benchmark.id for benchmark in benchmarks)

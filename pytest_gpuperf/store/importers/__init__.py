@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -21,11 +20,11 @@ from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
 from pytest_gpuperf.store.importers import asv, google_benchmark, nvbench, pytest_benchmark
 from pytest_gpuperf.store.json_repair import repaired
-from pytest_gpuperf.store.unpacking import unpacked
+from pytest_gpuperf.store.unpacking import check_kind, explaining_json, reading, unpacked
 
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % FORMAT.encode())
 _THEIRS = re.compile(rb'"(?:machine_info|devices|context|benchmarks|commit_hash|machine|param_names)"\s*:')
-_LAST_WORD = re.compile(r"[-+.\w]*\s*")  # what is left of a number or a literal in a file that is cut short
+_MOST_DIGITS = 300  # a float holds no more
 # Each tool's reader, and the keys at the top of its files.
 _READERS = {
     PYTEST_BENCHMARK: (pytest_benchmark.read, {"benchmarks", "machine_info"}),
@@ -36,45 +35,32 @@ _READERS = {
 
 
 def read(path: Path) -> Document:
-    try:
+    with reading(path):
         data = b"".join(unpacked(path, format.MAX_BYTES))
-        if _THEIRS.search(data) and not _OURS.search(data):
-            return _read(data, path)
-    except OSError as error:
-        raise GpuperfError(f"cannot read {path}: {error.strerror}") from None
-    except GpuperfError as error:
-        raise GpuperfError(f"cannot read {path}: {error}") from None
-    return format.decode(data, str(path))
+        check_kind(data)
+        if _OURS.search(data) or not _THEIRS.search(data):
+            return format.parse(data)
+        with explaining_json(data, "its tool"):
+            tree = _parse(data.decode("utf-8-sig"))
+        tool = _recognise(tree, path)
+        try:
+            with explaining_json(data, tool):
+                return _document(_READERS[tool][0](tree, path))
+        except UnicodeEncodeError:
+            raise GpuperfError("a name in it is not valid Unicode") from None
 
 
-def _read(data: bytes, path: Path) -> Document:
-    tree = _parse(data)
-    tool = _recognise(tree, path)
-    try:
-        return _document(_READERS[tool][0](tree, path))
-    except msgspec.ValidationError as error:
-        raise GpuperfError(f"it is not laid out as {tool} writes it ({error})") from None
-    except UnicodeEncodeError:
-        raise GpuperfError("a name in it is not valid Unicode") from None
+def _parse(text: str) -> Any:
+    """Use the standard library's parser, since most of these tools write a bare NaN."""
+    with suppress(json.JSONDecodeError):
+        return json.loads(text, parse_int=_integer)
+    return json.loads(repaired(text.encode())[0], parse_int=_integer)
 
 
-def _parse(data: bytes) -> Any:
-    """With the standard library's parser, since most of these tools write a bare NaN."""
-    try:
-        text = data.decode("utf-8-sig")
-        with suppress(json.JSONDecodeError):
-            return json.loads(text)
-        return json.loads(repaired(text.encode())[0])
-    except UnicodeDecodeError:
-        raise GpuperfError("it is not UTF-8 text. Save it as UTF-8") from None
-    except RecursionError:
-        raise GpuperfError("it is nested far more deeply than any result file") from None
-    except json.JSONDecodeError as error:
-        if _LAST_WORD.fullmatch(error.doc, error.pos) or error.msg.startswith("Unterminated"):
-            raise GpuperfError("it is truncated. If the tool crashed or was stopped, run it again") from None
-        raise GpuperfError(f"it is not valid JSON at line {error.lineno}") from None
-    except ValueError:
-        raise GpuperfError("it holds a number with thousands of digits") from None
+def _integer(digits: str) -> int:
+    if len(digits) > _MOST_DIGITS:
+        raise GpuperfError("it holds a number with hundreds of digits")
+    return int(digits)
 
 
 def _recognise(tree: Any, path: Path) -> str:
@@ -99,14 +85,10 @@ def _document(entries: Iterable[Benchmark | Result]) -> Document:
             entry = replace(entry, id=f"{name} #{uses[target, name]}")
         uses[target, entry.id] += 1
         found.append(entry)
+    verdicts = tuple(entry for entry in found if isinstance(entry, Result))
     return Document(
         kind="results",
         benchmarks=tuple(entry for entry in found if isinstance(entry, Benchmark)),
-        verdicts=tuple(entry for entry in found if isinstance(entry, Result)),
-        failed_tests={entry.id: why for entry in found if isinstance(entry, Result) and (why := _failure(entry))},
+        verdicts=verdicts,
+        failed_tests={each.id: why.reason or "" for each in verdicts if (why := each.judgements[0]).kind == "failed"},
     )
-
-
-def _failure(entry: Result) -> str | None:
-    reason = entry.judgements[0].reason or ""
-    return reason if reason.startswith("failed") else None

@@ -17,7 +17,7 @@ from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Run
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import ASV
-from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.result import AbsenceKind, Result
 from pytest_gpuperf.store.importers import runs
 from pytest_gpuperf.store.importers.runs import Count, Seconds
 
@@ -107,7 +107,8 @@ def _entries(file: _File, name: str, row: _Row, target: Target) -> Iterator[Benc
         full_name = _ADDRESS.sub("", f"{name}({', '.join(values)})") if values else name
         result = row.result[at] if row.result else None
         if result is None or (isinstance(result, float) and math.isnan(result)):
-            yield runs.without_time(full_name, target, "failed" if result is None else "skipped")
+            kind: AbsenceKind = "failed" if result is None else "skipped"
+            yield runs.without_time(full_name, target, kind, kind)
             continue
         run = _run(msgspec.convert(result, Seconds), row, at)
         yield Benchmark(

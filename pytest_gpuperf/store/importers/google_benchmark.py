@@ -1,7 +1,6 @@
-"""Google Benchmark's JSON. Each repetition gives one sample, which is the mean over its iterations."""
+"""Google Benchmark's JSON, from version 1.5 on. Each repetition gives one sample: the mean over its iterations."""
 
 import math
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,14 +20,13 @@ from pytest_gpuperf.store.importers.runs import Count
 
 _SCHEMA = 1
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
-_OLD_AGGREGATE = re.compile(r"(.*)_(mean|median|stddev|BigO|RMS)", re.DOTALL)  # before 1.5, only the name says so
 _TARGET = Target(GOOGLE_BENCHMARK, "unnamed hardware")  # its files name neither the processor nor the GPU
 
 
 class _Row(Struct):
     name: str
+    run_type: Literal["iteration", "aggregate"]
     run_name: str | None = None
-    run_type: Literal["iteration", "aggregate"] | None = None
     aggregate_name: str | None = None
     family_index: int = 0
     per_family_instance_index: int = 0
@@ -42,10 +40,6 @@ class _Row(Struct):
     error_message: str = ""
     skipped: bool = False
     skip_message: str = ""
-
-    def __post_init__(self) -> None:
-        if self.run_type is None and (found := _OLD_AGGREGATE.fullmatch(self.name)):
-            self.run_name, self.aggregate_name = found.groups()
 
     @property
     def time_s(self) -> float:
@@ -91,9 +85,9 @@ def read(tree: Any, path: Path) -> Iterator[Benchmark | Result]:
 
 def _entry(name: str, rows: list[_Row], environment: Environment) -> Benchmark | Result:
     if failed := next((row for row in rows if row.error_occurred), None):
-        return runs.without_time(name, _TARGET, f"failed: {failed.error_message}")
+        return runs.without_time(name, _TARGET, f"failed: {failed.error_message}", "failed")
     if not (measured := [row for row in rows if not row.skipped]):
-        return runs.without_time(name, _TARGET, f"skipped: {rows[0].skip_message}")
+        return runs.without_time(name, _TARGET, f"skipped: {rows[0].skip_message}", "skipped")
     if not (run := _run([row for row in measured if row.real_time is not None and math.isfinite(row.real_time)])):
         return runs.without_time(name, _TARGET, "the file gives no time for it")
     method = Method("mean manual time" if "manual_time" in name.split("/") else "mean real time", "warm")
@@ -113,7 +107,7 @@ def _run(rows: list[_Row]) -> Run | None:
     if not (centre := aggregates.get("median") or aggregates.get("mean")):
         return None
     deviation_s = aggregates["stddev"].time_s if "stddev" in aggregates else None
-    count = centre.repetitions or 2  # old files do not say, and it takes two to have aggregates
+    count = centre.repetitions or 2  # it takes two to have aggregates
     return runs.from_figures(centre.time_s, deviation_s, msgspec.convert(count, Count))
 
 

@@ -1,4 +1,4 @@
-"""nvbench's JSON: version 1, and both layouts before it. `--jsonbin` keeps the samples in a folder beside the file."""
+"""Version 1 of nvbench's JSON. `--jsonbin` keeps the samples in a folder beside the file."""
 
 import math
 import re
@@ -20,23 +20,14 @@ from pytest_gpuperf.records.foreign import NVBENCH
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
 from pytest_gpuperf.store.importers import runs
+from pytest_gpuperf.store.unpacking import check_size
 
 EVENT_STEPS_S = (1024e-9, 32e-9)  # a median that is a multiple of one of these can only move by whole steps
 SAME_MEAN = 1e-5  # samples are float32; further from the file's mean than this, they are another run's
 
 _LAYOUT = 1
-_LEAST_PERCENT = 0.1  # the limit on noise is 0.5 by default as a percentage, and 0.005 as a fraction
 # What is read, best first: the prefix of its tags, its clock, and the state of the cache.
 _MEASUREMENTS = (("nv/cold", "gpu", "cold"), ("nv/cpu_only", "cpu", "warm"), ("nv/batch", "gpu", "warm"))
-_OLD_NAMES = {
-    "Number of Samples (Cold)": "nv/cold/sample_size",
-    "Number of Trials (Cold)": "nv/cold/sample_size",
-    "Average GPU Time (Cold)": "nv/cold/time/gpu/mean",
-    "GPU Relative Standard Deviation (Cold)": "nv/cold/time/gpu/stdev/relative",
-    "Number of Samples (Batch)": "nv/batch/sample_size",
-    "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
-    "Average Global Memory Throughput": "nv/cold/bw/global/bytes_per_second",
-}
 
 
 class _Value(Struct):
@@ -45,50 +36,25 @@ class _Value(Struct):
 
 
 class _Summary(Struct):
-    tag: str = ""
+    tag: str
     hint: str = ""
     data: list[_Value] | None = None
-    name: str = ""
-    values: list[_Value] | None = None
-    """The first layout has these two in place of `tag` and `data`."""
 
     def get(self, name: str) -> str | float | None:
-        return next((each.value for each in self.data or self.values or () if each.name == name), None)
-
-
-class _OldSummary(Struct):
-    value: _Value | None = None
+        return next((each.value for each in self.data or () if each.name == name), None)
 
 
 class _State(Struct):
-    name: str = ""
-    description: str = ""
-    max_noise: float = 0.0
+    name: str
     device: int | None = None
-    summaries: list[_Summary] | dict[str, _OldSummary] | None = None
+    summaries: list[_Summary] | None = None
     is_skipped: bool = False
     skip_reason: str = ""
-
-    def figures(self) -> dict[str, str | float | None]:
-        if isinstance(self.summaries, dict):
-            return {_OLD_NAMES.get(name, name): each.value.value for name, each in self.summaries.items() if each.value}
-        return {each.tag or _OLD_NAMES.get(each.name, each.name): each.get("value") for each in self.summaries or ()}
-
-    @property
-    def noise_unit(self) -> float:
-        """Early files give noise in percent. Only the size of their limit on noise tells them from later ones."""
-        early = isinstance(self.summaries, dict) and self.max_noise >= _LEAST_PERCENT
-        return 0.01 if early or self.description else 1.0
 
 
 class _Entry(Struct):
     name: str
-    states: list[_State] | dict[str, _State] | None
-
-    def named_states(self) -> list[tuple[str, _State]]:
-        if isinstance(self.states, dict):
-            return list(self.states.items())
-        return [(state.name or state.description, state) for state in self.states or ()]
+    states: list[_State] | None
 
 
 class _Device(Struct):
@@ -125,20 +91,22 @@ def read(tree: Any, path: Path) -> Iterator[Benchmark | Result]:
     if version.json.major > _LAYOUT:
         raise GpuperfError(f"it is in version {version.json.major} of nvbench's JSON, and this reads up to {_LAYOUT}")
     file, samples = msgspec.convert(tree, _File), _Samples(path)
-    states = [(entry.name, *named) for entry in file.benchmarks or () for named in entry.named_states()]
-    places = _places(file.devices or [], {state.device for _, _, state in states})
+    states = [(entry.name, state) for entry in file.benchmarks or () for state in entry.states or ()]
+    places = _places(file.devices or [], {state.device for _, state in states})
     versions = {NVBENCH: version.nvbench.string} if version.nvbench.string else {}
-    for benchmark, axes, state in states:
-        axes = re.sub(r"^Device=\S+ ?", "", axes)
+    for benchmark, state in states:
+        axes = re.sub(r"^Device=\S+ ?", "", state.name)
         name = f"{benchmark}[{axes}]" if axes else benchmark
         target, peak = places[state.device]
+        if state.is_skipped:
+            yield runs.without_time(name, target, f"skipped: {state.skip_reason}", "skipped")
+            continue
         try:
-            measured = None if state.is_skipped else _measured(state, samples)
+            measured = _measured(state, samples)
         except GpuperfError as error:
             raise GpuperfError(f"{name}: {error}") from None
         if measured is None:
-            reason = f"skipped: {state.skip_reason}" if state.is_skipped else "nvbench gives no time for it"
-            yield runs.without_time(name, target, reason)
+            yield runs.without_time(name, target, "nvbench gives no time for it")
             continue
         method, run, moved = measured
         environment = Environment(measured_at="", peak_bytes_per_s=peak, versions=versions)
@@ -168,8 +136,7 @@ class _Samples:
         self._bytes_read = 0
 
     def of(self, state: _State, count: int, mean_s: float) -> NDArray[np.float64] | None:
-        summaries = state.summaries if isinstance(state.summaries, list) else []
-        for summary in (each for each in summaries if each.hint == "file/sample_times"):
+        for summary in (each for each in state.summaries or () if each.hint == "file/sample_times"):
             written = PureWindowsPath(str(summary.get("filename")))  # it takes either kind of slash
             for folder in (f"{self._path.name.removesuffix('.gz')}-bin", written.parent.name):
                 if folder.endswith("-bin"):
@@ -182,7 +149,7 @@ class _Samples:
         with suppress(OSError, ValueError):
             if path.is_file() and path.stat().st_size == 4 * count:
                 self._bytes_read += 8 * count
-                format.check_size(self._bytes_read, "its samples")
+                check_size(self._bytes_read, format.MAX_BYTES)
                 samples_s = np.fromfile(path, "<f4")
                 if samples_s.min() >= 0 and samples_s.max() <= runs.LONGEST_S:
                     return samples_s.astype(np.float64)
@@ -191,9 +158,7 @@ class _Samples:
 
 def _measured(state: _State, samples: _Samples) -> tuple[Method, Run, float | None] | None:
     """How it was timed, the run, and the bytes that it moves."""
-    figures = state.figures()
-    if figures.keys() == {""}:
-        raise GpuperfError("its summaries have neither tags nor names, so it is in an unknown layout of nvbench's")
+    figures = {each.tag: each.get("value") for each in state.summaries or ()}
     for prefix, clock, cache in _MEASUREMENTS:
         time = f"{prefix}/time/{clock}"
         if (mean_s := _figure(figures, f"{time}/mean", runs.LONGEST_S)) is None:
@@ -202,7 +167,7 @@ def _measured(state: _State, samples: _Samples) -> tuple[Method, Run, float | No
             raise GpuperfError(f"it has a time, but no {prefix}/sample_size above zero")
         median_s, statistic = _figure(figures, f"{time}/median", runs.LONGEST_S), "median"
         noise = _figure(figures, f"{time}/stdev/relative")
-        deviation_s = None if noise is None else noise * state.noise_unit * mean_s
+        deviation_s = None if noise is None else noise * mean_s
         if (samples_s := samples.of(state, count, mean_s)) is not None:
             run = runs.from_samples(samples_s)
         elif median_s is None:
@@ -212,7 +177,9 @@ def _measured(state: _State, samples: _Samples) -> tuple[Method, Run, float | No
             deviation_s = next((each * runs.IQR_TO_SD for each in ranges_s if each is not None), deviation_s)
             run = runs.from_figures(median_s, deviation_s, count, _step_s(median_s) if clock == "gpu" else 0.0)
         rate = _figure(figures, f"{prefix}/bw/global/bytes_per_second")
-        timer = f"{statistic} {clock.upper()} time" + " in a batch" * (prefix == "nv/batch")
+        timer = f"{statistic} {clock.upper()} time"
+        if prefix == "nv/batch":
+            timer += " in a batch"
         return Method(timer, cache), run, rate * mean_s if rate else None
     return None
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pytest_gpuperf import stats
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.result import Judgement, Result
+from pytest_gpuperf.records.result import AbsenceKind, Judgement, Result
 from pytest_gpuperf.records.statistics import RunSummary, Verdict
 
 LONGEST_S = 1e9  # thirty years, which still fits a count of nanoseconds
@@ -56,11 +56,10 @@ def from_figures(centre_s: float, deviation_s: float | None, count: int, step_s:
     return Run(summary=summary, precise=known, summarized=True, samples_ns=(round(centre_s * 1e9),))
 
 
-def without_time(name: str, target: Target, reason: str) -> Result:
-    """An entry that failed, was skipped, or measures something else."""
-    return Result(
-        id=name, target=target, judgements=(Judgement(metric="time", verdict=Verdict.MISSING, reason=reason),)
-    )
+def without_time(name: str, target: Target, reason: str, kind: AbsenceKind | None = None) -> Result:
+    """Return an entry that failed, was skipped, or measures something else."""
+    judgement = Judgement(metric="time", verdict=Verdict.MISSING, kind=kind, reason=reason)
+    return Result(id=name, target=target, judgements=(judgement,))
 
 
 def levelled(benchmarks: Sequence[Benchmark], others: Sequence[Benchmark]) -> list[Benchmark]:
