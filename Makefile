@@ -45,7 +45,8 @@ release:
 
 # After a change to the stored records.
 schema: $(VENV)/installed-dev
-	$(BIN)/python -m pytest_gpuperf.store.schema > docs/baseline.schema.json
+	$(BIN)/python -c 'import json; from pytest_gpuperf.store.format import schema; print(json.dumps(schema(), indent=1))' \
+		> docs/baseline.schema.json
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11+ is needed: make PYTHON=python3.11")'

@@ -23,7 +23,7 @@ from pytest_gpuperf.report.annotations import annotations
 from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.report.trace import chrome_trace
-from pytest_gpuperf.store import files, format, git, overwriting
+from pytest_gpuperf.store import files, format, git
 
 
 def check_outputs(options: Options) -> None:
@@ -37,7 +37,7 @@ def check_outputs(options: Options) -> None:
             raise GpuperfError(f"--gpuperf-append records a commit, and {options.repository} {state}")
     paths = [*filter(None, (options.json, options.trace)), *options.reports.values()]
     baselines = filter(None, (options.save, options.baseline.partition("@")[0]))
-    overwriting.check_not_input(paths, map(options.storage.path, baselines))
+    files.check_not_input(paths, map(options.storage.path, baselines))
     outputs.check_paths(paths)
 
 

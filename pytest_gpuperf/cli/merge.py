@@ -1,16 +1,26 @@
-"""`gpuperf merge SHARD... -o OUT`"""
+"""`gpuperf merge SHARD... -o OUT` joins the result files of one run that was split over several jobs."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import OK, sources
-from pytest_gpuperf.gate.evaluate import document, recorded
+from pytest_gpuperf.gate import evaluate
+from pytest_gpuperf.records.benchmark import Environment
+from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.document import VERSION, Document
+from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.foreign import tool_of
+from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.summary import tally
 from pytest_gpuperf.report.text import wrapped
-from pytest_gpuperf.store import files, format, overwriting, shards
+from pytest_gpuperf.store import files, format
+
+Shard = tuple[str, Document]
+"""With the name by which the user knows it."""
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +35,102 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    overwriting.check_result_path(options.output)
-    merged = shards.merge([(name, sources.load(name, options)) for name in options.shards], options.partial)
+    files.check_result_path(options.output)
+    merged = _merge([(name, sources.load(name, options)) for name in options.shards], options.partial)
     if any(benchmark.policy.min_speedup for benchmark in merged.benchmarks):  # its reference may be in another shard
-        merged = replace(merged, verdicts=document(recorded(merged), options.partial).verdicts)
+        merged = replace(merged, verdicts=evaluate.document(evaluate.recorded(merged), options.partial).verdicts)
     files.write_atomically(options.output, format.encode(merged))
     verdicts = f": {tally(merged.verdicts)}" if merged.verdicts else ""
     what = f"{counted(len(merged.benchmarks), 'benchmark')} from {counted(len(options.shards), 'shard')}"
     print(wrapped(f"Wrote {what} to {options.output}{verdicts}"))
     return OK
+
+
+def _merge(shards: Sequence[Shard], partial: bool) -> Document:
+    for shard in shards:
+        _check_kind(*shard)
+    _check_disjoint(shards)
+    _check_alike(shards)
+    documents = [document for _, document in shards]
+    benchmarks = tuple(benchmark for document in documents for benchmark in document.benchmarks)
+    measured = {benchmark.key for benchmark in benchmarks}
+    verdicts: dict[tuple[Target, str], Result] = {}
+    for document in documents:
+        elsewhere = measured - {benchmark.key for benchmark in document.benchmarks}
+        verdicts |= {
+            key: result for result in document.verdicts if (key := (result.target, result.id)) not in elsewhere
+        }
+    for former in [(result.target, result.renamed_from) for result in verdicts.values() if result.renamed_from]:
+        if former not in measured:  # the other shards took it for missing
+            verdicts.pop(former, None)
+    return replace(
+        documents[0],
+        version=VERSION,
+        partial=partial,
+        failed_tests={test: why for document in documents for test, why in document.failed_tests.items()},
+        problems=tuple(dict.fromkeys(text for document in documents for text in document.problems)),
+        errors=tuple(dict.fromkeys(text for document in documents for text in document.errors)),
+        warnings=tuple(dict.fromkeys(text for document in documents for text in document.warnings)),
+        benchmarks=benchmarks,
+        verdicts=tuple(verdicts[key] for key in sorted(verdicts)),
+        absences=tuple(absence for document in documents for absence in document.absences),
+    )
+
+
+def _check_kind(name: str, document: Document) -> None:
+    advice = "A shard is what pytest --gpuperf-json writes"
+    if tool := tool_of(document.benchmarks):
+        raise GpuperfError(f"{name} holds results of {tool}. {advice}")
+    if document.kind != "results":
+        raise GpuperfError(f"{name} is a baseline. {advice}")
+
+
+def _check_disjoint(shards: Sequence[Shard]) -> None:
+    owners: dict[tuple[Target, str], Shard] = {}
+    for name, document in shards:
+        for benchmark in document.benchmarks:
+            if owner := owners.get(benchmark.key):
+                if owner[1] == document:
+                    raise GpuperfError(f"{owner[0]} and {name} are the same file, or copies of one. Give it once")
+                raise GpuperfError(
+                    f"{benchmark.id} was measured on {benchmark.target} in both {owner[0]} and {name}. "
+                    "Shards must select different tests"
+                )
+            owners[benchmark.key] = name, document
+
+
+def _check_alike(shards: Sequence[Shard]) -> None:
+    entries = [(name, benchmark) for name, document in shards for benchmark in document.benchmarks]
+    firsts: dict[Target, tuple[str, Environment]] = {}
+    for name, benchmark in entries:
+        environment = benchmark.environment
+        leader, code = entries[0][0], entries[0][1].environment
+        if (environment.commit, environment.dirty) != (code.commit, code.dirty):
+            raise GpuperfError(
+                f"{leader} is from {_checkout(code)}, and {name} from {_checkout(environment)}. "
+                "Run every shard on the same checkout"
+            )
+        leader, first = firsts.setdefault(benchmark.target, (name, environment))
+        # Which frameworks are loaded depends on the tests that ran, so a version that one side lacks is unknown.
+        versions = _differences(environment.versions | first.versions, first.versions | environment.versions)
+        for field, found in (("versions", versions), ("metadata", _differences(first.metadata, environment.metadata))):
+            if found:
+                raise GpuperfError(
+                    f"{leader} and {name} have different {field} for {benchmark.target}: {found}. "
+                    "Run them in one environment, or keep them apart with --gpuperf-tag"
+                )
+
+
+def _checkout(environment: Environment) -> str:
+    if environment.commit is None:
+        return "no known commit"
+    commit = f"commit {environment.commit[:12]}"
+    return f"{commit} with uncommitted changes" if environment.dirty else commit
+
+
+def _differences(one: dict[str, str], other: dict[str, str]) -> str:
+    return ", ".join(
+        f"{name} {one.get(name, '(none)')} and {other.get(name, '(none)')}"
+        for name in one | other
+        if one.get(name) != other.get(name)
+    )

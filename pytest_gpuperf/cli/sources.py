@@ -9,7 +9,7 @@ from pytest_gpuperf.options import OPTIONS, OUTPUTS
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store import importers, overwriting
+from pytest_gpuperf.store import files, importers
 from pytest_gpuperf.store.gpu_entries import Changed
 from pytest_gpuperf.store.project import find_project
 from pytest_gpuperf.store.storage import Baseline, Storage, is_name, open_storage
@@ -56,7 +56,7 @@ def resolve(source: str, options: argparse.Namespace) -> Baseline:
     stored = storage(options)
     is_file = Path(source).is_file()
     outputs = [each for each in vars(options).values() if isinstance(each, Path)]  # only they are parsed as paths
-    overwriting.check_not_input(outputs, [stored.path(source) if is_name(source) and not is_file else Path(source)])
+    files.check_not_input(outputs, [stored.path(source) if is_name(source) and not is_file else Path(source)])
     if is_name(source) and (document := stored.load(source)):
         if is_file:
             raise GpuperfError(

@@ -14,7 +14,7 @@ from pytest_gpuperf.profile.readers.source import MAX_BYTES, SAVED_SIGNATURE
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store.files import write_atomically
-from pytest_gpuperf.store.unpacking import check_size
+from pytest_gpuperf.store.inputs import check_size
 
 VERSION = 1
 _CHECKSUM_BYTES = 4

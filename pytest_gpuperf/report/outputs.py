@@ -11,7 +11,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import markdown
 from pytest_gpuperf.report.action import action_json
 from pytest_gpuperf.report.csv import spreadsheet
-from pytest_gpuperf.store import files, overwriting
+from pytest_gpuperf.store import files
 
 # Markdown is last, so that it can tell of a file that could not be written.
 KINDS = ("html", "csv", "action_json", "markdown")
@@ -33,7 +33,7 @@ def check_paths(paths: Sequence[Path]) -> None:
     """Before measuring: each can be written, and replaces neither a baseline nor one of the others."""
     for index, path in enumerate(paths):
         if not _is_step_summary(path):
-            overwriting.check_result_path(path)
+            files.check_result_path(path)
         else:  # its folder is the runner's, so only the file need be ours to write
             with files.writing(path), path.open("ab"):
                 pass

@@ -15,8 +15,8 @@ from pytest_gpuperf.records.credentials import HIDDEN, without_credentials
 from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.store import files, format
+from pytest_gpuperf.store.inputs import check_size, reading
 from pytest_gpuperf.store.project import STORAGE_NAME
-from pytest_gpuperf.store.unpacking import check_size, reading
 
 LOCK_TIMEOUT_S = 120
 ABANDONED_S = 60  # a save takes seconds, so a remote lock that one writer has held this long has lost its owner

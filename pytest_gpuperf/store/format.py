@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -16,7 +17,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import upgrade
 from pytest_gpuperf.store.gpu_entries import after_git_merge, slot
-from pytest_gpuperf.store.unpacking import check_kind, check_size, explaining_json, reading
+from pytest_gpuperf.store.inputs import check_kind, check_size, explaining_json, reading
 
 MAX_BYTES = 1 << 30  # 200,000 baseline entries, or 150 million launches
 
@@ -123,3 +124,12 @@ def _version(text: str) -> int:
             "Upgrade pytest-gpuperf"
         )
     return header.version
+
+
+def schema() -> dict[str, Any]:
+    """Return the format as a JSON Schema, which `make schema` writes to docs/baseline.schema.json."""
+    found = msgspec.json.schema(Document)
+    document = found["$defs"]["Document"]
+    document["properties"] |= {"format": {"const": FORMAT}, "version": {"enum": list(range(1, VERSION + 1))}}
+    document["required"] = ["format", "version", *document["required"]]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **found}

@@ -1,13 +1,15 @@
-"""A benchmark has one entry for each GPU of a model that has measured its present code."""
+"""What a save makes of an entry. A benchmark has one for each GPU of a model that has measured its present code."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
+import numpy as np
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.benchmark import Benchmark, Key, Level
+from pytest_gpuperf import stats
+from pytest_gpuperf.records.benchmark import Benchmark, Key, Level, Run
 from pytest_gpuperf.records.device import Target
 
 MOST_GPUS = 8  # a full node. Where every job gets another GPU, more entries would only take up room
@@ -18,6 +20,8 @@ Changed = Callable[[Benchmark, Benchmark], bool]
 """Whether a later entry of a benchmark shows that its code has changed since an earlier one."""
 ChangeTest = Callable[[Sequence[Benchmark]], Changed]
 """Made from the earlier entries, since the noise of the whole suite bears on it."""
+SAMPLE_BYTES = 900  # of JSON, shared among the runs
+FEWEST_SAMPLES = 8
 
 
 def always_changed(suite: Sequence[Benchmark]) -> Changed:
@@ -128,3 +132,36 @@ def _decisive(history: Sequence[Benchmark]) -> list[Benchmark]:
     later = {slot(entry) for entry in history[start + 1 :]}
     before = {slot(entry): index for index, entry in enumerate(history[:start]) if slot(entry) in later}
     return [*(history[index] for index in sorted(before.values())), *history[start:]]
+
+
+def downsampled(benchmark: Benchmark) -> Benchmark:
+    """Cut a benchmark down to what a baseline keeps: about 5 kB. Verdicts use the summaries, which stay whole."""
+    if not benchmark.runs:
+        return benchmark
+    digits = len(str(round(benchmark.median_s * 1e9))) + 1
+    share = max(FEWEST_SAMPLES, SAMPLE_BYTES // digits // len(benchmark.runs))
+    runs = tuple(_downsampled_run(run, share, first=index == 0) for index, run in enumerate(benchmark.runs))
+    return replace(benchmark, runs=runs)
+
+
+def _downsampled_run(run: Run, share: int, first: bool) -> Run:
+    """Keep the launches at evenly spaced ranks, in their order: the distribution survives, whatever its period."""
+    samples = np.array(run.samples_ns)
+    if len(samples) > share:
+        ranks = ((np.arange(share) + 0.5) * len(samples) / share).astype(int)
+        samples = samples[np.sort(np.argsort(samples, kind="stable")[ranks])]
+    conditions = run.conditions if first else replace(run.conditions, before=None, after=None)
+    return replace(run, samples_ns=tuple(samples.tolist()), warmup_ns=(), conditions=conditions)
+
+
+def with_past_noise(entry: Benchmark, previous: Benchmark | None) -> Benchmark:
+    """Carry the noise of earlier saves into a new entry, so that a gate reads no history.
+
+    `previous` is the same benchmark's entry from the save before. It counts only if it was measured alike.
+    """
+    if previous is None or circumstances(previous) != circumstances(entry):
+        return entry
+    if previous.runs == entry.runs:
+        return replace(entry, past_noise=previous.past_noise)
+    processes = [run.summary for index, run in enumerate(previous.runs) if index == 0 or run.origin != "main"]
+    return replace(entry, past_noise=stats.past_noise(processes, previous.past_noise))

@@ -18,21 +18,21 @@ from pytest_gpuperf.records.document import VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store import files, format, git
-from pytest_gpuperf.store.downsample import downsampled
 from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer
 from pytest_gpuperf.store.gpu_entries import (
     ChangeTest,
     Slot,
     always_changed,
     by_benchmark,
+    downsampled,
     merged,
     nearest,
     oldest_first,
     replayed,
     slot,
     with_levels,
+    with_past_noise,
 )
-from pytest_gpuperf.store.past_noise import with_past_noise
 
 COMMITS_READ = 20  # how many recorded commits back an entry is looked for, when the nearest lacks it
 _COMMIT_DIGITS = 12

@@ -48,7 +48,7 @@ def test_no_output_replaces_an_input_or_a_file_of_the_users(gpuperf, tmp_path, c
     [
         (("show", "x" * 300 + "/b.json"), "File name too long"),
         (("compare", "a.json", "b.json", "--html", "x" * 300), "File name too long"),
-        (("merge", "loop", "-o", "out"), "symbolic links"),
+        (("merge", "./loop", "-o", "out"), "symbolic links"),
         (("list", "--storage=~no-such-user/x"), "home folder"),
     ],
 )

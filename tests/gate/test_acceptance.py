@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from factories import A100, benchmark, environment, run
+from pytest_gpuperf.cli.rename import Renaming
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.report.failure import failure_message
-from pytest_gpuperf.store.downsample import downsampled
-from pytest_gpuperf.store.renaming import Renaming
+from pytest_gpuperf.store.gpu_entries import downsampled
 
 
 def at(us, accept=(), name="test_a", **fields):

@@ -1,7 +1,7 @@
 import pytest
 
 from factories import benchmark, environment, run
-from pytest_gpuperf.gate.disturbed import disturbed_runs, from_slow_job
+from pytest_gpuperf.gate.saving import disturbed_runs, from_slow_job
 
 
 def saved(*times_us, controls=None, card="first", **fields):

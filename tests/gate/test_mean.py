@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from factories import benchmark, confirmed, run
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.store.downsample import downsampled
+from pytest_gpuperf.store.gpu_entries import downsampled
 
 
 def launches(factor, every=15, count=60, **fields):

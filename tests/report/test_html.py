@@ -15,7 +15,7 @@ from pytest_gpuperf.records.device import Conditions, Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import html, markdown
 from pytest_gpuperf.report.summary import summary
-from pytest_gpuperf.store.downsample import downsampled
+from pytest_gpuperf.store.gpu_entries import downsampled
 
 IDS = ".row .id"
 

@@ -8,7 +8,7 @@ import pytest
 
 from factories import benchmark
 from pytest_gpuperf.store import format
-from pytest_gpuperf.store.schema import schema
+from pytest_gpuperf.store.format import schema
 from pytest_gpuperf.store.storage import Storage
 
 FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))

@@ -10,7 +10,7 @@ from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.view import View, view_of
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import printable
-from pytest_gpuperf.store.unpacking import reading
+from pytest_gpuperf.store.inputs import reading
 
 
 def load(*paths: str | os.PathLike[str], progress: Callable[[str, float], None] | None = None) -> View:

@@ -9,7 +9,7 @@ from pytest_gpuperf.profile.readers import kineto
 from pytest_gpuperf.profile.readers.kineto_stream import Document, Trace
 from pytest_gpuperf.profile.readers.source import HEAD_BYTES, SAVED_SIGNATURE, Source
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store.unpacking import check_kind, decode_json
+from pytest_gpuperf.store.inputs import check_kind, decode_json
 
 READS = (
     "The explorer reads PyTorch traces, Nsight Systems SQLite, Nsight Compute CSV, Proton hatchet files, "

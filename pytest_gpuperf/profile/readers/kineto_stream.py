@@ -16,7 +16,7 @@ from msgspec import Struct, defstruct
 from pytest_gpuperf.profile.readers.kineto_events import Event
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.store.unpacking import decode_json
+from pytest_gpuperf.store.inputs import decode_json
 
 _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'(?<=\})\s*,(?=\s*\{\s*")')

@@ -13,7 +13,7 @@ from pytest_gpuperf.profile.readers.flops import peak_flops_per_s
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store.unpacking import decode_json
+from pytest_gpuperf.store.inputs import decode_json
 
 _MAX_FIGURE = 2**53
 

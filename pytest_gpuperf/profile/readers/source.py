@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.store.unpacking import GZIP_SIGNATURE, unpacked
+from pytest_gpuperf.store.inputs import GZIP_SIGNATURE, unpacked
 
 MAX_BYTES = 8 << 30  # four times the largest traces that people record
 HEAD_BYTES = 1 << 16

@@ -19,8 +19,8 @@ from pytest_gpuperf.records.foreign import ASV, GOOGLE_BENCHMARK, NVBENCH, PYTES
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
 from pytest_gpuperf.store.importers import asv, google_benchmark, nvbench, pytest_benchmark
+from pytest_gpuperf.store.inputs import check_kind, explaining_json, reading, unpacked
 from pytest_gpuperf.store.json_repair import repaired
-from pytest_gpuperf.store.unpacking import check_kind, explaining_json, reading, unpacked
 
 _OURS = re.compile(rb'"format"\s*:\s*"%s"' % FORMAT.encode())
 _THEIRS = re.compile(rb'"(?:machine_info|devices|context|benchmarks|commit_hash|machine|param_names)"\s*:')

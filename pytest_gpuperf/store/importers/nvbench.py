@@ -20,7 +20,7 @@ from pytest_gpuperf.records.foreign import NVBENCH
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.store import format
 from pytest_gpuperf.store.importers import runs
-from pytest_gpuperf.store.unpacking import check_size
+from pytest_gpuperf.store.inputs import check_size
 
 EVENT_STEPS_S = (1024e-9, 32e-9)  # a median that is a multiple of one of these can only move by whole steps
 SAME_MEAN = 1e-5  # samples are float32; further from the file's mean than this, they are another run's

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from profile_builder import load
-from pytest_gpuperf.store import json_repair, unpacking
+from pytest_gpuperf.store import inputs, json_repair
 
 EVENT = """  {{
     "ph": "X", "cat": "{cat}", "name": "{name}", "pid": 1, "tid": 7,
@@ -87,7 +87,7 @@ def test_valid_text_is_left_alone():
 
 @pytest.mark.parametrize("piece_bytes", [300, 701, 5000])
 def test_pieces_may_end_anywhere(file, refusal, texts, monkeypatch, piece_bytes):
-    monkeypatch.setattr(unpacking, "_PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(inputs, "_PIECE_BYTES", piece_bytes)
     nested = EVENT.format(cat="cpu_op", name="}, {", ts=1, args='"x": [' + '{"a": 1}, ' * 90 + "{}]")
     text = trace(nested, EVENT.format(cat="cpu_op", name=NAMES[0], ts=2, args=""), launches=100)
     text = text.replace("\n]\n", '\n], "deviceProperties": [' + '{"id": 0}, ' * 90 + '{"id": 1, "name": "V100"}]')

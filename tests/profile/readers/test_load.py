@@ -9,7 +9,7 @@ import pytest
 
 from profile_builder import load
 from pytest_gpuperf.profile.readers import source
-from pytest_gpuperf.store import unpacking
+from pytest_gpuperf.store import inputs
 
 TRACE = json.dumps({"traceEvents": [{"ph": "X", "cat": "kernel", "name": "k", "ts": 1, "dur": 2}]}, indent=1).encode()
 
@@ -82,7 +82,7 @@ def test_a_gzip_bomb_is_refused_before_its_end(file, refusal):
 
 def test_a_gzip_that_will_pass_the_limit_is_refused_before_it_does(file, refusal, monkeypatch):
     monkeypatch.setattr(source, "MAX_BYTES", 20 << 20)
-    monkeypatch.setattr(unpacking, "JUDGED_AFTER_BYTES", 1 << 20)
+    monkeypatch.setattr(inputs, "JUDGED_AFTER_BYTES", 1 << 20)
     member = gzip.compress(random.Random(0).randbytes(2**14) * 64)
     assert "larger than the limit" in refusal(file(member * 10 + b"never reached" * (3 * len(member))))
 

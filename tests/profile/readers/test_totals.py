@@ -7,7 +7,7 @@ from profile_builder import load
 from pytest_gpuperf import profile as explorer
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.store.downsample import downsampled
+from pytest_gpuperf.store.gpu_entries import downsampled
 
 
 def node(name, *children, **metrics):
