@@ -55,7 +55,7 @@ class RankLauncher:
             reply = launcher.run(request, folder, watch_group)
             last_words = ""
             if reply.ending is None and not watchdog.finding_of(keys):
-                watchdog.raise_alarm(keys, f"rank {self.group.rank} crashed, or ended early")
+                watchdog.raise_alarm(keys, watchdog.Alarm("crashed, or ended early", culprit=self.group.rank))
                 lines = reply.log.strip().splitlines()[-_LOG_LINES:]
                 last_words = "\n".join([f"rank {self.group.rank} wrote:", *lines])
         endings: Any = self.group.agree("the end of a fresh group", (last_words, launcher.interrupts.count), list)

@@ -44,6 +44,12 @@ class State(Struct, frozen=True, kw_only=True):
     trouble: str | None = None
 
 
+class Alarm(Struct, frozen=True):
+    cause: str
+    culprit: int | None = None
+    """The rank that is known to be the cause. Otherwise the roll call has to find one."""
+
+
 class Watchdog:
     def __init__(self, store: Any, group: StoreGroup, timeout_s: float, end: Callable[[str | None], None]) -> None:
         """`store` is a connection of its own. `end` runs just before the exit, with the finding on one rank."""
@@ -83,7 +89,7 @@ class Watchdog:
                 if self._stopped:
                     return
                 if cause := "the ranks were told to stop" if signalled else self._overdue():
-                    raise_alarm(self._store, cause)
+                    raise_alarm(self._store, Alarm(cause))
             self._group.abandoned = True
             finding = self._roll_call()
         except RuntimeError:
@@ -106,7 +112,8 @@ class Watchdog:
         self._wait(lambda: store.get(_ROLL).count(b"\n") == group.size or store.check([_FINDING]), ROLL_CALL_S)
         states = msgspec.json.Decoder(State).decode_lines(store.get(_ROLL))
         if group.rank == min(state.rank for state in states) and not store.check([_FINDING]):
-            store.set(_FINDING, finding := diagnosis(store.get(_ALARM).decode(), states, group.size))
+            alarm = msgspec.json.decode(store.get(_ALARM), type=Alarm)
+            store.set(_FINDING, finding := diagnosis(alarm, states, group.size))
             return finding
         with suppress(RuntimeError):  # leaving sooner would wake the rank that is printing from its collective
             self._wait(lambda: store.check([_TOLD]), TELLING_S)
@@ -148,9 +155,9 @@ def _leave_to_watchdog(number: int, frame: object) -> None:
     """Its thread learns of the signal through the wake-up descriptor."""
 
 
-def raise_alarm(store: Any, cause: str) -> None:
-    """The first cause stands."""
-    store.compare_set(_ALARM, "", cause)
+def raise_alarm(store: Any, alarm: Alarm) -> None:
+    """Raise the alarm, unless another rank already has."""
+    store.compare_set(_ALARM, "", msgspec.json.encode(alarm).decode())
 
 
 def finding_of(store: Any) -> str | None:
@@ -158,13 +165,14 @@ def finding_of(store: Any) -> str | None:
     return str(store.get(_FINDING).decode()) if store.check([_FINDING]) else None
 
 
-def diagnosis(cause: str, states: Sequence[State], size: int) -> str:
+def diagnosis(alarm: Alarm, states: Sequence[State], size: int) -> str:
+    cause = alarm.cause
     states = sorted(states, key=lambda state: state.rank)
     silent = sorted(set(range(size)) - {state.rank for state in states})
     troubled = [state for state in states if state.trouble]
     busy = [state.rank for state in states if not state.waits]
-    if cause.startswith("rank "):  # a rank that has not answered may still be starting
-        headline = cause
+    if alarm.culprit is not None:  # another rank that has not answered may still be starting
+        headline = f"rank {alarm.culprit} {cause}"
     elif silent:
         headline = f"{named(silent)} crashed or froze, and {cause}"
     elif troubled:

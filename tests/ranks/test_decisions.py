@@ -7,7 +7,7 @@ from factories import benchmark, environment
 from pytest_gpuperf.bench.rank_hooks import Ending, agreed_ending, agreed_tests
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.ranks.place import TAKEN, child_environment, find_place
-from pytest_gpuperf.ranks.watchdog import State, diagnosis
+from pytest_gpuperf.ranks.watchdog import Alarm, State, diagnosis
 from pytest_gpuperf.records.ranks import Ranks, RankSummary, named
 from pytest_gpuperf.records.statistics import Verdict
 
@@ -89,9 +89,11 @@ def test_the_diagnosis_names_the_cause_and_not_those_who_wait():
     inside = State(rank=0, where="inside torch.distributed.all_reduce", waits=True)
     asleep = State(rank=1, where="at a.py:3, in step", waits=False)
     failed = State(rank=1, where="waiting", waits=True, trouble="failed: boom")
-    assert diagnosis("time ran out", [inside], 2).startswith("rank 1 crashed or froze")
-    assert diagnosis("time ran out", [asleep, inside], 2).startswith("rank 1 kept the others waiting")
-    assert diagnosis("time ran out", [failed, inside], 2).startswith("rank 1 failed: boom; then time ran out")
+    assert diagnosis(Alarm("time ran out"), [inside], 2).startswith("rank 1 crashed or froze")
+    assert diagnosis(Alarm("time ran out"), [asleep, inside], 2).startswith("rank 1 kept the others waiting")
+    assert diagnosis(Alarm("time ran out"), [failed, inside], 2).startswith("rank 1 failed: boom; then time ran out")
+    assert diagnosis(Alarm("crashed", culprit=0), [inside], 2).startswith("rank 0 crashed\n")
+    assert diagnosis(Alarm("rank order was lost"), [inside], 2).startswith("rank 1 crashed or froze")
     assert named(range(1024)).endswith("rank 7 and 1016 more")
 
 
