@@ -50,6 +50,12 @@ class Call:
         self._from_setup: str | None = None
         self._launched = False
 
+    def reset(self) -> None:
+        """Get ready for another launch: free the last result, whose memory it can then use, and run any setup."""
+        self.result = None
+        if self.setup:
+            self.prepare()
+
     def prepare(self) -> None:
         """Run the setup, if there is one. Due before the first launch, and before each one if there is a setup."""
         if self.setup and self._takes_setups_value:

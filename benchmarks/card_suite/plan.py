@@ -1,4 +1,4 @@
-"""The steps, the most valuable first. docs/explanation/hardware.md says how their limits were chosen."""
+"""The steps, the most valuable first. tests/card/README.md says how their limits were chosen."""
 
 import sys
 from collections.abc import Iterator, Sequence

@@ -36,7 +36,8 @@ def check_tests(junit: Path, status: int, failing: frozenset[str] = frozenset())
     problems = []
     for name, ending in _endings(junit):
         if ending is None:
-            problems += [f"{name} passed, and should have failed"] if name in failing else []
+            if name in failing:
+                problems.append(f"{name} passed, and should have failed")
         elif ending.tag != "failure" or name not in failing:
             message = ending.get("message", "").partition("\n")[0][:160]
             problems.append(f"{name}: {ending.tag}: {message}")

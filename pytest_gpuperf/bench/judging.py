@@ -27,7 +27,7 @@ from pytest_gpuperf.measure.series import Series, Share
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.report.annotations import Place
+from pytest_gpuperf.report.annotations import SourceLine
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.junit import properties
 from pytest_gpuperf.store import files
@@ -43,7 +43,7 @@ class Judged:
     report: Report
     outcomes: Mapping[str, Outcome]
     rulings: Mapping[str, Ruling]
-    places: Mapping[str, Place]
+    places: Mapping[str, SourceLine]
     collected: CollectedTests
     selection: RunSelection
     stop: Stop | None
@@ -97,7 +97,7 @@ def measure_and_judge(
         report=report,
         outcomes=series.outcomes,
         rulings=_rulings(report, options),
-        places={test: Place(item.path, (item.location[1] or 0) + 1) for test, item in items.items()},
+        places={test: SourceLine(item.path, (item.location[1] or 0) + 1) for test, item in items.items()},
         collected=collected,
         selection=selection,
         stop=series.stop,

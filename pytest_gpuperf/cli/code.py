@@ -1,7 +1,6 @@
 """`gpuperf code FILE [FILE]`"""
 
 import argparse
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from pytest_gpuperf.gate import code as rules
 from pytest_gpuperf.gate.findings import worded
 from pytest_gpuperf.kernels.code import fatbins, names, tools
 from pytest_gpuperf.kernels.code.binary import Binary, Kernel, pair
+from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records.code import BinaryKernel, Code, Status
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report import binaries
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         for line in binaries.changes(rows, options.all) if options.new else binaries.listing(rows):
             print(printable(line))
-    architectures = [{kernel.module.architecture.rstrip("af") for kernel in side} for side in sides]
+    architectures = [{Architecture.parse(kernel.module.architecture).number for kernel in side} for side in sides]
     if options.new and all(architectures) and not set.intersection(*architectures):
         print("ERROR: the files are built for different architectures, so nothing was compared", file=sys.stderr)
         return FAILED
@@ -61,17 +61,18 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _architectures(given: list[str]) -> Callable[[str], bool]:
-    wanted = set()
-    for text in (text for each in given for text in each.split(",")):
-        if not (found := re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d[af]?)", text.strip().lower())):
-            raise GpuperfError(f"--arch: {text!r} is not an architecture, such as sm_90")
-        wanted.add(f"sm_{found[1]}{found[2]}")
-    return lambda name: not wanted or name in wanted or name.rstrip("af") in wanted
+    wanted = {Architecture.parse(text) for each in given for text in each.split(",")}
+
+    def is_wanted(name: str) -> bool:
+        architecture = Architecture.parse(name)
+        return not wanted or architecture in wanted or Architecture(architecture.number) in wanted
+
+    return is_wanted
 
 
 def _kernels(file: Binary, wanted: Callable[[str], bool], text: str, progress: Progress) -> list[Kernel]:
     found = file.kernels(wanted, lambda share: progress.advance(f"reading {file.path.name}", share))
-    return [kernel for kernel in found if text in kernel.name or text in names.demangled(names.stable(kernel.name))]
+    return [kernel for kernel in found if text in kernel.name or text in names.signature(kernel.name)]
 
 
 def _compared(files: list[Binary], sides: list[list[Kernel]], progress: Progress) -> list[BinaryKernel]:
@@ -109,7 +110,7 @@ def _row(kernel: Kernel, status: Status | None = None) -> BinaryKernel:
         name=kernel.name,
         architecture=kernel.module.architecture,
         status=status,
-        demangled=names.demangled(names.stable(kernel.name)),
+        demangled=names.signature(kernel.name),
         device_function=kernel.device_function,
         registers=kernel.code.registers,
         local_bytes=kernel.code.local_bytes,

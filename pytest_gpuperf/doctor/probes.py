@@ -13,7 +13,6 @@ from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.kernels.cuda.timers.context import Calibration, TimingContext, calibrate
 from pytest_gpuperf.kernels.cuda.timers.equipment import support_kernel
 from pytest_gpuperf.kernels.cuda.timers.events import HOLD_TIMEOUTS_S, EventTimer
-from pytest_gpuperf.records.device import Conditions
 
 SPINS_NS = (10_000, 100_000, 1_000_000, 10_000_000)
 _REPEATS = 9
@@ -131,4 +130,4 @@ def _timer(context: TimingContext, call: Call, cache: str) -> EventTimer:
     call.prepare()
     call()
     runtime.deviceSynchronize()
-    return EventTimer(context, call, TimerOptions(cache=cache, load="sustained"), Conditions)
+    return EventTimer(context, call, TimerOptions(cache=cache, load="sustained"))

@@ -1,10 +1,11 @@
 """Tells when two profilers' spellings name one kernel."""
 
-import ctypes
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
+
+from pytest_gpuperf.kernels.code.names import demangle, without_parameters
 
 _REWRITES = [
     (re.compile(pattern), replacement)
@@ -23,31 +24,11 @@ _REWRITES = [
     )
 ]
 _MANGLED_PART = re.compile(r"L?(\d{1,4})")
-_RUNTIME = ctypes.CDLL("libstdc++.so.6")  # NumPy has loaded it already
-_cxa_demangle = _RUNTIME["__cxa_demangle"]
-_cxa_demangle.restype = ctypes.c_void_p
 
 
 def normalise(name: str) -> str:
     """The function and its template arguments, without the namespaces, casts and parameters that tools disagree on."""
-    text = _signature(name)
-    depth = 0
-    for at in range(len(text) - 1, 0, -1) if text.endswith(")") else ():
-        depth += {")": 1, "(": -1}.get(text[at], 0)
-        if not depth:
-            return text[:at]
-    return text
-
-
-def demangle(name: str) -> str:
-    """Through the C++ runtime. A name that it cannot read stays as it is."""
-    if not (name.startswith("_Z") and name.isascii() and name.isprintable()):
-        return name
-    if not (address := _cxa_demangle(name.encode(), None, None, None)):
-        return name
-    text = ctypes.string_at(address).decode(errors="replace")
-    _RUNTIME.free(ctypes.c_void_p(address))
-    return text
+    return without_parameters(_signature(name))
 
 
 class Matcher:

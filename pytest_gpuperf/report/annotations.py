@@ -19,7 +19,7 @@ _LONGEST_TITLE, _LONGEST_MESSAGE = 250, 4000
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLine:
     file: Path
     line: int | None
 
@@ -28,7 +28,7 @@ def wanted(when: str) -> bool:
     return when == "always" or (when == "auto" and os.environ.get("GITHUB_ACTIONS") == "true")
 
 
-def annotations(report: Report, locate: Callable[[str], Place | None], tests: Collection[str] = ()) -> list[str]:
+def annotations(report: Report, locate: Callable[[str], SourceLine | None], tests: Collection[str] = ()) -> list[str]:
     """`locate` finds a test. Of the tests that failed for a reason other than a verdict, only `tests` are ours."""
     errors = list(_errors(report, tests))
     if len(errors) > MOST_ERRORS:
@@ -44,7 +44,7 @@ def annotations(report: Report, locate: Callable[[str], Place | None], tests: Co
     ]
 
 
-def find_in_source(root: Path, test: str) -> Place | None:
+def find_in_source(root: Path, test: str) -> SourceLine | None:
     """Where a test is defined, for a command that has only its id."""
     parts = TestId.parse(test)
     path = root / parts.file
@@ -58,7 +58,7 @@ def find_in_source(root: Path, test: str) -> Place | None:
         for node in nodes:
             if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
                 nodes, line = node.body, node.lineno
-    return Place(path, line)
+    return SourceLine(path, line)
 
 
 def _errors(report: Report, tests: Collection[str]) -> Iterator[tuple[str | None, str, list[str]]]:
@@ -81,7 +81,7 @@ def _lines(report: Report, result: Result) -> list[str]:
     return [*lines, f"To agree to it in review: {why.accept}"] if why.accept else lines
 
 
-def _command(level: str, place: Place | None, title: str, lines: list[str]) -> str:
+def _command(level: str, place: SourceLine | None, title: str, lines: list[str]) -> str:
     properties: dict[str, object] = {"file": _in_repository(place.file), "line": place.line} if place else {}
     properties["title"] = _clipped(f"gpuperf: {printable(title)}", _LONGEST_TITLE)
     pairs = (

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.code import BinaryKernel, Status
 from pytest_gpuperf.report.text import wrap_lines
@@ -20,7 +21,7 @@ def listing(rows: Sequence[BinaryKernel]) -> Iterator[str]:
         sizes = map(units.size, (row.local_bytes, row.instruction_bytes))
         yield _ROW.format(row.architecture, registers, *sizes, row.digest, _name(row))
     counts = Counter(row.architecture for row in rows)
-    listed = ", ".join(f"{counts[name]} for {name}" for name in sorted(counts, key=_number))
+    listed = ", ".join(f"{counts[name]} for {name}" for name in sorted(counts, key=Architecture.parse))
     yield f"{units.counted(len(rows), 'kernel')}: {listed}"
 
 
@@ -39,7 +40,7 @@ def changes(rows: Sequence[BinaryKernel], whole: bool) -> Iterator[str]:
         yield f"For {units.counted(count, 'kernel')}, {fact}."
     if unread := Counter(row.architecture for row in rows for each in row.findings if each.kind == "unread"):
         yield (
-            f"nvdisasm cannot read the code for {', '.join(sorted(unread, key=_number))}, "
+            f"nvdisasm cannot read the code for {', '.join(sorted(unread, key=Architecture.parse))}, "
             f"so {units.counted(unread.total(), 'changed kernel')} could be judged only by local memory."
         )
     if not counts["same"] + counts["changed"]:
@@ -54,7 +55,12 @@ def _whole_architectures(rows: Sequence[BinaryKernel]) -> dict[str, Status]:
     for row in rows:
         statuses[row.architecture].add(row.status)
     alone: tuple[Status, ...] = ("gone", "new")
-    return {name: status for name in sorted(statuses, key=_number) for status in alone if statuses[name] == {status}}
+    return {
+        name: status
+        for name in sorted(statuses, key=Architecture.parse)
+        for status in alone
+        if statuses[name] == {status}
+    }
 
 
 def _section(heading: str, rows: Sequence[BinaryKernel], most: int | None) -> Iterator[str]:
@@ -69,7 +75,7 @@ def _section(heading: str, rows: Sequence[BinaryKernel], most: int | None) -> It
     for name in sorted(entries)[:most]:
         yield f"  {name}"
         for sentences, architectures in entries[name].items():
-            where = ", ".join(sorted(architectures, key=_number))
+            where = ", ".join(sorted(architectures, key=Architecture.parse))
             for text in [f"{where}: {sentence}" for sentence in sentences] or [where]:
                 yield from wrap_lines(text, indent="    ", later_indent="      ")
     if most is not None and len(entries) > most:
@@ -79,7 +85,3 @@ def _section(heading: str, rows: Sequence[BinaryKernel], most: int | None) -> It
 
 def _name(row: BinaryKernel) -> str:
     return f"{row.demangled} [device function]" if row.device_function else row.demangled
-
-
-def _number(architecture: str) -> tuple[int, str]:
-    return len(architecture.rstrip("af")), architecture

@@ -5,7 +5,7 @@ import pytest
 
 import factories
 import reports
-from pytest_gpuperf.report.annotations import Place, annotations
+from pytest_gpuperf.report.annotations import SourceLine, annotations
 
 GITHUB = {"GITHUB_ACTIONS": "true"}
 # Another type of argument is incomparable, which fails without the processes that confirm a regression.
@@ -37,7 +37,7 @@ def parsed(lines):
 def test_ids_and_paths_are_escaped(tmp_path):
     (tmp_path / ".git").mkdir()
     report = reports.changed(**dict.fromkeys([*reports.HOSTILE, "t.py::a\n::error::b"], 150_000))
-    lines = annotations(report, lambda test: Place(tmp_path / "a,b:100%" / "t.py", 7))
+    lines = annotations(report, lambda test: SourceLine(tmp_path / "a,b:100%" / "t.py", 7))
     found = parsed("\n".join(lines).splitlines())
     assert {each["title"] for each in found} == {f"gpuperf: {n}" for n in (*reports.HOSTILE, "t.py::a\\n::error::b")}
     assert {(each["file"], each["line"]) for each in found} == {("a,b:100%/t.py", "7")}

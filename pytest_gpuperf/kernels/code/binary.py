@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from pytest_gpuperf.kernels.code import fatbins, names, reader, tools
 from pytest_gpuperf.kernels.code.cubin import Cubin, DamagedError
+from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -100,7 +101,7 @@ class Binary:
 
     def _why_empty(self, architectures: set[str], wanted: Callable[[str], bool]) -> str:
         if architectures and not any(map(wanted, architectures)):
-            known = ", ".join(sorted(architectures, key=lambda name: (len(name.rstrip("af")), name)))
+            known = ", ".join(sorted(architectures, key=Architecture.parse))
             return f"{self.path} has no machine code for that architecture; it has {known}"
         for batch in range(len(self._batches)):
             with self._explained(), tempfile.TemporaryDirectory(prefix="gpuperf-") as folder:
@@ -185,16 +186,18 @@ def pair(old: list[Kernel], new: list[Kernel]) -> Pairing:
     successors = []
     if gone and added:
         for before, after in _groups(gone, added, _loosely):
-            successors += _namesakes(before, after) if len(before) == len(after) else []
+            if len(before) == len(after):
+                successors += _namesakes(before, after)
         paired = {kernel for both in successors for kernel in both}
         left = ([kernel for kernel in side if kernel not in paired] for side in (gone, added))
         for before, after in _groups(next(left), next(left), partial(_loosely, short=names.template)):
-            successors += [(before[0], after[0])] if len(before) == len(after) == 1 else []
+            if len(before) == len(after) == 1:
+                successors.append((before[0], after[0]))
     return Pairing(pairs, gone, added, successors)
 
 
 def _loosely(kernel: Kernel, short: Callable[[str], str] = names.without_parameters) -> Hashable:
-    return short(kernel.name), kernel.module.architecture.rstrip("af")
+    return short(names.signature(kernel.name)), Architecture.parse(kernel.module.architecture).number
 
 
 def _groups(

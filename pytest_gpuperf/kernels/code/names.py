@@ -1,10 +1,12 @@
-"""Kernels' mangled names, for people and for telling which kernels of two builds are one."""
+"""The names of architectures, and kernels' mangled names: for people, and for telling two builds' kernels apart."""
 
 import ctypes
 import hashlib
 import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+from pytest_gpuperf.records.errors import GpuperfError
 
 _LONGEST = 72  # so that a baseline stays small
 # nvcc names what is private to a file after that file's path and its own process, so each build has other names.
@@ -13,22 +15,45 @@ _SHORTEST_ID = 16
 _STATIC = re.compile(r"^__nv_static_(\d+)_")
 
 
-def demangled(name: str) -> str:
-    if not name.startswith("_Z") or (library := _cxx_library()) is None:
+class Architecture(NamedTuple):
+    """An architecture such as sm_90a. The suffix adds instructions, and changes no limit."""
+
+    number: int
+    suffix: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read any of 90, 9.0, sm90 and sm_90."""
+        if not (found := re.fullmatch(r"(?:sm_?)?([0-9]{1,4}(?:\.[0-9])?)([a-z]?)", text.strip().lower())):
+            raise GpuperfError(f"{text!r} is not an architecture, such as sm_90")
+        return cls(int(found[1].replace(".", "")), found[2])
+
+    def __str__(self) -> str:
+        return f"sm_{self.number}{self.suffix}"
+
+
+def demangle(name: str) -> str:
+    """Demangle a name through the C++ runtime. One that it cannot read stays as it is."""
+    if not (name.startswith("_Z") and name.isascii() and name.isprintable()) or (runtime := _cxx_runtime()) is None:
         return name
-    if not (address := library["demangle"](name.encode(), None, None, None)):
+    if not (address := runtime.__cxa_demangle(name.encode(), None, None, None)):
         return name
-    text = ctypes.string_at(address).decode()
-    library["free"](ctypes.c_void_p(address))
-    return text.removeprefix("void ")
+    text = ctypes.string_at(address).decode(errors="replace")
+    runtime.free(ctypes.c_void_p(address))
+    return text
+
+
+def signature(name: str) -> str:
+    """Demangle a kernel's name, without its `void` and without what differs from build to build."""
+    return demangle(stable(name)).removeprefix("void ")
 
 
 def readable(name: str) -> str:
     """Demangled and cut short, yet still distinct, and the same in every build."""
-    text = demangled(name := stable(name))
+    text = signature(name)
     if len(text) <= _LONGEST:
         return text
-    return f"{text[: _LONGEST - 9]}...{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return f"{text[: _LONGEST - 9]}...{hashlib.sha256(stable(name).encode()).hexdigest()[:6]}"
 
 
 def stable(name: str) -> str:
@@ -46,27 +71,30 @@ def stable(name: str) -> str:
     return name
 
 
-def without_parameters(name: str) -> str:
-    text, depth = demangled(stable(name)), 0
-    for index in range(len(text) - 1, 0, -1) if text.endswith(")") else ():
-        if not (depth := depth + {")": 1, "(": -1}.get(text[index], 0)):
-            return text[:index]
+def without_parameters(text: str) -> str:
+    """Cut the list of parameters off a demangled name."""
+    depth = 0
+    if text.endswith(")"):
+        for index in range(len(text) - 1, 0, -1):
+            depth += {")": 1, "(": -1}.get(text[index], 0)
+            if not depth:
+                return text[:index]
     return text
 
 
-def template(name: str) -> str:
-    """Without its parameters and its template arguments."""
-    text = without_parameters(name)
+def template(text: str) -> str:
+    """Cut the parameters and the template arguments out of a demangled name."""
+    text = without_parameters(text)
     while (shorter := re.sub(r"<[^<>]*>", "", text)) != text:
         text = shorter
     return text
 
 
 @cache
-def _cxx_library() -> dict[str, Any] | None:
+def _cxx_runtime() -> Any:
     try:
-        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+        runtime = ctypes.CDLL("libstdc++.so.6")
     except OSError:
         return None
-    demangle.restype = ctypes.c_void_p
-    return {"demangle": demangle, "free": ctypes.CDLL(None).free}
+    runtime.__cxa_demangle.restype = ctypes.c_void_p
+    return runtime

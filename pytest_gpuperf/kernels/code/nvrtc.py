@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.kernels.code import occupancy, reader, sources
 from pytest_gpuperf.kernels.code.cubin import Cubin
+from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
@@ -62,17 +63,20 @@ def nvrtc_version() -> str:
 
 
 def check_architecture(arch: str) -> str:
-    """`arch` as NVRTC spells it: 90, 9.0 and sm_90 all give sm_90."""
+    """Spell an architecture as NVRTC does, and refuse one that it does not know."""
     nvrtc = _nvrtc()
     known = []
     for number in nvrtc.getSupportedArchs():
-        known += [f"sm_{number}"]
-        known += [f"sm_{number}a"] if number >= 90 else []
-        known += [f"sm_{number}f"] if number >= 100 and nvrtc.getVersion() >= (12, 9) else []
-    match = re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d[af]?)", arch.strip().lower())
-    if match and (name := f"sm_{match[1]}{match[2]}") in known:
-        return name
-    raise GpuperfError(f"NVRTC {nvrtc_version()} has no architecture called {arch!r}; it knows {', '.join(known)}")
+        known.append(Architecture(number))
+        if number >= 90:
+            known.append(Architecture(number, "a"))
+        if number >= 100 and nvrtc.getVersion() >= (12, 9):
+            known.append(Architecture(number, "f"))
+    with suppress(GpuperfError):
+        if (architecture := Architecture.parse(arch)) in known:
+            return str(architecture)
+    listed = ", ".join(map(str, known))
+    raise GpuperfError(f"NVRTC {nvrtc_version()} has no architecture called {arch!r}; it knows {listed}")
 
 
 def compile_kernel(source: Any, launch: Launch, arch: str) -> Compiled:

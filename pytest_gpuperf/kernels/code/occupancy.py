@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from pytest_gpuperf.kernels.code.names import Architecture
+from pytest_gpuperf.records.errors import GpuperfError
+
 WARP_THREADS = 32
 MAX_BLOCK_THREADS = 1024
 _KIB = 1024
@@ -47,8 +50,11 @@ ARCHITECTURES = {
 
 
 def multiprocessor(arch: str) -> Multiprocessor | None:
-    """The suffix of sm_90a or sm_100f adds instructions, and changes no limit."""
-    return ARCHITECTURES.get(arch[:-1] if arch.endswith(("a", "f")) else arch)
+    try:
+        number, suffix = Architecture.parse(arch)
+    except GpuperfError:  # a profile may be of any device
+        return None
+    return ARCHITECTURES.get(f"sm_{number}") if suffix in ("", "a", "f") else None
 
 
 def occupancy(

@@ -88,13 +88,15 @@ class CudaBackend(Backend):
             conditions = stack.callback(poller.finish) if poller else Conditions
             stack.enter_context(frameworks.on_stream(context.stream))
             self.run(call)  # compiles, loads, and fills this stream's share of the memory pool
-            make = partial(TIMERS[name], context, call, options, conditions)
+            make = partial(TIMERS[name], context, call, options)
             timer = None if TIMERS[name] is CuptiTimer else make()
             context.bursts.start(capped=poller is not None and poller.saw("power cap"))
             clock_mhz, controls_ns = context.clock.wake(), time_controls(context)
             if timer is None:  # CUPTI would record and slow the controls. The GPU idles while it attaches
                 timer, clock_mhz = make(stack.enter_context(cupti.recording())), context.clock.wake()
-            timer.clock_mhz, timer.controls_ns = clock_mhz if options.load == "rested" else None, controls_ns
+            timer.read_conditions, timer.controls_ns = conditions, controls_ns
+            if options.load == "rested":
+                timer.clock_mhz = clock_mhz
             yield timer
             synchronize(other_devices())
 

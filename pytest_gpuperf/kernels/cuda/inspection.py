@@ -202,10 +202,8 @@ def memory_use(call: Call) -> Footprint:
         return Footprint()
     launch_unheld(call, 1)  # PyTorch frees cuBLAS's workspace with the timer's graph, and this makes it again
     torch, before = frameworks.active_torch(), _in_use()
-    call.result = None
-    if call.setup:
-        call.prepare()
-        synchronize(other_devices())
+    call.reset()
+    synchronize(other_devices())
     if torch:
         torch.cuda.reset_peak_memory_stats()
         start = torch.cuda.memory_stats()

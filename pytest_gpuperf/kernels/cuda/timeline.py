@@ -19,9 +19,7 @@ def launch_unheld(call: Call, launches: int, now: Callable[[], int] = clock.epoc
     """The stretch of the host's time in which each launch was submitted."""
     others, windows = other_devices(), []
     for index in range(launches):
-        call.result = None
-        if call.setup:
-            call.prepare()
+        call.reset()
         synchronize(others)
         with nvtx.nvtx_range("launch", index):
             start = now()
@@ -71,9 +69,7 @@ def bracketed(context: TimingContext, call: Call, launches: int, name: str) -> l
         stop.record(context.stream)
 
     for index in range(1, launches + 1):
-        call.result = None
-        if call.setup:
-            call.prepare()
+        call.reset()
         [(began, ended)] = launch_unheld(Call(between_events), 1)
         first, last = (origin_ns + round(1e6 * runtime.eventElapsedTime(origin.ptr, end.ptr)) for end in (start, stop))
         found.append(Activity(kind="api", name="launch", start_ns=began, end_ns=ended, correlation=index))

@@ -13,7 +13,7 @@ from pytest_gpuperf.profile.table import UNKNOWN, Ints
 from pytest_gpuperf.profile.view import Selection, View, select
 
 
-class Launch(Struct, frozen=True):
+class LaunchRow(Struct, frozen=True):
     launch: int
     start_ns: int | None
     duration_ns: int
@@ -29,7 +29,7 @@ class Launch(Struct, frozen=True):
 class Launches(Struct, frozen=True):
     kernel: Kernel
     total_launches: int
-    launches: tuple[Launch, ...]
+    launches: tuple[LaunchRow, ...]
     notes: Notes
 
 
@@ -43,7 +43,7 @@ def launches(view: View, kernel: Kernel, n: int = ROWS) -> Launches:
     kernels, gap_ns = data.kernels, _gaps_ns(data)
     rows = np.flatnonzero(kernels.name == name)
     listed = (
-        record(Launch, data.row(kernels, row), launch=number, gap_ns=known(gap_ns[row]))
+        record(LaunchRow, data.row(kernels, row), launch=number, gap_ns=known(gap_ns[row]))
         for number, row in enumerate(rows[:n].tolist(), 1)
     )
     return Launches(data.name(name), len(rows), tuple(listed), notes)

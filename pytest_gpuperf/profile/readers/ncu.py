@@ -9,7 +9,7 @@ from pytest_gpuperf.profile.model import Device, Profile
 from pytest_gpuperf.profile.readers import ncu_metrics
 from pytest_gpuperf.profile.readers.memo import Memo
 from pytest_gpuperf.profile.readers.ncu_numbers import base_unit, read_figures
-from pytest_gpuperf.profile.readers.ncu_pages import AGAIN, Launch, read_launches
+from pytest_gpuperf.profile.readers.ncu_pages import AGAIN, ProfiledLaunch, read_launches
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError
@@ -57,7 +57,9 @@ def read_text(source: Source, text: str, rules_from: str = "") -> Profile | None
     return build.finish()
 
 
-def _add(build: Builder, launch: Launch, figures: dict[str, Decimal], device: int, innermost_range: int) -> None:
+def _add(
+    build: Builder, launch: ProfiledLaunch, figures: dict[str, Decimal], device: int, innermost_range: int
+) -> None:
     exact = _known_metrics(launch, figures)
     values = {name: float(value) for name, value in exact.items()}
     described = _device(launch, values)
@@ -90,7 +92,7 @@ def _add(build: Builder, launch: Launch, figures: dict[str, Decimal], device: in
         build.add("advice", counter=row, rule=rule, message=message, speedup_pct=gain)
 
 
-def _known_metrics(launch: Launch, figures: dict[str, Decimal]) -> dict[str, Decimal]:
+def _known_metrics(launch: ProfiledLaunch, figures: dict[str, Decimal]) -> dict[str, Decimal]:
     """In base units, under the short names of `ncu_metrics`."""
     values: dict[str, Decimal] = {}
     for cell in launch.cells:
@@ -126,7 +128,7 @@ def _dimensions(text: str, values: dict[str, float], kind: str) -> tuple[int, ..
     return tuple(sizes) if len(sizes) == 3 and max(sizes) < 2**31 else None
 
 
-def _device(launch: Launch, values: dict[str, float]) -> Device:
+def _device(launch: ProfiledLaunch, values: dict[str, float]) -> Device:
     names = [cell.text for cell in launch.cells if cell.metric == "device__attribute_display_name"]
     names += [launch.identity[title] for title in ("device name", "device") if _whole(launch.identity[title]) is None]
     version = re.fullmatch(r"(\d{1,2})(?:[.,](\d)0*)?", launch.identity["cc"])

@@ -33,7 +33,7 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Launch:
+class ProfiledLaunch:
     name: str
     identity: dict[str, str]
     ranges: list[str]
@@ -42,7 +42,7 @@ class Launch:
     rules: list[tuple[str, ...]] = field(default_factory=list)
 
 
-def read_launches(text: str) -> tuple[list[Launch], str] | None:
+def read_launches(text: str) -> tuple[list[ProfiledLaunch], str] | None:
     """With the delimiter. None if there is no header; what comes before it is the program's own output."""
     for found in _HEADER.finditer(text):
         start, end = text.rfind("\n", 0, found.start() + 1) + 1, text.find("\n", found.end())
@@ -93,9 +93,9 @@ class _Page:
         self._content = [self._at.get("rule name", -1), *needed] if self._is_details else needed
         self._width = max(self._id, self._name, *needed) + 1
 
-    def launches(self, rows: Iterator[tuple[int, list[str]]], whole: bool) -> list[Launch]:
+    def launches(self, rows: Iterator[tuple[int, list[str]]], whole: bool) -> list[ProfiledLaunch]:
         """Rows with no content are the program's own output, or the small tables that some sections print."""
-        launches: dict[tuple[str, ...], Launch] = {}
+        launches: dict[tuple[str, ...], ProfiledLaunch] = {}
         line, width, number = 0, 0, ""
         for line, row in rows:
             width, is_header = len(row), row == self._header
@@ -112,13 +112,13 @@ class _Page:
                 if key not in launches:
                     identity = {title: row[self._at.get(title, -1)] for title in _IDENTITY}
                     ranges = [each for at in self._ranges for each in nvtx_names.in_ncu_cell(row[at])]
-                    launches[key] = Launch(name, identity, ranges)
+                    launches[key] = ProfiledLaunch(name, identity, ranges)
                 self._add(launches[key], row, line)
         if not whole and number[:1].isdigit() and width < min(self._width + 1, len(self._header)):
             raise GpuperfError(f"it is truncated at line {line}. {AGAIN}")
         return list(launches.values())
 
-    def _add(self, launch: Launch, row: list[str], line: int) -> None:
+    def _add(self, launch: ProfiledLaunch, row: list[str], line: int) -> None:
         if not self._is_details:
             launch.cells += [
                 Cell("", name, self._units[at], _figure(row[at]), line) for at, name in self._metrics.items()

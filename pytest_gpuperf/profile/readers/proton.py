@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from pytest_gpuperf.kernels.code.names import demangle
 from pytest_gpuperf.profile.builder import Builder
-from pytest_gpuperf.profile.kernel_identity import demangle
 from pytest_gpuperf.profile.model import Device, Profile
 from pytest_gpuperf.profile.readers import python_frames
 from pytest_gpuperf.profile.readers.flops import peak_flops_per_s

@@ -20,26 +20,24 @@ _NO_RANGE = nullcontext()
 class CudaTimer(Timer):
     calls_in_launch = 1
 
-    def __init__(
-        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
-    ) -> None:
+    def __init__(self, context: TimingContext, call: Call, options: TimerOptions) -> None:
         self.method = Method(options.timer or "events", options.cache, options.load, REVISION)
         self._context = context
         self._call = call
         self._flush = context.flush if options.cache == "cold" else None
         self._rested = options.load == "rested"
-        self._conditions = conditions
         self._others = other_devices()
         self._ranks = group.current()
         self._launches = 0
         self._host_ns: list[int] = []
         self.controls_ns: dict[str, float] = {}
+        self.read_conditions: Callable[[], Conditions] = Conditions
 
     def controls(self) -> dict[str, float]:
         return self.controls_ns
 
     def conditions(self) -> Conditions:
-        return self._conditions()
+        return self.read_conditions()
 
     def host_ns(self) -> list[int]:
         """With a full queue, the call's time is mostly its wait for our hold."""
@@ -68,9 +66,8 @@ class CudaTimer(Timer):
         """Nanoseconds, from idle GPUs to idle GPUs; None if the launch has to be made again."""
 
     def _prepare(self) -> None:
-        self._call.result = None  # its memory is free for the next launch, which then allocates nothing new
+        self._call.reset()
         if self._call.setup:
-            self._call.prepare()
             synchronize(self._others)
 
     def _launch_range(self) -> AbstractContextManager[object]:
@@ -81,10 +78,8 @@ class CudaTimer(Timer):
 class WallTimer(CudaTimer):
     """Reads the host's clock around a whole step, from idle GPUs to idle GPUs."""
 
-    def __init__(
-        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
-    ) -> None:
-        super().__init__(context, call, options, conditions)
+    def __init__(self, context: TimingContext, call: Call, options: TimerOptions) -> None:
+        super().__init__(context, call, options)
         self._has_futures = bool(frameworks.futures(call.result))
 
     def _time_launch(self) -> int:

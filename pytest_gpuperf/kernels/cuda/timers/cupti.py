@@ -1,13 +1,10 @@
 """The CUPTI timers: each kernel's own start and end, as a span or as a sum."""
 
-from collections.abc import Callable
-
 from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels.cuda.cupti import CuptiUnavailableError, Recorder, by_launch
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.kernels.cuda.timers.events import EventTimer
 from pytest_gpuperf.records.benchmark import is_held
-from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import RunSummary
 
@@ -15,15 +12,8 @@ from pytest_gpuperf.records.statistics import RunSummary
 class CuptiTimer(EventTimer):
     """Launches are held as for events, so that a span has no gaps in which the GPU waited for Python."""
 
-    def __init__(
-        self,
-        context: TimingContext,
-        call: Call,
-        options: TimerOptions,
-        conditions: Callable[[], Conditions],
-        recorder: Recorder,
-    ) -> None:
-        super().__init__(context, call, options, conditions)
+    def __init__(self, context: TimingContext, call: Call, options: TimerOptions, recorder: Recorder) -> None:
+        super().__init__(context, call, options)
         self.floor_ns = self.step_ns = None
         self._recorder = recorder
         self._window = (0, 0)

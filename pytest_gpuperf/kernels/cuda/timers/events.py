@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from statistics import median
 from typing import Self
@@ -18,7 +17,6 @@ from pytest_gpuperf.kernels.cuda.timers.base import CudaTimer
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.kernels.cuda.timers.rest import BURST_S
 from pytest_gpuperf.records.benchmark import is_held
-from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.statistics import RunSummary
 
 # Each timeout that expires is followed by the next. A slow host or a late JIT gets through a longer one; only a call
@@ -46,11 +44,9 @@ def _on_any_rank(rows: list[tuple[bool, ...]]) -> list[bool]:
 class EventTimer(CudaTimer):
     """Subclasses keep its holding, and replace what is queued and how it is read."""
 
-    def __init__(
-        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
-    ) -> None:
+    def __init__(self, context: TimingContext, call: Call, options: TimerOptions) -> None:
         untimed_work.refuse_futures(call)
-        super().__init__(context, call, options, conditions)
+        super().__init__(context, call, options)
         self.unheld = "declared" if options.sync else None
         if calibration := context.calibration:
             self.floor_ns, self.step_ns = round(calibration.floor_ns), calibration.step_ns

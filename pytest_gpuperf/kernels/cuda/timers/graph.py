@@ -13,7 +13,6 @@ from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.kernels.cuda.timers.events import EventTimer
-from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.records.errors import GpuperfError
 
 CALLS = 10  # in one warm graph. Fixed, since a figure from another count would not be comparable
@@ -28,13 +27,11 @@ class GraphTimer(EventTimer):
     A cold graph has one call and its two events. It cannot have more, since only the host can reset persisting lines.
     """
 
-    def __init__(
-        self, context: TimingContext, call: Call, options: TimerOptions, conditions: Callable[[], Conditions]
-    ) -> None:
+    def __init__(self, context: TimingContext, call: Call, options: TimerOptions) -> None:
         if call.setup or options.sync:
             what = "a setup between its launches" if call.setup else "a call that synchronises"
             raise GpuperfError(f'a CUDA graph cannot hold {what}. Use timer="events" or timer="cupti"')
-        super().__init__(context, call, options, conditions)
+        super().__init__(context, call, options)
         if not self._flush:
             self.calls_in_launch = CALLS
             self.floor_ns = self.step_ns = None

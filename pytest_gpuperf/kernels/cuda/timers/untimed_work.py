@@ -125,9 +125,7 @@ def _tries() -> Iterator[int]:
 
 
 def _prepare(call: Call, flush: Callable[[], None] | None = None) -> None:
-    call.result = None
-    if call.setup:
-        call.prepare()
+    call.reset()
     runtime.deviceSynchronize()
     if flush:
         flush()

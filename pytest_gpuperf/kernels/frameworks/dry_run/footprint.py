@@ -14,7 +14,7 @@ from pytest_gpuperf.kernels.frameworks.triton import work_of
 from pytest_gpuperf.records.footprint import Footprint, Work
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.kernels.frameworks.dry_run.triton_driver import Launch
+    from pytest_gpuperf.kernels.frameworks.dry_run.triton_driver import SkippedLaunch
 
 Compiled = tuple[Work, bytes]
 """One launch, and its cubin. It keeps no tensor alive."""
@@ -26,7 +26,7 @@ _OPERATION = re.compile(rf'\s*(?:((?:{_VALUE}(?::\d+)?(?:, )?)+) = )?"?([\w.^]+)
 _BRANCH = "any branch"
 
 
-def compiled(launch: "Launch") -> Compiled:
+def compiled(launch: "SkippedLaunch") -> Compiled:
     kernel = launch.kernel
     source = getattr(getattr(kernel.src, "fn", None), "src", "")
     operands = ", ".join(map(_operand, tensors(launch.args)))
@@ -42,7 +42,8 @@ def footprint(launches: Sequence[Compiled], stopped_at: str | None) -> Footprint
     for (each, cubin), count in Counter(launches).items():
         name = f"{each.name}[{each.config}]" if each.config else each.name
         seen[name] += 1
-        name += f" #{seen[name]}" if seen[name] > 1 else ""
+        if seen[name] > 1:
+            name += f" #{seen[name]}"
         work.append(replace(each, name=name, count=count))
         if found := reader.read(cubin, each.name):
             code[name] = found

@@ -8,6 +8,7 @@ from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar
 
 from pytest_gpuperf.kernels.code import occupancy
+from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records.errors import GpuperfError
 
 _REGISTERS = 65_536
@@ -16,14 +17,14 @@ _DEFAULT_SHARED_BYTES = 48 * 1024  # what a block can have without opting in to 
 # Wrappers size their grids by the number of multiprocessors, which an architecture does not fix. So one common model
 # stands for each: its name, its multiprocessors, its memory in GiB and its L2 cache in MiB.
 _MODELS = {
-    "sm_70": ("Tesla V100", 80, 32, 6),
-    "sm_75": ("Tesla T4", 40, 16, 4),
-    "sm_80": ("NVIDIA A100", 108, 80, 40),
-    "sm_86": ("NVIDIA GeForce RTX 3090", 82, 24, 6),
-    "sm_89": ("NVIDIA L40S", 142, 48, 96),
-    "sm_90": ("NVIDIA H100", 132, 80, 50),
-    "sm_100": ("NVIDIA B200", 148, 180, 126),
-    "sm_120": ("NVIDIA GeForce RTX 5090", 170, 32, 96),
+    70: ("Tesla V100", 80, 32, 6),
+    75: ("Tesla T4", 40, 16, 4),
+    80: ("NVIDIA A100", 108, 80, 40),
+    86: ("NVIDIA GeForce RTX 3090", 82, 24, 6),
+    89: ("NVIDIA L40S", 142, 48, 96),
+    90: ("NVIDIA H100", 132, 80, 50),
+    100: ("NVIDIA B200", 148, 180, 126),
+    120: ("NVIDIA GeForce RTX 5090", 170, 32, 96),
 }
 
 _TEST_RUNNERS = {"pytest", "unittest"}
@@ -32,8 +33,8 @@ _LIBRARIES = {"torch", "triton", "numpy", "pytest_gpuperf", *sys.stdlib_module_n
 
 
 def check_architecture(arch: str) -> str:
-    """For where there is no NVRTC to ask. 90, 9.0 and sm_90 all give sm_90."""
-    name = "sm_" + arch.strip().lower().removeprefix("sm").removeprefix("_").replace(".", "")
+    """Spell an architecture as NVRTC would, where there is none to ask."""
+    name = str(Architecture.parse(arch))
     if occupancy.multiprocessor(name) is None:
         raise GpuperfError(f"there is no architecture called {arch!r}; there are {', '.join(occupancy.ARCHITECTURES)}")
     return name
@@ -98,12 +99,12 @@ class Gpu:
         self.asked()
         if place := kernel_module():
             self.asked_at_import[place] = self.architecture
-        return int(self.architecture.removeprefix("sm_").rstrip("af"))
+        return Architecture.parse(self.architecture).number
 
     def _model(self) -> tuple[str, int, int, int]:
         """An architecture with no model of its own takes that of the one before it."""
-        number = self._number()
-        return [model for name, model in _MODELS.items() if int(name.removeprefix("sm_")) <= number][-1]
+        own = self._number()
+        return _MODELS[max(number for number in _MODELS if number <= own)]
 
     def _limits(self) -> occupancy.Multiprocessor:
         if (limits := occupancy.multiprocessor(self.architecture)) is None:

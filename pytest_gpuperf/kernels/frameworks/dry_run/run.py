@@ -15,7 +15,7 @@ from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, TritonLaunch, is_
 
 if TYPE_CHECKING:
     from pytest_gpuperf.kernels.frameworks.dry_run.torch_cuda import UnknownValues
-    from pytest_gpuperf.kernels.frameworks.dry_run.triton_driver import Launch
+    from pytest_gpuperf.kernels.frameworks.dry_run.triton_driver import SkippedLaunch
 
 
 _OLDEST_TRITON = (3, 6)  # the driver's interface changes between releases
@@ -155,7 +155,7 @@ class DryRun(ExitStack):
         if self._on_host:
             raise TritonLaunch
 
-    def _skip_launch(self, launch: "Launch") -> None:
+    def _skip_launch(self, launch: "SkippedLaunch") -> None:
         self.skipped_launches = True
         self._patch_torch()
         assert self._values

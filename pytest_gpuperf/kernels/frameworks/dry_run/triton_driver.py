@@ -24,7 +24,7 @@ _WORD_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Launch:
+class SkippedLaunch:
     kernel: Any
     grid: Any
     args: tuple[Any, ...]
@@ -71,7 +71,7 @@ class _Driver:
 
 
 @contextmanager
-def compiling(gpu: Gpu, on_use: Callable[[], None], on_launch: Callable[[Launch], None]) -> Iterator[None]:
+def compiling(gpu: Gpu, on_use: Callable[[], None], on_launch: Callable[[SkippedLaunch], None]) -> Iterator[None]:
     """Nothing that is compiled or tuned within it stays in Triton's memory, where a real launch would find it."""
     run, tune, bench, launch_metadata = JITFunction.run, Autotuner.run, Autotuner._bench, CompiledKernel.launch_metadata
     caches: dict[tuple[int, str], Any] = {}
@@ -111,7 +111,7 @@ def compiling(gpu: Gpu, on_use: Callable[[], None], on_launch: Callable[[Launch]
             )
         kernel._init_handles()  # it refuses a kernel that does not fit, which an autotuner passes over
         if None not in configs:
-            on_launch(Launch(kernel, grid, args, " ".join(filter(None, configs)) or None))
+            on_launch(SkippedLaunch(kernel, grid, args, " ".join(filter(None, configs)) or None))
         return launch_metadata(kernel, grid, stream, *args)
 
     with stack:

@@ -10,7 +10,6 @@ from pytest_gpuperf.backends import Call, TimerOptions
 from pytest_gpuperf.kernels.cuda.timers.context import TimingContext
 from pytest_gpuperf.kernels.cuda.timers.events import EventTimer
 from pytest_gpuperf.measure.sampling import Sampler
-from pytest_gpuperf.records.device import Conditions
 from standin import gpu
 
 
@@ -23,7 +22,7 @@ def runs(context, ns, count):
     """On a clock that counts launches, so that the host's speed plays no part."""
     gpu.configure(kernels={"work": ns})
     call = Call(work)
-    timer = EventTimer(context, call, TimerOptions(cache="warm"), Conditions)
+    timer = EventTimer(context, call, TimerOptions(cache="warm"))
     timer.verify = lambda summary: True
     sampler = Sampler(timer, 0.05, 0.03, lambda name: nullcontext(), clock=lambda: 1e-4 * timer._launches)
     with context.stream:
