@@ -196,8 +196,8 @@ SESSION = (
     Option("fail_on", "VERDICTS", _verdicts,
            "The verdicts that fail a test, or `none`", "regressed,incomparable", needs_measuring=True),
     Option("allow", "CASES", _allowances,
-           "The [cases](verdicts.md#runs-that-fail-as-a-whole) in which a run may pass although it has shown nothing: "
-           "`no-baseline`, `inconclusive`, `skipped`, `nothing-compared`, `no-reference` and `no-code`"),
+           "The [cases](verdicts.md#what-fails-because-it-shows-nothing) in which a run may pass although it has "
+           "shown nothing: `no-baseline`, `inconclusive`, `skipped`, `nothing-compared`, `no-reference` and `no-code`"),
     Option("tag", "TAG", text,
            "A label for the results, such as a pool of runners or a library's version. Only entries with the same tag "
            "are compared"),
@@ -208,7 +208,7 @@ SESSION = (
            "The folder or [fsspec URL](../how-to/gate-in-ci.md#where-to-keep-the-baselines) that holds the baselines, "
            "in place of `.gpuperf` at the project's root"),
     Option("child_timeout", "DURATION", parse_duration,
-           "How long a [child](../explanation/rule.md#what-a-child-does) may spend in one test", "10min"),
+           "How long a [child](../explanation/rule.md#the-measuring-processes) may spend in one test", "10min"),
     Option("rank_timeout", "DURATION", parse_duration,
            "[Under torchrun](../how-to/benchmark-across-ranks.md), how long the ranks may go without meeting. Without "
            "it, 2 minutes"),

@@ -9,7 +9,8 @@ from pytest_gpuperf.monitor.collector import Collector
 from pytest_gpuperf.monitor.export import as_json
 from pytest_gpuperf.monitor.stress.console import run_stress
 from pytest_gpuperf.monitor.stress.records import LOADS, Plan
-from pytest_gpuperf.monitor.view.plain import report_text, snapshot_text
+from pytest_gpuperf.monitor.view.frame import panel_text, snapshot_text
+from pytest_gpuperf.monitor.view.pages import stress_report
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import parse_duration
 
@@ -47,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         return OK
     if options.stress is not None:
         report, stopped = run_stress(plan, show_progress=not options.json)
-        print(as_json(report) if options.json else report_text(report))
+        print(as_json(report) if options.json else panel_text(stress_report(report, None)))
         return INTERRUPTED if stopped else OK if report.verdict == "steady" else FAILED
     if options.json:
         raise GpuperfError("--json goes with --once or --stress")

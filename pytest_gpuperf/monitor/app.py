@@ -5,25 +5,30 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
+from rich.segment import Segment
+from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
+from textual.geometry import Region
 from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
 
-from pytest_gpuperf.monitor.canvas import Canvas
 from pytest_gpuperf.monitor.export import export
 from pytest_gpuperf.monitor.feed import Feed
 from pytest_gpuperf.monitor.snapshot import Snapshot
 from pytest_gpuperf.monitor.stress.records import LOADS, Plan, StressReport
 from pytest_gpuperf.monitor.stress.run import Stress
-from pytest_gpuperf.monitor.view import frame, pages, status
-from pytest_gpuperf.monitor.view.lines import Line, text
-from pytest_gpuperf.monitor.view.table import Panel
+from pytest_gpuperf.monitor.view import frame, pages
+from pytest_gpuperf.monitor.view.frame import Line
+from pytest_gpuperf.monitor.view.parts import Panel, render, text
 from pytest_gpuperf.records.errors import GpuperfError
 
 Page = Literal["sections", "expanded", "help", "choice", "report"]
@@ -53,6 +58,33 @@ class StressEnded(Message):
     outcome: StressReport | str
 
 
+class Canvas(Widget):
+    """The one widget. It repaints only the lines that have changed."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, draw: Callable[[int, int], list[Line]], colour: bool) -> None:
+        """`draw` takes the width and the height."""
+        super().__init__()
+        self._draw, self._colour = draw, colour
+        self._lines: list[Line] = []
+
+    def redraw(self) -> None:
+        width, height = self.size
+        before, self._lines = self._lines, self._draw(width, height)[:height]
+        changed = [row for row, line in enumerate(self._lines) if before[row : row + 1] != [line]]
+        if changed:
+            self.refresh(*(Region(0, row, width, 1) for row in changed))
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        strip = Strip(self._lines[y] if y < len(self._lines) else []).adjust_cell_length(self.size.width)
+        segments = Segment.simplify(Segment.apply_style(strip, self.rich_style))
+        return Strip(segments if self._colour else Segment.remove_color(segments))
+
+
 class MonitorApp(App[None], inherit_bindings=False):
     CSS = "Screen, Canvas { background: ansi_default; color: ansi_default; overflow: hidden; }"
     ENABLE_COMMAND_PALETTE = False
@@ -67,7 +99,7 @@ class MonitorApp(App[None], inherit_bindings=False):
         self._plan = plan
         self._page: Page = "sections"
         self._section = self._scroll = 0
-        self._notice: tuple[Line, float] = ([], 0.0)
+        self._notice: tuple[Text | None, float] = (None, 0.0)
         self._failure: str | None = None
         self._stress_error: str | None = None
         self._stress_thread: threading.Thread | None = None
@@ -108,7 +140,7 @@ class MonitorApp(App[None], inherit_bindings=False):
 
     def on_key(self, event: events.Key) -> None:
         key = event.character if event.is_printable and event.character else event.key
-        self._notice, self._stress_error = ([], 0.0), None
+        self._notice, self._stress_error = (None, 0.0), None
         if key in ("q", "ctrl+c", "ctrl+q"):
             self.exit()
         elif key in ("s", "escape") and self.stress:
@@ -190,7 +222,7 @@ class MonitorApp(App[None], inherit_bindings=False):
     def _tick(self) -> None:
         """Runs only while the status line changes between snapshots."""
         if time.monotonic() > self._notice[1]:
-            self._notice = ([], 0.0)
+            self._notice = (None, 0.0)
             if not self.stress:
                 self._ticker.pause()
         self._canvas.redraw()
@@ -204,13 +236,13 @@ class MonitorApp(App[None], inherit_bindings=False):
 
     def _draw(self, width: int, height: int) -> list[Line]:
         if width < 20 or height < 6:
-            return [text("Too small")]
+            return render([text("Too small")], width)
         if self._page == "sections" and self.snapshot:
             body = frame.overview(self.snapshot, self._section, width, height - 2)
         else:
             body, self._scroll = frame.page(self._panel(width, height - 2), self._scroll, width, height - 2)
         stress = (self.stress.elapsed_s, self.stress.plan.duration_s) if self.stress else None
-        last = status.line(self.snapshot, self._feed.paused, stress, self._notice[0], self._failure, width)
+        last = frame.status(self.snapshot, self._feed.paused, stress, self._notice[0], self._failure, width)
         return [*body, frame.closing(_HINTS[self._page], width), last]
 
     def _panel(self, width: int, height: int) -> Panel:

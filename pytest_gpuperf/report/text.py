@@ -35,7 +35,7 @@ def wrap_lines(text: str, width: int = WIDTH, indent: str = "", later_indent: st
                 lines.append(line)
                 line = later_indent
             line += f" {piece}" if line.strip() else piece
-    return [*map(_inert, lines), _inert(line)]
+    return [*map(inert, lines), inert(line)]
 
 
 def short_names(ids: Iterable[str]) -> dict[str, str]:
@@ -70,7 +70,7 @@ def aligned(rows: Sequence[Sequence[str]], align: str, ruled: bool = True) -> li
         disable_numparse=True,
         preserve_whitespace=True,
     ).split("\n")
-    return [_inert(line) for line in ([first, rule, *rest] if ruled else [first, *rest])]
+    return [inert(line) for line in ([first, rule, *rest] if ruled else [first, *rest])]
 
 
 def known_columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -80,7 +80,7 @@ def known_columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return table(cut[0], cut[1:], "l" + "r" * (len(kept) - 1)) if rows else ""
 
 
-def _inert(line: str) -> str:
+def inert(line: str) -> str:
     """Escape a runner's command, which a name may have become by starting a line or by being shortened."""
     return _GITHUB_COMMAND.sub(r"\1\\x3a", printable(line))
 

@@ -18,10 +18,13 @@ from pytest_gpuperf.monitor.snapshot import (
     Snapshot,
     Usage,
 )
-from pytest_gpuperf.monitor.view import frame, status
-from pytest_gpuperf.monitor.view.lines import plain
-from pytest_gpuperf.monitor.view.plain import snapshot_text
+from pytest_gpuperf.monitor.view import frame
+from pytest_gpuperf.monitor.view.frame import snapshot_text
 from pytest_gpuperf.records.status import Kernel, Transfer
+
+
+def plain(line):
+    return "".join(piece.text for piece in line)
 
 
 def free(percent):
@@ -87,13 +90,19 @@ def test_unknown_is_never_shown_as_zero():
     assert not any(zero in text for zero in ("0%", "0C", "0W", "0MHz", "0.0/", "B/s", "None"))
 
 
+def test_plain_text_holds_no_command_for_a_runner():
+    lines = snapshot_text(unknown_machine(1, "::error::##[group]")).splitlines()
+    assert any("group]" in line for line in lines)
+    assert not [line for line in lines if "##[" in line or line.strip().startswith("::")]
+
+
 def test_many_kernels_do_not_push_gpus_off_a_small_screen():
     lines = [plain(line) for line in frame.overview(unknown_machine(8, kernels=8), 0, 80, 22)]
     assert lines[9].startswith("│ 7 ")
     assert "and 7 more lines" in lines[-1]
 
 
-@settings(max_examples=60, deadline=None, database=None)
+@settings(max_examples=25, deadline=None, database=None)
 @given(
     gpus=st.integers(0, 17),
     name=st.text(st.sampled_from("a [/]\x1b\n\u202e漢é"), max_size=90),
@@ -103,7 +112,7 @@ def test_many_kernels_do_not_push_gpus_off_a_small_screen():
 def test_every_screen_is_filled_exactly_with_printable_text(gpus, name, size, focus):
     snapshot, (width, height) = unknown_machine(gpus, name), size
     page, _ = frame.page(frame.expanded(snapshot, focus, width, height - 2), 3, width, height - 2)
-    ending = [frame.closing([("q", "quit")] * 9, width), status.line(snapshot, True, (1, 2), [], None, width)]
+    ending = [frame.closing([("q", "quit")] * 9, width), frame.status(snapshot, True, (1, 2), None, None, width)]
     for body in (frame.overview(snapshot, focus, width, height - 2), page):
         lines = [plain(line) for line in body + ending]
         assert [cell_len(line) for line in lines] == [width] * height

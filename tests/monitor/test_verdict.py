@@ -3,7 +3,8 @@ import pytest
 from pytest_gpuperf.monitor.snapshot import Gpu
 from pytest_gpuperf.monitor.stress import verdict
 from pytest_gpuperf.monitor.stress.records import Plan, Rate, WorkerSpec
-from pytest_gpuperf.monitor.view.plain import report_text
+from pytest_gpuperf.monitor.view.frame import panel_text
+from pytest_gpuperf.monitor.view.pages import stress_report
 
 TIMES_S = [tenth / 10 for tenth in range(1, 301)]
 SPEC = WorkerSpec(device="GPU 0", loads=("compute",), duration_s=30)
@@ -29,7 +30,7 @@ def test_a_healthy_gpu_at_its_power_cap_is_steady():
     assert (report.verdict, report.reasons) == ("steady", ())
     assert (card.peak_temperature_c, card.peak_power_w, card.final_clock_mhz) == (70, 700, 1500)
     assert (card.throttled_s, card.settle_s) == (26, 4)
-    assert "reached its power cap" in report_text(report)
+    assert "reached its power cap" in panel_text(stress_report(report, None))
 
 
 @pytest.mark.parametrize(("end", "said"), [(98, None), (96, "lost 4.0%"), (110, "gained 10.0%")])
@@ -49,7 +50,7 @@ def test_lasting_thermal_throttling_is_unsteady(from_s, outcome):
 def test_a_clock_that_keeps_falling_never_settles():
     report = judged(sm_clock_mhz=lambda at_s: round(1900 - 15 * at_s))
     assert report.reasons == ("The clock of GPU 0 did not settle.",)
-    assert "never" in report_text(report)
+    assert "never" in panel_text(stress_report(report, None))
 
 
 def test_what_the_gpu_does_not_give_is_unknown():

@@ -1,13 +1,30 @@
 """The Compute section: the CPU, each GPU, and the processes on it."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import zip_longest
+
+from rich.console import RenderableType
+from rich.constrain import Constrain
+from rich.text import Text
 
 from pytest_gpuperf.device.nvml import HARMLESS_THROTTLING
 from pytest_gpuperf.monitor.snapshot import Cpu, Gpu, History, Instance, Process, Snapshot
-from pytest_gpuperf.monitor.view.lines import Line, Tone, bar, chart, figure, load_tone, paragraph, sparkline, text
-from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, beside, table
+from pytest_gpuperf.monitor.view.parts import (
+    Column,
+    Detail,
+    Panel,
+    Part,
+    Sparkline,
+    Tone,
+    bar,
+    beside,
+    chart,
+    figure,
+    load_tone,
+    paragraph,
+    table,
+    text,
+)
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.units import UNKNOWN
 
@@ -16,7 +33,7 @@ STOLEN_PCT = 3  # enough to move a host benchmark by the usual threshold
 
 _COLUMNS = (
     Column("", 3, "label"),
-    Column("name", 14, "words"),
+    Column("name", kind="words"),
     Column("util", 4),
     Column("", 8, "drawing", from_width=130),
     Column("history", 7, "drawing"),
@@ -24,9 +41,9 @@ _COLUMNS = (
     Column("power", 8),
     Column("clock", 7),
     Column("procs"),
-    Column("throttle", 14, "words"),
+    Column("throttle", kind="words"),
 )
-_PROCESSES = (Column("gpu", 3, "label"), Column("pid", 7), Column("user", 8, "words"), Column("memory", 9))
+_PROCESSES = (Column("gpu", 3, "label"), Column("pid", 7), Column("user", kind="words"), Column("memory", 9))
 _LIMITS = (Column("gpu", 3, "label"), Column("slows at"), Column("max clock"), Column("memory clock"))
 
 
@@ -36,12 +53,11 @@ def panel(snapshot: Snapshot, detail: Detail, width: int | None) -> Panel:
         cells.append(_gpu_row(gpu))
         if detail > Detail.COMPACT:
             cells += [_instance_row(gpu, part) for part in gpu.mig_instances]
-    heading, *rows = table(_COLUMNS, cells, width)
+    rows: list[Part] = [table(_COLUMNS, cells, width)]
     if snapshot.no_gpus_reason:
         rows += paragraph(f"No GPUs: {snapshot.no_gpus_reason}.", width, "warn")
     if detail == Detail.COMPACT:
-        return Panel("Compute", rows, heading=heading)
-    rows.insert(0, heading)
+        return Panel("Compute", rows, shares_title=True)
     if detail >= Detail.ROOMY:
         rows += _processes(snapshot.gpus, width)
     if detail == Detail.EXPANDED:
@@ -49,15 +65,14 @@ def panel(snapshot: Snapshot, detail: Detail, width: int | None) -> Panel:
     return Panel("Compute", rows, _host_note(snapshot.cpu))
 
 
-def charts(snapshot: Snapshot, width: int, height: int) -> list[Line]:
+def charts(snapshot: Snapshot, height: int) -> list[Part]:
     series = {"CPU": snapshot.cpu.history_pct}
     if gpus := snapshot.gpus:
         name = f"GPU {gpus[0].index}" if len(gpus) == 1 else f"mean of {len(gpus)} GPUs"
         mean = _mean([gpu.history_pct for gpu in gpus])
         if any(percent is not None for percent in mean):
             series[name] = mean
-    room = (width + 2) // len(series) - 2
-    return [[], *beside(*(chart(name, past, room, height - 1) for name, past in series.items()))]
+    return [text(), beside(*(chart(name, past, height - 1) for name, past in series.items()))]
 
 
 def model(name: str | None) -> str:
@@ -69,13 +84,13 @@ def _mean(histories: Sequence[History]) -> History:
     return tuple(sum(known) // len(known) if known else None for known in moments)[::-1]
 
 
-def _utilization(percent: int | None, history: History) -> list[Cell]:
+def _utilization(percent: int | None, history: History) -> list[RenderableType]:
     tone = load_tone(percent)
     share = None if percent is None else percent / 100
-    return [figure(percent, "{}%", tone), partial(bar, share, tone), partial(sparkline, history)]
+    return [figure(percent, "{}%", tone), bar(share, tone), Sparkline(history)]
 
 
-def _cpu_row(cpu: Cpu) -> list[Cell]:
+def _cpu_row(cpu: Cpu) -> list[RenderableType]:
     return [
         text("CPU", "accent"),
         text(cpu.name),
@@ -83,12 +98,12 @@ def _cpu_row(cpu: Cpu) -> list[Cell]:
         figure(cpu.temperature_c, "{}C"),
         text(UNKNOWN),
         figure(cpu.clock_mhz, "{}MHz"),
-        [],
-        text(f"{cpu.steal_pct}% stolen", "warn" if cpu.steal_pct >= STOLEN_PCT else "dim") if cpu.steal_pct else [],
+        text(),
+        text(f"{cpu.steal_pct}% stolen", "warn" if cpu.steal_pct >= STOLEN_PCT else "dim") if cpu.steal_pct else text(),
     ]
 
 
-def _gpu_row(gpu: Gpu) -> list[Cell]:
+def _gpu_row(gpu: Gpu) -> list[RenderableType]:
     lists = [part.processes for part in gpu.mig_instances if part.processes is not None]
     count = len(gpu.processes) if gpu.processes is not None else sum(map(len, lists)) if lists else None
     limit = UNKNOWN if gpu.power_limit_w is None else f"{gpu.power_limit_w}W"
@@ -99,7 +114,7 @@ def _gpu_row(gpu: Gpu) -> list[Cell]:
         *_utilization(gpu.utilization_pct, gpu.history_pct)[:2],
         text(f"{len(gpu.mig_instances)} x MIG", "dim")
         if gpu.mig_instances and gpu.utilization_pct is None
-        else partial(sparkline, gpu.history_pct),
+        else Sparkline(gpu.history_pct),
         figure(gpu.temperature_c, "{}C", _heat_tone(gpu)),
         figure(gpu.power_w, f"{{}}/{limit}", "warn" if capped else "plain"),
         figure(gpu.sm_clock_mhz, "{}MHz"),
@@ -108,17 +123,16 @@ def _gpu_row(gpu: Gpu) -> list[Cell]:
     ]
 
 
-def _instance_row(gpu: Gpu, part: Instance) -> list[Cell]:
+def _instance_row(gpu: Gpu, part: Instance) -> list[RenderableType]:
     name = part.name[max(0, part.name.find("MIG")) :] if part.name else "MIG"
     count = None if part.processes is None else len(part.processes)
-    blank: list[Cell] = [[] for _ in range(5)]
     return [
         text(f"{gpu.index}.{part.index}", "dim"),
         text(name),
         text(UNKNOWN),
-        *blank,
+        *(text() for _ in range(5)),
         figure(count, "{}", "plain" if count else "dim"),
-        [],
+        text(),
     ]
 
 
@@ -129,7 +143,7 @@ def _heat_tone(gpu: Gpu) -> Tone:
     return "bad" if left_c <= HOT_C else "warn" if left_c <= WARM_C else "plain"
 
 
-def _throttle(gpu: Gpu) -> Line:
+def _throttle(gpu: Gpu) -> Text:
     """The gravest reason comes first, since the rest may be cut."""
     if gpu.error:
         return text(gpu.error.removeprefix("has "), "bad")
@@ -144,12 +158,12 @@ def _throttle(gpu: Gpu) -> Line:
     )
 
 
-def _host_note(cpu: Cpu) -> Line:
+def _host_note(cpu: Cpu) -> Text:
     cores = units.counted(len(cpu.cores_pct), "core") if cpu.cores_pct else f"cores {UNKNOWN}"
     return text(f"{cores}, load ", "dim") + figure(cpu.load_average, "{:.1f}", "dim")
 
 
-def _processes(gpus: Sequence[Gpu], width: int | None) -> list[Line]:
+def _processes(gpus: Sequence[Gpu], width: int | None) -> list[Part]:
     """A privileged user sees an instance's processes on its GPU too; they are listed once."""
     found: list[tuple[str, Process]] = []
     for gpu in gpus:
@@ -165,10 +179,10 @@ def _processes(gpus: Sequence[Gpu], width: int | None) -> list[Line]:
         ]
         for label, process in found
     ]
-    return [[], *table((*_PROCESSES, Column("command", 8, "words")), rows, width)] if rows else []
+    return [text(), table((*_PROCESSES, Column("command", kind="words")), rows, width)] if rows else []
 
 
-def _limits(gpus: Sequence[Gpu], width: int | None) -> list[Line]:
+def _limits(gpus: Sequence[Gpu], width: int | None) -> list[Part]:
     rows = [
         [
             text(str(gpu.index), "accent"),
@@ -179,16 +193,18 @@ def _limits(gpus: Sequence[Gpu], width: int | None) -> list[Line]:
         ]
         for gpu in gpus
     ]
-    lines = [[], *table((*_LIMITS, Column("uuid", kind="label")), rows, width)] if rows else []
+    lines: list[Part] = [text(), table((*_LIMITS, Column("uuid", kind="label")), rows, width)] if rows else []
     for gpu in gpus:
         if width and gpu.throttle_reasons:
             lines += paragraph(f"GPU {gpu.index} is held back by {', '.join(gpu.throttle_reasons)}.", width, "warn")
     return lines
 
 
-def _cores(cpu: Cpu, width: int | None) -> list[Line]:
+def _cores(cpu: Cpu, width: int | None) -> list[Part]:
     if width is None:
         return []
-    room = max(1, width - 6)
+    room = max(1, width - 7)
     parts = [cpu.cores_pct[start : start + room] for start in range(0, len(cpu.cores_pct), room)]
-    return [[], *(text("cores ", "dim") + sparkline(part, len(part)) for part in parts)]
+    columns = (Column("", kind="label"), Column("", kind="drawing"))
+    rows: list[list[RenderableType]] = [[text("cores", "dim"), Constrain(Sparkline(part), len(part))] for part in parts]
+    return [text(), table(columns, rows, width, header=False)]

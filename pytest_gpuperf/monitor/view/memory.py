@@ -1,13 +1,28 @@
 """The Memory section."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
+from rich.console import RenderableType
+
 from pytest_gpuperf.monitor.snapshot import GpuMemory, Pressure, Snapshot, Usage
-from pytest_gpuperf.monitor.view.lines import Line, Tone, bar, chart, figure, glyphs, load_tone, sparkline, text
-from pytest_gpuperf.monitor.view.table import Cell, Column, Detail, Panel, beside, table, tiles
+from pytest_gpuperf.monitor.view.parts import (
+    Column,
+    Detail,
+    Panel,
+    Part,
+    Sparkline,
+    Tone,
+    bar,
+    beside,
+    chart,
+    figure,
+    load_tone,
+    table,
+    text,
+    tiles,
+)
 from pytest_gpuperf.records.units import UNKNOWN
 
 _GIB = 2**30
@@ -21,30 +36,36 @@ _COLUMNS = (
     Column("", 15),
     Column("", 8, "drawing"),
 )
-_TILE = (Column("", 1, "label"), Column("", 4), Column("", 3, "drawing"), Column(""))
-_HOST_LINE = (*_TILE[:2], Column(""), Column("", 4, "drawing"), *_TILE[:2], Column(""))
+_TILE = (Column("", 1, "label"), Column("", 4), Column(""))
+_HOST_LINE = (*_TILE, Column("", 4, "drawing"), *_TILE)
 
 
 def panel(snapshot: Snapshot, detail: Detail, width: int | None) -> Panel:
     memory = snapshot.memory
     note = text("pressure ", "dim") + text(snapshot.pressure or UNKNOWN, _TONES.get(snapshot.pressure, "dim"))
-    note += text(f" ({memory.scarcest})", "dim") if memory.scarcest else []
-    history = partial(sparkline, memory.ram_history_pct)
+    if memory.scarcest:
+        note += text(f" ({memory.scarcest})", "dim")
+    history = Sparkline(memory.ram_history_pct)
     ram, swap = _cells("RAM", memory.ram), _cells("swap", memory.swap)
     if detail == Detail.COMPACT and width:
         gpus = [_cells(str(gpu), _whole(list(parts)), brief=True) for gpu, parts in groupby(memory.gpus, _GPU)]
-        host = table(_HOST_LINE, [[*ram[:2], ram[3], history, *swap[:2], swap[3]]], width)[1]
-        return Panel("Memory", [host, *tiles(_TILE, gpus, width, 17)], note)
+        host = table(_HOST_LINE, [[*_unbarred(ram), history, *_unbarred(swap)]], width, header=False)
+        return Panel("Memory", [host, *tiles(_TILE, [_unbarred(cells) for cells in gpus], width, 17)], note)
     rows = [ram, swap, *(_cells(f"GPU {part.label}", part.usage) for part in memory.gpus)]
     if width and width >= _WIDE and len(rows) > 4 and detail < Detail.EXPANDED:
-        half = width // 2 - 1
-        bars = table(_COLUMNS[:-1], rows, half)[1:]
-        return Panel("Memory", beside(bars, chart("RAM", memory.ram_history_pct, half, len(rows))), note, charted=True)
-    return Panel("Memory", table(_COLUMNS, [[*ram, history], *([*row, []] for row in rows[1:])], width)[1:], note)
+        bars = table(_COLUMNS[:-1], rows, width // 2, header=False)
+        return Panel("Memory", [beside(bars, chart("RAM", memory.ram_history_pct, len(rows)))], note, charted=True)
+    rows = [[*ram, history], *([*row, text()] for row in rows[1:])]
+    return Panel("Memory", [table(_COLUMNS, rows, width, header=False)], note)
 
 
-def charts(snapshot: Snapshot, width: int, height: int) -> list[Line]:
-    return [[], *chart("RAM", snapshot.memory.ram_history_pct, width, height - 1)]
+def charts(snapshot: Snapshot, height: int) -> list[Part]:
+    return [text(), chart("RAM", snapshot.memory.ram_history_pct, height - 1)]
+
+
+def _unbarred(cells: list[RenderableType]) -> list[RenderableType]:
+    label, percent, _, amount = cells
+    return [label, percent, amount]
 
 
 def _whole(parts: Sequence[GpuMemory]) -> Usage | None:
@@ -55,10 +76,10 @@ def _whole(parts: Sequence[GpuMemory]) -> Usage | None:
     return Usage.of(*map(sum, zip(*((it.total_bytes, it.used_bytes, it.free_bytes) for it in known), strict=True)))
 
 
-def _cells(label: str, usage: Usage | None, brief: bool = False) -> list[Cell]:
+def _cells(label: str, usage: Usage | None, brief: bool = False) -> list[RenderableType]:
     if usage is None or usage.used_pct is None:
-        return [text(label, "accent"), text("none" if usage else UNKNOWN, "dim"), [], []]
+        return [text(label, "accent"), text("none" if usage else UNKNOWN, "dim"), text(), text()]
     used_gib, total_gib, tone = usage.used_bytes / _GIB, usage.total_bytes / _GIB, load_tone(usage.used_pct)
     amount = f"{used_gib:.0f}/{total_gib:.0f}GiB" if brief else f"{used_gib:.1f}/{total_gib:.1f} GiB"
     percent = figure(usage.used_pct, "{:.0f}%", tone)
-    return [text(label, "accent"), percent, partial(bar, usage.used_pct / 100, tone), glyphs(amount)]
+    return [text(label, "accent"), percent, bar(usage.used_pct / 100, tone), text(amount)]

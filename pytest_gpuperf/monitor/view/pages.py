@@ -1,9 +1,19 @@
 """The pages that take the place of the sections: help, the choice of a stress test, and its report."""
 
+from rich.text import Text
+
 from pytest_gpuperf.monitor.stress.records import LOADS, GpuStress, Plan, StressReport
 from pytest_gpuperf.monitor.view.compute import model
-from pytest_gpuperf.monitor.view.lines import Line, Tone, figure, paragraph, text
-from pytest_gpuperf.monitor.view.table import Column, Panel, table
+from pytest_gpuperf.monitor.view.parts import (
+    Column,
+    Panel,
+    Part,
+    Tone,
+    figure,
+    paragraph,
+    table,
+    text,
+)
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.units import UNKNOWN
 
@@ -35,7 +45,7 @@ _VERDICTS: dict[str, tuple[str, Tone]] = {
 }
 _GPUS = (
     Column("gpu", 3, "label"),
-    Column("name", 8, "words"),
+    Column("name", kind="words"),
     Column("peak temp"),
     Column("peak power"),
     Column("throttled"),
@@ -46,30 +56,30 @@ _RATES = (Column("device", kind="label"), Column("load", kind="label"), Column("
 
 
 def help_page() -> Panel:
-    def listed(entries: dict[str, str]) -> list[Line]:
-        return [[], *(text(f"{name:13}", "accent") + text(meaning) for name, meaning in entries.items())]
+    def listed(entries: dict[str, str]) -> list[Part]:
+        return [text(), *(text(f"{name:13}", "accent") + text(meaning) for name, meaning in entries.items())]
 
     return Panel("Help", listed(_KEYS) + listed(_TERMS))
 
 
 def stress_choice(plan: Plan, error: str | None, width: int) -> Panel:
-    rows: list[Line] = [[]]
+    rows: list[Part] = [text()]
     for key, load in enumerate(LOADS, 1):
         mark = "x" if load in plan.loads else " "
         rows.append(text(f"{key:<5}", "accent") + text(f"[{mark}] {_LOADS[load]}", "strong" if mark == "x" else "dim"))
     gpus = "every GPU" if plan.gpus is None else f"GPU {', '.join(map(str, plan.gpus))}"
     rows += [
-        [],
+        text(),
         text("g    ", "accent") + text("on ") + text(gpus, "strong"),
         text("+ -  ", "accent") + text("for ") + text(f"{plan.duration_s:g} s", "strong"),
-        [],
+        text(),
     ]
     warning = (
         "The load slows everything else on this machine. It does not start on a GPU that one of your benchmarks is "
         "using, and stops at a GPU's slowdown temperature. It changes no GPU settings."
     )
     if error:
-        rows += [*paragraph(f"{error[:1].upper()}{error[1:]}.", width, "bad"), []]
+        rows += [*paragraph(f"{error[:1].upper()}{error[1:]}.", width, "bad"), text()]
     return Panel("Stress", rows + paragraph(warning, width, "dim"))
 
 
@@ -79,7 +89,7 @@ def stress_report(report: StressReport, width: int | None) -> Panel:
     for reason in report.reasons:
         rows += paragraph(reason, width)
     if report.gpus:
-        rows += [[], *table(_GPUS, [_gpu_row(gpu) for gpu in report.gpus], width)]
+        rows += [text(), table(_GPUS, [_gpu_row(gpu) for gpu in report.gpus], width)]
     rates = [
         [
             text(flow.device, "accent"),
@@ -90,14 +100,16 @@ def stress_report(report: StressReport, width: int | None) -> Panel:
         ]
         for flow in report.throughput
     ]
-    rows += [[], *table(_RATES, rates, width)] if rates else []
-    rows += [[]] if report.notes else []
+    if rates:
+        rows += [text(), table(_RATES, rates, width)]
+    if report.notes:
+        rows.append(text())
     for note in report.notes:
         rows += paragraph(note, width, "dim")
     return Panel("Stress", rows, text(f"{', '.join(report.plan.loads)} for {report.elapsed_s:.1f} s", "dim"))
 
 
-def _gpu_row(gpu: GpuStress) -> list[Line]:
+def _gpu_row(gpu: GpuStress) -> list[Text]:
     slowdown = UNKNOWN if gpu.slowdown_temperature_c is None else f"{gpu.slowdown_temperature_c}C"
     limit = UNKNOWN if gpu.power_limit_w is None else f"{gpu.power_limit_w}W"
     return [

@@ -65,14 +65,14 @@ async def test_a_real_run_shows_in_kernels_keeps_stress_off_its_gpu_and_goes_whe
                 lambda: run.poll() is not None or any(it.estimate_s for it in screen.app.snapshot.kernels)
             )
             (kernel,) = screen.app.snapshot.kernels
-            assert (kernel.pid, kernel.gpu, kernel.kernel) == (run.pid, "0", "slow")
+            assert (psutil.Process(kernel.pid).ppid(), kernel.gpu, kernel.kernel) == (run.pid, "0", "slow")
             assert 0.0019 < kernel.estimate_s < kernel.elapsed_s
             assert "test_watched 0 Stand-in GPU A 12x5" in screen.text
             await screen.press("enter")
-            await screen.shows("-m pytest --gpuperf")
+            await screen.shows(f"0 {kernel.pid} {psutil.Process().username()} 512 MiB python")
 
             await screen.press("s", "enter")
-            await screen.shows(f"Stress does not start on GPU 0: a benchmark is using it (process {run.pid})")
+            await screen.shows(f"Stress does not start on GPU 0: a benchmark is using it (process {kernel.pid})")
             with pytest.raises(GpuperfError, match="does not load the CPU while a benchmark runs"):
                 Stress(Plan(loads=("cpu",), duration_s=1, cpu_workers=1)).run()
             assert gpu_is_locked(), "stress and benchmarks name the GPU differently"
