@@ -83,7 +83,7 @@ class RunFinisher:
         if report == Report(results=()):
             return
         terminalreporter.section("gpuperf")
-        if table := summary(report.results, self._config.getoption("verbose", 0) > 0, report.absences):
+        if table := summary(report, self._config.getoption("verbose", 0) > 0):
             terminalreporter.line(table + "\n")
         for line in (*closing_lines(report, self._aside), *map(wrapped, self._lines)):
             terminalreporter.line(line)

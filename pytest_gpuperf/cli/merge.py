@@ -15,8 +15,8 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.report.summary import tally
 from pytest_gpuperf.report.text import wrapped
+from pytest_gpuperf.report.view import tally
 from pytest_gpuperf.store import files, format
 
 Shard = tuple[str, Document]

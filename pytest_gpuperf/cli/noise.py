@@ -12,8 +12,8 @@ from pytest_gpuperf.measure.suite import Suite, workspace
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.report.summary import heading
 from pytest_gpuperf.report.text import short_names, table, wrapped
+from pytest_gpuperf.report.view import heading
 
 SUGGESTED_THRESHOLDS = (0.005, 0.01, 0.02)  # Round figures, since a few runs show the noise only roughly.
 

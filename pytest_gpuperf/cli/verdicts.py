@@ -94,7 +94,7 @@ class CompareCommand:
 
     def finish(self, report: Report, history: str | None, selected_some: bool = False) -> int:
         """Print and write the report, and return the exit status. `history` names a baseline whose past to plot."""
-        print(summary(report.results, verbose=self._verbose, absences=report.absences))
+        print(summary(report, self._verbose))
         for result in report.results:
             if result.fails:
                 print("\n" + failure_message(result, report.old(result), None))

@@ -54,7 +54,8 @@ def _code(old: Benchmark, new: Benchmark) -> _Found:
         return
     figures = any(each.kind == "resources" for each in found.others)
     guess = _resources_guess(old.footprint.resources, new.footprint.resources)
-    yield Cause("resources" if found.harm or figures else "code", found.reason, guess), bool(found.harm) or not figures
+    kind = "resources" if found.harm or figures else "code"
+    yield Cause(kind, found.reason, guess, metric="resources"), bool(found.harm) or not figures
     if found.harm and (rest := [each for each in found.others if each.kind != "compiler"]):
         yield Cause("code", sentences(rest)), True
 

@@ -31,15 +31,25 @@ _UNHELD = {
     "declared": "sync=True, so the host's launch time is in the figure",
 }
 
+# What a table calls each group of warnings. The sentence below it has the detail, and the files keep the code.
+_LABELS = {
+    "unchecked": ("no budget", "no tail", "no host time", "no code", "no controls", "trace"),
+    "noisy": ("unsteady", "capped", "bimodal", "outliers", "autotuner"),
+    "environment": ("versions", "other card", "NCCL settings", "order"),
+    "imported": ("one process", "no samples"),
+    "not accepted": ("old accept", "over accept"),
+}
 # These describe how a figure was taken. They ask for nothing, so they are shown only beside a verdict in doubt.
-_BACKGROUND = frozenset(
-    {"shared", "unsteady", "capped", "bimodal", "outliers"} | {"versions", "other card", "autotuner"}
-)
+_BACKGROUND = frozenset({"shared", "versions", "other card", *_LABELS["noisy"]})
 
 
-def shown(result: Result) -> list[Note]:
-    """The warnings that bear on the verdict or ask the reader to act. The rest are for -v and the result files."""
-    if result.fails or result.maybe_slower or any(each.verdict is Verdict.REGRESSED for each in result.judgements):
+def label(note: Note) -> str:
+    return next((name for name, codes in _LABELS.items() if note.code in codes), note.code)
+
+
+def shown(result: Result, verbose: bool = False) -> list[Note]:
+    """Return the warnings that bear on the verdict or ask the reader to act, or if `verbose`, all of them."""
+    if verbose or result.fails or result.maybe_slower or result.regressed:
         return list(result.notes)
     hidden = set(_BACKGROUND)
     if result.benchmark and result.benchmark.unheld == "declared":

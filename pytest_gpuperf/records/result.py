@@ -19,6 +19,8 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     fact: str
     guess: str | None = None
     """How that might account for a slowdown, which nothing has measured."""
+    metric: str | None = None
+    """The metric whose judgement states the same fact, if one does."""
 
 
 class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -71,6 +73,11 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def compared(self) -> bool:
         return self.comparison is not None or self.judgements[0].metric == "resources"
+
+    @property
+    def regressed(self) -> bool:
+        """In any metric, whether or not that fails."""
+        return any(judgement.verdict is Verdict.REGRESSED for judgement in self.judgements)
 
     @property
     def maybe_slower(self) -> bool:

@@ -9,10 +9,9 @@ from pathlib import Path
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import ranked
-from pytest_gpuperf.report.rows import missing
+from pytest_gpuperf.report.explanation import CAUSES, explanation
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.report.view import missing, ranked
 
 MOST_ERRORS = 10  # GitHub drops the rest of a step's without a word
 _LONGEST_TITLE, _LONGEST_MESSAGE = 250, 4000
@@ -64,7 +63,7 @@ def find_in_source(root: Path, test: str) -> SourceLine | None:
 def _errors(report: Report, tests: Collection[str]) -> Iterator[tuple[str | None, str, list[str]]]:
     if report.problems:
         yield None, "this run fails", list(report.problems)
-    for result in ranked(report):
+    for result in (row.result for row in ranked(report)):
         if result.fails and result.benchmark:
             yield result.benchmark.test, result.id, _lines(report, result)
         elif result.fails and not any(result.id in problem for problem in report.problems):
@@ -74,9 +73,9 @@ def _errors(report: Report, tests: Collection[str]) -> Iterator[tuple[str | None
 
 def _lines(report: Report, result: Result) -> list[str]:
     why = explanation(result, report.old(result))
-    lines = [*why.findings, f"on {result.target}"]
+    lines = [*map(str, why.statements), f"on {result.target}"]
     if why.causes:
-        lines += ["What differs from the baseline, most likely cause first:", *(f"- {each}" for each in why.causes)]
+        lines += [f"{CAUSES}:", *(f"- {each}" for each in why.causes)]
     lines += [f"warning: {text}" for text in why.warnings]
     return [*lines, f"To agree to it in review: {why.accept}"] if why.accept else lines
 

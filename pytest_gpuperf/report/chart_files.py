@@ -7,10 +7,10 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 
 from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.report.rows import rows
 from pytest_gpuperf.report.scaling import Chart, charts
 from pytest_gpuperf.report.speedups import tables
 from pytest_gpuperf.report.text import wrap_lines
+from pytest_gpuperf.report.view import rows
 
 _WIDTH, _PLOT_HEIGHT, _LINE_HEIGHT = 640, 240, 18
 _TITLE_CHARACTERS = 70
@@ -26,7 +26,9 @@ def chart_files(report: Report) -> dict[str, str]:
     uses: Counter[str] = Counter()
     written = {}
     for chart in found:
-        words = f"{re.sub('^[^:]*/', '', chart.subject).replace('.py::', ' ')} {chart.target * several}"
+        words = re.sub("^[^:]*/", "", chart.subject).replace(".py::", " ")
+        if several:
+            words += f" {chart.target}"
         stem = f"{re.sub(r'[^a-z0-9_]+', '-', words.lower()).strip('-')[:_LONGEST_STEM]}-{chart.kind}"
         uses[stem] += 1
         written[f"{stem}.svg" if uses[stem] == 1 else f"{stem}-{uses[stem]}.svg"] = _drawn(template, chart)

@@ -7,11 +7,13 @@ import re
 
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records.benchmark import Benchmark, parameter_value
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Result
-from pytest_gpuperf.report.model import flags, ranked
+from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.report.view import ranked
 
 _MEASURED = ("median_s", "spread", "host_s", "bytes_per_s", "flops_per_s")
 _COMPARED = ("statistic", "baseline_s", "candidate_s", "change", "low", "high", "detectable", "threshold")
@@ -32,7 +34,7 @@ _NOT_TEXT = re.compile(
 def spreadsheet(report: Report) -> str:
     page = io.StringIO()
     references = speedups.References(filter(None, (result.benchmark for result in report.results)), report.absences)
-    rows = [_row(result, references) for result in ranked(report)]
+    rows = [_row(row.result, references) for row in ranked(report)]
     parameters, extras = (
         sorted({name for row in rows for name in row if name.startswith(kind)}) for kind in ("param:", "extra:")
     )
@@ -53,7 +55,7 @@ def _row(result: Result, references: speedups.References) -> dict[str, object]:
         "verdict": result.verdict.value,
         "fails": int(result.fails),
         "fails_on": ", ".join(judgement.metric for judgement in result.judgements if judgement.fails),
-        "warnings": ", ".join(flags(result)),
+        "warnings": ", ".join(_warnings(result)),
         "reason": "; ".join(judgement.reason for judgement in result.judgements if judgement.reason),
     }
     if result.comparison:
@@ -70,6 +72,16 @@ def _row(result: Result, references: speedups.References) -> dict[str, object]:
         row |= {"timer": benchmark.method.timer, "cache": benchmark.method.cache, "items_per_s": benchmark.items_per_s}
         row["launches"] = sum(run.summary.count for run in benchmark.runs)
     return {name: _text(name, value) if isinstance(value, str) else value for name, value in row.items()}
+
+
+def _warnings(result: Result) -> list[str]:
+    """Return the codes of the warnings, after a word for each thing that the main verdict does not say."""
+    words = [f"{other.metric} {other.verdict}" for other in result.judgements[1:] if other.verdict != Verdict.UNCHANGED]
+    if result.benchmark and not result.benchmark.policy.gate:
+        words.append("not gated")
+    if result.benchmark and result.benchmark.test_failed and not result.fails:
+        words.append("test failed")
+    return list(dict.fromkeys([*words, *(note.code for note in shown(result))]))
 
 
 def _own_facts(benchmark: Benchmark) -> dict[str, object]:

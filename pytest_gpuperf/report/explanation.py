@@ -1,23 +1,37 @@
-"""Why a result is what it is, as sentences that any report can lay out. The baseline itself may be out of reach."""
+"""Why a result is what it is, as sentences that every report lays out. The baseline itself may be out of reach."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.result import Judgement, Result
+from pytest_gpuperf.records.result import Cause, Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
+CAUSES = "What differs from the baseline, most likely cause first"
 _STATISTICS = {"median": "", "p10": " at the 10th percentile", "p99": " at the 99th percentile"}
+_NOTICEABLE = 0.002  # of a time that is written with four digits
 
 
-class Explanation(Struct, frozen=True, kw_only=True):
-    findings: tuple[str, ...]
+@dataclass(frozen=True)
+class Statement:
+    """What one metric's judgement says."""
+
+    judgement: Judgement
+    title: str
+    details: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "; ".join([self.title, *self.details])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    statements: list[Statement]
     """One for each metric that has something to say, those that fail first."""
-    causes: tuple[str, ...]
-    """What differs from the baseline, the most likely cause first."""
-    warnings: tuple[str, ...]
+    causes: list[str]
+    warnings: list[str]
     accept: str | None
     """The marker that agrees to every failure that can be accepted."""
 
@@ -25,33 +39,45 @@ class Explanation(Struct, frozen=True, kw_only=True):
 def explanation(result: Result, old: Benchmark | None) -> Explanation:
     main, *others = result.judgements
     told = [main, *(other for other in others if other.fails or other.verdict is not Verdict.UNCHANGED)]
-    reasons = {judgement.reason for judgement in told}
-    causes = tuple(
-        ("the resources above" if cause.fact in reasons else cause.fact)
-        + (f" (a guess: {cause.guess})" if cause.guess else "")
-        for cause in result.causes
-        if cause.guess or cause.fact not in reasons
-    )
-    slower = result.comparison.change if result.comparison and main.verdict is Verdict.REGRESSED else None
-    if slower and not result.causes:
-        causes = ("nothing else that is recorded",)
+    told.sort(key=lambda judgement: not judgement.fails)
+    metrics = {judgement.metric for judgement in told}
+    causes = [_cause(cause, cause.metric in metrics) for cause in result.causes]
+    if result.comparison and main.verdict is Verdict.REGRESSED and not causes:
+        causes = ["nothing else that is recorded"]
     return Explanation(
-        findings=tuple(map(_finding, sorted(told, key=lambda judgement: not judgement.fails))),
-        causes=causes,
-        warnings=tuple(note.text for note in result.notes),
+        statements=[_statement(judgement, old, result.benchmark) for judgement in told],
+        causes=[cause for cause in causes if cause],
+        warnings=[note.text for note in result.notes],
         accept=None if old and tool_of([old]) else acceptance.marker(result, old),
     )
 
 
-def _finding(judgement: Judgement) -> str:
-    label, found = f"{judgement.metric} {judgement.label}", judgement.comparison
+def _cause(cause: Cause, stated: bool) -> str:
+    """Word a cause. One that a statement has `stated` already adds only its guess."""
+    if cause.guess:
+        return f"{f'the {cause.metric} above' if stated else cause.fact} (a guess: {cause.guess})"
+    return "" if stated else cause.fact
+
+
+def _statement(judgement: Judgement, old: Benchmark | None, new: Benchmark | None) -> Statement:
+    label = judgement.label if judgement.metric == "time" else f"{judgement.metric} {judgement.label}"
+    found = judgement.comparison
     if found is None:
-        label = judgement.verdict if judgement.metric == "time" else label
-        reason = judgement.reason or ("no baseline has it" if judgement.verdict is Verdict.NEW else None)
-        return f"{label}: {reason}" if reason else label
-    return (
-        f"{label}: {units.duration(found.baseline_s)} -> {units.duration(found.candidate_s)}"
-        f"{_STATISTICS[found.statistic]} ({units.change(found.change)}, "
-        f"interval {units.change(found.low)} to {units.change(found.high)}); "
-        f"threshold {100 * found.threshold:g}%, could detect {units.change(found.detectable)}"
-    ) + (f"; {judgement.reason}" if judgement.reason else "")
+        reason = judgement.reason or ("the baseline does not have it" if judgement.verdict is Verdict.NEW else None)
+        return Statement(judgement, f"{label}: {reason}" if reason else label)
+    figures = f"{units.duration(found.baseline_s)} -> {units.duration(found.candidate_s)}"
+    details = [
+        f"threshold {100 * found.threshold:g}%; interval {units.change(found.low)} to {units.change(found.high)}; "
+        f"could detect {units.change(found.detectable)}"
+    ]
+    if judgement.reason:
+        details.append(judgement.reason)
+    if judgement.metric == "time" and found.statistic == "median":
+        for name, side, judged_s in (("the baseline", old, found.baseline_s), ("this run", new, found.candidate_s)):
+            if side and side.runs and judged_s and abs(side.median_s / judged_s - 1) > _NOTICEABLE:
+                details.append(
+                    f"for {name}, {units.duration(judged_s)} is the mean of the processes that count, "
+                    f"and the table's {units.duration(side.median_s)} is the median of all"
+                )
+    title = f"{label}: {figures}{_STATISTICS[found.statistic]} ({units.change(found.change)})"
+    return Statement(judgement, title, tuple(details))

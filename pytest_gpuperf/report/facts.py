@@ -1,22 +1,98 @@
-"""What is recorded of a benchmark and of its baseline, side by side, with the real changes marked."""
+"""What is recorded of a benchmark, as labelled texts: for `gpuperf show`, and beside its baseline on the page."""
 
 from collections.abc import Mapping, Sequence
 
+from pytest_gpuperf.gate import findings, tuning
+from pytest_gpuperf.gate.resources import kernel_facts
+from pytest_gpuperf.gate.triton import local_bytes
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.benchmark import Benchmark, Launch
-from pytest_gpuperf.report import resources
-from pytest_gpuperf.report.plots import when
+from pytest_gpuperf.records.benchmark import Benchmark, Environment
+from pytest_gpuperf.records.footprint import Work
+from pytest_gpuperf.records.trend import Point
 from pytest_gpuperf.report.text import printable
 
+RESOURCES = ("regs", "shared", "local", "spills", "occupancy")
 # These differ between any two runs, or are never compared, so a difference in them is no change.
-_MEASURED = ("measured", "host time", "bandwidth", "bus bandwidth", "compute", "items", "extra info", "work")
+_MEASURED = ("measured", "work", "host time", "bandwidth", "bus bandwidth", "of peak", "compute", "items", "extra info")
 
 Fact = tuple[str, bool, list[str]]
 """A label, whether the fact changed, and its value on each side."""
 
 
+def facts(benchmark: Benchmark) -> dict[str, str]:
+    """Return what is known, by label."""
+    footprint, launch = benchmark.footprint, benchmark.launch
+    counts = {"kernels": footprint.kernels, "copies": footprint.copies, "allocations": footprint.allocations}
+    found = {
+        "measured": when(benchmark.environment),
+        "group": benchmark.group,
+        "method": benchmark.runs and f"{benchmark.method.timer} timer, {benchmark.method.cache} cache",
+        "parameters": pairs(benchmark.workload.parameters),
+        "arguments": ", ".join(benchmark.workload.arguments),
+        "launch": launch and f"{launch.kernel}, grid {units.shape(launch.grid)}, block {units.shape(launch.block)}",
+        "resources": footprint.resources
+        and ", ".join(map(" ".join, zip(RESOURCES, resource_cells(benchmark), strict=True))),
+        **{label: str(count) for label, count in counts.items() if count is not None},
+        "peak memory": units.size(footprint.peak_bytes),
+        "work": "; ".join(map(_work, footprint.work)),
+        "autotuner": "; ".join(f"{choice.kernel}: {choice.config}" for choice in tuning.usual(benchmark.runs)),
+        "machine code": "; ".join(
+            f"{name} {code.digest} ({findings.describe(code)})" for name, code in footprint.code.items()
+        ),
+        **rates(benchmark),
+        "extra info": pairs(benchmark.extra_info),
+    }
+    return {label: str(fact) for label, fact in found.items() if fact and fact != units.UNKNOWN}
+
+
+def rates(benchmark: Benchmark) -> dict[str, str]:
+    """Return the host's time and the throughput, by label."""
+    return {
+        "host time": units.duration(benchmark.host_s),
+        "bandwidth": units.rate(benchmark.bytes_per_s, "B"),
+        "bus bandwidth": units.rate(benchmark.bus_bytes_per_s, "B"),
+        "of peak": units.percent(benchmark.peak_share),
+        "compute": units.rate(benchmark.flops_per_s, "FLOP"),
+        "items": items_rate(benchmark.items_per_s),
+    }
+
+
+def items_rate(per_s: float | None) -> str:
+    return units.rate(per_s, " items").replace("  ", " ")
+
+
+def resource_cells(benchmark: Benchmark | None) -> Sequence[str]:
+    """Return a text for each of `RESOURCES`. Of several kernels, it is the most that any takes."""
+    if benchmark and benchmark.footprint.dry_run and (work := benchmark.footprint.work):
+        shared, local = max(each.shared_bytes or 0 for each in work), max(map(local_bytes, work))
+        return str(benchmark.footprint.registers), units.size(shared), units.size(local), units.UNKNOWN, units.UNKNOWN
+    if benchmark is None or (found := benchmark.footprint.resources) is None:
+        return [units.UNKNOWN] * len(RESOURCES)
+    return (
+        str(found.registers),
+        units.size(found.static_shared_bytes + found.dynamic_shared_bytes),
+        units.size(found.local_bytes),
+        units.size(found.spill_store_bytes),
+        units.share(found.occupancy) + (f" ({found.limiter})" if found.limiter else ""),
+    )
+
+
+def when(source: Environment | Point) -> str:
+    text = source.measured_at or units.UNKNOWN
+    if source.commit:
+        text += f", commit {source.commit[:10]}"
+        if source.dirty:
+            text += " with changes"
+    return printable(text)
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(values.items()))
+
+
 def side_by_side(sides: Sequence[Benchmark]) -> list[Fact]:
-    found = _compared(list(map(_facts, sides)))
+    """Return the facts of each side. Of the versions and the metadata, each that changed has a line of its own."""
+    found = _compared(list(map(facts, sides)))
     for label in ("versions", "metadata"):
         entries = _compared([dict(sorted(getattr(side.environment, label).items())) for side in sides])
         found += [entry for entry in entries if entry[1]]
@@ -26,8 +102,8 @@ def side_by_side(sides: Sequence[Benchmark]) -> list[Fact]:
     return found
 
 
-def _compared(sides: Sequence[Mapping[str, str | None]]) -> list[Fact]:
-    """A fact that one side lacks is unknown, and has not changed."""
+def _compared(sides: Sequence[Mapping[str, str]]) -> list[Fact]:
+    """Set the sides' facts together. One that a side lacks is unknown, and has not changed."""
     return [
         (
             printable(label),
@@ -38,28 +114,7 @@ def _compared(sides: Sequence[Mapping[str, str | None]]) -> list[Fact]:
     ]
 
 
-def _launch(launch: Launch) -> str:
-    return f"{launch.kernel}, grid {units.shape(launch.grid)}, block {units.shape(launch.block)}"
-
-
-def _facts(benchmark: Benchmark) -> dict[str, str | None]:
-    footprint = benchmark.footprint
-    peak = f" ({units.percent(benchmark.peak_share)} of peak)" if benchmark.peak_share else ""
-    counts = {"kernels": footprint.kernels, "copies": footprint.copies, "allocations": footprint.allocations}
-    return {
-        "measured": when(benchmark.environment),
-        "group": benchmark.group,
-        "method": f"{benchmark.method.timer} timer, {benchmark.method.cache} cache" if benchmark.runs else None,
-        "parameters": ", ".join(map("=".join, sorted(benchmark.workload.parameters.items()))),
-        "arguments": ", ".join(benchmark.workload.arguments),
-        "launch": _launch(benchmark.launch) if benchmark.launch else None,
-        **{label: fact for label, fact in resources.facts(benchmark).items() if label != "one call"},
-        **{label: str(count) for label, count in counts.items() if count is not None},
-        "peak memory": None if footprint.peak_bytes is None else units.size(footprint.peak_bytes),
-        "host time": units.duration(benchmark.host_s) if benchmark.host_s else None,
-        "bandwidth": units.rate(benchmark.bytes_per_s, "B") + peak if benchmark.bytes_per_s else None,
-        "bus bandwidth": units.rate(benchmark.bus_bytes_per_s, "B") if benchmark.bus_bytes_per_s else None,
-        "compute": units.rate(benchmark.flops_per_s, "FLOP") if benchmark.flops_per_s else None,
-        "items": units.rate(benchmark.items_per_s, "items") if benchmark.items_per_s else None,
-        "extra info": ", ".join(f"{name}={value}" for name, value in sorted(benchmark.extra_info.items())),
-    }
+def _work(work: Work) -> str:
+    known = [] if work.duration_ns is None else [units.duration(work.duration_ns * 1e-9)]
+    known += [f"{name} {fact}" for name, fact in kernel_facts(work).items()]
+    return f"{work.count} x {work.name} ({', '.join(known)})"

@@ -1,19 +1,22 @@
 """The message of a test that the gate fails."""
 
+import math
 import shlex
 from collections.abc import Iterator
 
-from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.comparability import changes
 from pytest_gpuperf.gate.fails import ALLOWED_BY
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.result import Judgement, Result
-from pytest_gpuperf.records.statistics import Comparison, Verdict
-from pytest_gpuperf.report.histogram import histograms
+from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.report import plots
+from pytest_gpuperf.report.explanation import CAUSES, Statement, explanation
 from pytest_gpuperf.report.text import printable, wrapped
 
+_BINS = 60
+_LEVELS = " .:-=+*#"
 _ORIGINS = {
     "main": "first process",
     "extra": "another process",
@@ -22,67 +25,54 @@ _ORIGINS = {
 
 
 def failure_message(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool = False) -> str:
-    """`baseline` is the stored baseline's name, if any. One that is `only_compared` with may be a pinned release."""
-    failing = [each for each in result.judgements if each.fails]
-    lines = [line for each in failing if not each.absolute for line in _finding(result, each, old)]
-    if old and result.benchmark and lines:
-        lines += _explanation(result, result.benchmark)
-        if result.comparison and not any(run.summarized for run in (*old.runs, *result.benchmark.runs)):
-            lines += histograms(old, result.benchmark)
+    """Word a failure. `baseline` is the stored one's name, if any; one `only_compared` with may be a pinned release."""
+    why, new = explanation(result, old), result.benchmark
+    failing = [each for each in why.statements if each.judgement.fails]
+    lines = [line for each in failing if not each.judgement.absolute for line in _stated(each, result, old)]
+    if old and new and lines:
+        if why.causes:
+            others = [each for each in why.statements if each.judgement.metric == "resources" and each not in failing]
+            lines += [wrapped(str(each), "  ") for each in others]
+            lines += [f"  {CAUSES}:", *(wrapped(f"- {cause}", "  ") for cause in why.causes)]
+        if result.comparison:
+            lines += [*_profiling_advice(result, new), *_histograms(old, new)]
         if result.comparison and not tool_of([old]):
             lines += _runs(result)
-    lines += [wrapped(f"{result.id} fails: {each.reason}") for each in failing if each.absolute]
-    lines += [wrapped(f"warning: {note.text}", "  ") for note in result.notes]
-    lines += _ways_out(result, old, baseline, only_compared)
+    lines += [wrapped(f"{result.id} fails: {each.judgement.reason}") for each in failing if each.judgement.absolute]
+    lines += [wrapped(f"warning: {text}", "  ") for text in why.warnings]
+    lines += _ways_out(result, old, why.accept, baseline, only_compared)
     return "\n".join(lines)
 
 
-def _finding(result: Result, judgement: Judgement, old: Benchmark | None) -> Iterator[str]:
-    comparison = judgement.comparison
-    if comparison is None or old is None:
-        if judgement.metric == "time":
-            yield wrapped(f"{result.id} is {judgement.verdict}: {judgement.reason or 'the baseline does not have it'}")
-        else:
-            where = "" if result.benchmark and result.benchmark.runs else f" on {result.target.model}"
-            yield wrapped(f"{judgement.metric} {judgement.verdict}: {judgement.reason}")
-            yield wrapped(f"in {result.id}{where}", "  ")
+def _stated(statement: Statement, result: Result, old: Benchmark | None) -> Iterator[str]:
+    if statement.judgement.comparison is None or old is None:
+        yield wrapped(statement.title)
+        yield wrapped(f"in {result.id}" if result.target.timed else f"in {result.id} on {result.target.model}", "  ")
         return
-    figures = f"{units.duration(comparison.baseline_s)} -> {units.duration(comparison.candidate_s)}"
-    what = judgement.label if judgement.metric == "time" else f"{judgement.metric} {judgement.label}"
-    yield printable(f"{what}: {figures} ({units.change(comparison.change)}) in {result.id}")
-    yield f"  threshold {100 * comparison.threshold:g}%; {_evidence(comparison)}"
+    yield printable(f"{statement.title} in {result.id}")
+    yield from (wrapped(detail, "  ") for detail in statement.details)
     commit = f" at commit {old.environment.commit[:10]}" if old.environment.commit else ""
     yield wrapped(f"baseline: {units.counted(len(old.runs), 'run')}{commit} on {old.target}", "  ")
-    if judgement.reason:
-        yield wrapped(judgement.reason, "  ")
 
 
-def _evidence(comparison: Comparison) -> str:
-    statistic = {"median": "", "p10": " of the 10th percentile", "p99": " of the 99th percentile"}[comparison.statistic]
-    interval = f"interval{statistic} {units.change(comparison.low)} to {units.change(comparison.high)}"
-    return f"{interval}; could detect {units.change(comparison.detectable)}"
-
-
-def _explanation(result: Result, new: Benchmark) -> Iterator[str]:
-    told = {judgement.reason for judgement in result.judgements if judgement.fails}
-    differences = [cause for cause in result.causes if cause.kind != "same code"]
-    if untold := [cause for cause in differences if cause.guess or cause.fact not in told]:
-        yield "  What differs from the baseline, most likely cause first:"
-    for cause in untold:
-        yield wrapped(f"- {'the resources above' if cause.fact in told else cause.fact}", "  ")
-        if cause.guess:
-            yield wrapped(f"(a guess: {cause.guess})", "    ")
-    if not result.comparison:
-        return
-    if len(differences) < len(result.causes):
-        yield "  The machine code, launch shape and arguments are the same: look to the data or the machine."
-    if not differences:
-        yield "  Nothing else that is recorded differs from the baseline."
-    # A changed source is what anyone expects, and leaves the question open.
-    if new.target.on_gpu and all(cause.kind in ("source", "code", "metadata") for cause in differences):
+def _profiling_advice(result: Result, new: Benchmark) -> Iterator[str]:
+    """Give the command that profiles it, if no cause was found. A changed source leaves the question open."""
+    if new.target.on_gpu and all(cause.kind in ("source", "code", "same code", "metadata") for cause in result.causes):
         yield "  To look inside its kernels, from the project's root:"
         command = ["ncu", "--set", "full", "--nvtx", "--nvtx-include", "gpuperf@launch/", "-o", "gpuperf-profile"]
         yield printable(f"    {shlex.join([*command, 'pytest', '--gpuperf-profile', new.test])}")
+
+
+def _histograms(old: Benchmark, new: Benchmark) -> Iterator[str]:
+    """Draw the launch times of both sides on one axis, if both have launches."""
+    found = plots.distributions({"baseline": old, "now": new}, _BINS)
+    if found is None or len(found.sides) < 2:
+        return
+    for side in found.sides:
+        levels = (math.ceil(count / max(side.counts) * (len(_LEVELS) - 1)) for count in side.counts)
+        yield f"  {side.name:9}|{''.join(_LEVELS[level] for level in levels)}|"
+    left, right = units.duration(found.low * 1e-9), units.duration(found.high * 1e-9)
+    yield f"  {'':9}{left}{right:>{_BINS + 2 - len(left)}}"
 
 
 def _runs(result: Result) -> Iterator[str]:
@@ -97,7 +87,9 @@ def _runs(result: Result) -> Iterator[str]:
         yield wrapped(line, "  ")
 
 
-def _ways_out(result: Result, old: Benchmark | None, baseline: str | None, only_compared: bool) -> Iterator[str]:
+def _ways_out(
+    result: Result, old: Benchmark | None, marker: str | None, baseline: str | None, only_compared: bool
+) -> Iterator[str]:
     new = result.benchmark
     if (old and tool_of([old])) or all(each.absolute for each in result.judgements if each.fails):
         return
@@ -106,7 +98,7 @@ def _ways_out(result: Result, old: Benchmark | None, baseline: str | None, only_
         yield from sorted({f"Allowing {ALLOWED_BY[kind]} lets such a run pass." for kind in kinds if kind})
         return
     ways = []
-    if marker := acceptance.marker(result, old):
+    if marker:
         ways.append(f"agree to it in review: {marker}")
     name, at, _ = (baseline or "").partition("@")
     pinned = bool(only_compared and old and _commit(old) and (new is None or _commit(new) != _commit(old)))

@@ -19,13 +19,11 @@ from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.trend import Drift, Step, Trend
-from pytest_gpuperf.report import facts, plots, speedup_cells, speedups
+from pytest_gpuperf.report import facts, plots, speedups, view
 from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import headline, standing
-from pytest_gpuperf.report.rows import Row, missing, rows
 from pytest_gpuperf.report.scaling import charts
-from pytest_gpuperf.report.summary import change_with_interval, heading
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.report.view import Row
 
 CHUNK = 50  # benchmarks whose details are compressed, and later unpacked, together
 FIRST_ROWS = 100  # drawn at the start; also all that is shown without scripts
@@ -46,7 +44,7 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
         and all(result.verdict is Verdict.NEW for result in report.results)
         and any(len(series[-1].points) > 1 for series in past.values())
     )
-    found = [(row, past.get((row.result.target, row.result.id), [])) for row in rows(report)]
+    found = [(row, past.get((row.result.target, row.result.id), [])) for row in view.ranked(report)]
     if of_history:
         found.sort(key=lambda pair: (not pair[0].result.fails, -max(_changes(pair[1]), default=-math.inf)))
     targets = sorted({result.target for result in report.results})
@@ -63,26 +61,24 @@ def page(report: Report, history: Callable[[], Sequence[Benchmark]] = tuple) -> 
         )
         for start in range(0, len(found), CHUNK)
     ]
-    names = [" ".join(heading(target).split()) for target in targets]
+    names = list(map(view.heading, targets))
     sides = ("first", "latest") if of_history else ("baseline", "now")
     data = {"rows": table, "targets": names, "sides": sides, "curves": curves, "chunk": CHUNK, "firstRows": FIRST_ROWS}
-    title, subtitle = headline(report), standing(report)
+    title, subtitle = view.headline(report), view.standing(report)
     if of_history:
         moved = sum(bool(_changes(series)) for _, series in found)
         subtitle = f"{moved} with a step or drift" + (f". Saved as {report.saved}" if report.saved else "")
-        title = title if report.fails else f"History of {units.counted(len(found), 'benchmark')}"
+        title = title if report.fails else view.Headline(f"History of {units.counted(len(found), 'benchmark')}")
     style, script = _source("page.css"), "\n".join(map(_source, _SCRIPTS))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"printable": printable, "heading": heading}
+    environment.filters |= {"printable": printable, "heading": view.heading}
     return environment.from_string(_source("page.html")).render(
         report=report,
         headline=title,
         standing=subtitle,
-        missing=missing(report),
+        missing=view.missing(report),
         sides=sides,
         tables=tables,
-        cells=speedup_cells,
-        tone="bad" if report.fails else "good" if title.startswith("No regression") else "plain",
         targets=names,
         measured=_measured(report),
         rows=table,
@@ -110,7 +106,7 @@ def _packed(details: object) -> str:
 def _measured(report: Report) -> str | None:
     environments = [result.benchmark.environment for result in report.results if result.benchmark]
     latest = max(environments, key=lambda environment: environment.measured_at, default=None)
-    return plots.when(latest) if latest and latest.measured_at else None
+    return facts.when(latest) if latest and latest.measured_at else None
 
 
 def _moves(series: Sequence[Trend]) -> list[tuple[str, Step | Drift]]:
@@ -127,8 +123,8 @@ def _row(row: Row, series: Sequence[Trend], of_history: bool) -> dict[str, objec
     """Each figure is its text, and the number that it sorts by."""
     result, moves = row.result, _moves(series)
     new, comparison = result.benchmark, result.comparison
-    label, tone, old_s, new_s = row.label, str(row.deciding.verdict), row.old_s, row.new_s
-    change = change_with_interval(comparison), comparison.change if comparison else None
+    label, tone, old_s, new_s = row.label, str(view.deciding(result).verdict), row.old_s, row.new_s
+    change = view.change_with_interval(comparison), comparison.change if comparison else None
     if of_history and series and len(points := series[-1].points) > 1:
         old_s, new_s = points[0].median_s, points[-1].median_s
         moved = new_s / old_s - 1 if old_s else None
@@ -153,7 +149,7 @@ def _row(row: Row, series: Sequence[Trend], of_history: bool) -> dict[str, objec
         "spread": (units.percent(spread), spread),
         "memory": (units.size(row.peak_bytes), row.peak_bytes),
         "memoryTone": memory,
-        "flags": row.warnings,
+        "flags": ", ".join(row.flags()),
         "moves": [(plots.direction(move), f"{kind} {units.change(move.change)}") for kind, move in moves],
     }
     if not result.target.timed:
@@ -169,10 +165,9 @@ def _detail(row: Row, series: Sequence[Trend], side: str, points: int) -> dict[s
     sides = {name: each for name, each in (("baseline", row.old), (side, new)) if each}
     unjudged = side == "saved" and not result.fails
     return {
-        "findings": [] if unjudged else list(map(printable, why.findings)),
-        "statistic": row.statistic_note,
+        "findings": [] if unjudged else [printable(str(each)) for each in why.statements],
         "causes": list(map(printable, why.causes)),
-        "warnings": [printable(note.text) for note in result.notes],
+        "warnings": list(map(printable, why.warnings)),
         "accept": why.accept,
         "sides": list(sides),
         "facts": facts.side_by_side(list(sides.values())),

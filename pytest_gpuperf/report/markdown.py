@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from pytest_gpuperf.gate.evaluate import Report
-from pytest_gpuperf.gate.warnings import shown
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.report import resources, speedup_cells, speedups
-from pytest_gpuperf.report.explanation import explanation
-from pytest_gpuperf.report.model import headline, regressed, standing
-from pytest_gpuperf.report.rows import Row, missing, rows
-from pytest_gpuperf.report.summary import change_with_interval, heading
+from pytest_gpuperf.report import facts, speedups, view
+from pytest_gpuperf.report.explanation import CAUSES, explanation
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.report.view import Row
 
 COMMENT_BYTES = 65_000  # GitHub takes 65,536 characters; the rest is for what the posting step adds
 STEP_SUMMARY_BYTES = 1 << 20
@@ -42,7 +39,7 @@ class _Section:
 
 def markdown(report: Report, limit_bytes: int = COMMENT_BYTES) -> str:
     link = f" [Open the full report]({page})." if (page := _page()) else ""
-    parts = [f"## gpuperf: {headline(report)}\n\n{_prose(standing(report))}.{link}\n\n"]
+    parts = [f"## gpuperf: {view.headline(report).text}\n\n{_prose(view.standing(report))}.{link}\n\n"]
     room = limit_bytes - _size(parts[0]) - _CUT_NOTE_BYTES
     cut: Counter[str] = Counter()
     for section in _sections(report):
@@ -72,12 +69,12 @@ def _fitting(items: Sequence[str], room: int) -> Sequence[str]:
 def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("error", "> [!CAUTION]\n", [f"> - {_prose(text)}\n" for text in report.problems], share=0.3)
     yield _Section("warning", "> [!WARNING]\n", [f"> - {_prose(text)}\n" for text in report.warnings], share=0.2)
-    every = rows(report)
+    every = view.ranked(report)
     explained = [_explained(row) for row in every if _is_explained(row)]
     yield _Section("explanation", "", explained, foot="", share=0.6)
     failed = [f"- {_code(test)}: {_prose(why)}\n" for test, why in report.failed_tests.items()]
     yield _Section("failed test", "### Tests that failed for another reason\n\n", failed, share=0.2)
-    absent = [f"- {_code(name)}: {_prose(why)}\n" for name, why in missing(report)]
+    absent = [f"- {_code(name)}: {_prose(why)}\n" for name, why in view.missing(report)]
     yield _Section("missing benchmark", "### In the baseline, and missing from this run\n\n", absent, share=0.3)
     changed, new, unchanged = (defaultdict[Target, list[Row]](list) for _ in range(3))
     for row in every:
@@ -115,22 +112,21 @@ def _folded(title: str) -> str:
 
 
 def _device(target: Target) -> str:
-    return _prose(" ".join(heading(target).split()))
+    return _prose(view.heading(target))
 
 
 def _is_explained(row: Row) -> bool:
-    return row.result.fails or regressed(row.result) or row.result.maybe_slower
+    return row.result.fails or row.result.regressed or row.result.maybe_slower
 
 
 def _explained(row: Row) -> str:
     result = row.result
     why = explanation(result, row.old)
-    title = "Fails" if result.fails else "Regressed, not failing" if regressed(result) else "May be slower"
+    title = "Fails" if result.fails else "Regressed, not failing" if result.regressed else "May be slower"
     lines = [f"### {title}: {_name(row)}", ""]
-    place = f"on {' '.join(heading(result.target).split())}"
-    lines += [f"- {_prose(text)}" for text in (*why.findings, row.statistic_note, place) if text]
+    lines += [f"- {_prose(str(text))}" for text in (*why.statements, f"on {view.heading(result.target)}")]
     if why.causes:
-        lines.append("- what differs from the baseline, most likely cause first:")
+        lines.append(f"- {CAUSES}:")
         lines += [f"  - {_prose(cause)}" for cause in why.causes]
     lines += [f"- warning: {_prose(text)}" for text in why.warnings]
     if why.accept:
@@ -141,34 +137,34 @@ def _explained(row: Row) -> str:
 def _table(members: Sequence[Row]) -> tuple[str, list[str]]:
     """The header and the lines, for the rows of one target."""
     timed, memory = members[0].result.target.timed, any(row.peak_bytes is not None for row in members)
-    names = ("change [interval]", "baseline", "now", *["peak memory"] * memory) if timed else resources.HEADERS
+    names: tuple[str, ...] = ("change [interval]", "baseline", "now") if timed else facts.RESOURCES
+    if timed and memory:
+        names += ("peak memory",)
     lines = []
     for row in members:
         verdict = f"**{row.label}, fails**" if row.result.fails else row.label
         figures = _times(row)[: len(names)] if timed else _resources(row)
-        lines.append(_line([_name(row), verdict, *figures, _prose(row.warnings)]))
+        lines.append(_line([_name(row), verdict, *figures, _prose(", ".join(row.flags()))]))
     return _line(["benchmark", "verdict", *names, "warnings"]) + f"|---|---|{'--:|' * len(names)}---|\n", lines
 
 
 def _speedups(table: speedups.Table) -> _Section:
     def text(cell: speedups.Cell) -> str:
-        speedup, figures, required = speedup_cells.lines(cell)
+        speedup, figures, required = cell.lines()
         return "<br/>".join(filter(None, (f"**{speedup}**" if cell.speedup else speedup, ", ".join(figures), required)))
 
     parameters = table.parameters or ("",)
     head = (
         f"### Speed-ups of {_code(table.test)}\n\n"
-        f"{_prose(speedup_cells.legend(table))}, on {_device(table.target)}.\n\n"
+        f"{_prose(table.legend)}, on {_device(table.target)}.\n\n"
         f"{_line([*map(_prose, (*parameters, *table.columns))])}"
         f"|{'---|' * len(parameters)}{'--:|' * len(table.columns)}\n"
     )
     lines = [_line([*map(_prose, row.labels or ("",)), *map(text, row.cells)]) for row in table.rows]
-    means = [
-        "geometric mean",
-        *[""] * (len(parameters) - 1),
-        *(speedup_cells.mean(table, each) for each in table.means),
-    ]
-    foot = _line(means) * (len(lines) > 1) + "\n" + "".join(f"- {_prose(note)}\n" for note in table.notes) + "\n"
+    foot = "\n" + "".join(f"- {_prose(note)}\n" for note in table.notes) + "\n"
+    if len(lines) > 1:
+        means = map(table.mean, range(len(table.columns)))
+        foot = _line(["geometric mean", *[""] * (len(parameters) - 1), *means]) + foot
     return _Section("speed-up row", head, lines, foot, share=0.6)
 
 
@@ -181,26 +177,25 @@ def _times(row: Row) -> list[str]:
     moved = any(each.metric == "memory" and each.verdict is not Verdict.UNCHANGED for each in row.result.judgements)
     if moved and row.old:
         memory = f"{units.size(row.old.footprint.peak_bytes)} -> {memory}"
-    return [change_with_interval(row.result.comparison), units.duration(row.old_s), units.duration(row.new_s), memory]
+    return [
+        view.change_with_interval(row.result.comparison),
+        units.duration(row.old_s),
+        units.duration(row.new_s),
+        memory,
+    ]
 
 
 def _resources(row: Row) -> list[str]:
-    pairs = zip(resources.cells(row.old), resources.cells(row.result.benchmark), strict=True)
+    pairs = zip(facts.resource_cells(row.old), facts.resource_cells(row.result.benchmark), strict=True)
     cells = (now if old in (now, units.UNKNOWN) else f"{old} -> {now}" for old, now in pairs)
-    return [_prose(cell.replace("\n", " ")) for cell in cells]
+    return list(map(_prose, cells))
 
 
 def _remarks(every: Sequence[Row]) -> Iterator[str]:
-    """Each distinct reason and warning once, for the results that have no explanation of their own."""
-    about: dict[str, list[str]] = defaultdict(list)
-    for result in (row.result for row in every if not _is_explained(row)):
-        if result.verdict is not Verdict.MISSING:
-            reasons = (f"{each.verdict}: {each.reason}" for each in result.judgements if each.reason)
-            notes = (f"{note.code}: {note.text}" for note in shown(result))
-            for text in (*reasons, *notes):
-                about[text].append(result.id)
-    for text, names in about.items():
-        yield f"- {_prose(text)} ({units.listed([_code(name) for name in names])})\n"
+    """Yield a line for each remark on the results that have no section of their own."""
+    results = [row.result for row in every if not _is_explained(row) and row.result.verdict is not Verdict.MISSING]
+    for (label, text), names in view.remarks(results).items():
+        yield f"- {_prose(f'{label}: {text}')} ({units.listed([_code(name) for name in names])})\n"
 
 
 def _clipped(text: str, most: int) -> str:

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import numpy.typing as npt
+from msgspec import Struct
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Run
 from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.trend import Drift, Point, Step, Trend
+from pytest_gpuperf.report.facts import when
 from pytest_gpuperf.report.text import printable
 
 PAGE_POINTS = 750_000  # launches drawn in a whole page, which bounds its size
 FEWEST_POINTS, MOST_POINTS = 150, 1500
-_BINS = 48
 _TRIM = 0.01  # the share of launches at each end that count in the end bins, so that a stray does not flatten the rest
 
 
@@ -22,13 +23,20 @@ def points_each(benchmarks: int) -> int:
     return min(max(PAGE_POINTS // max(benchmarks, 1), FEWEST_POINTS), MOST_POINTS)
 
 
-def when(source: Environment | Point) -> str:
-    commit = f", commit {source.commit[:10]}{' with changes' * source.dirty}" if source.commit else ""
-    return printable(f"{source.measured_at or units.UNKNOWN}{commit}")
+class Histogram(Struct):
+    name: str
+    counts: list[int]
+    median: float
 
 
-def distributions(sides: Mapping[str, Benchmark]) -> dict[str, object] | None:
-    """Histograms on one axis, of the sides that have real launches."""
+class Distributions(Struct):
+    low: float
+    high: float
+    sides: list[Histogram]
+
+
+def distributions(sides: Mapping[str, Benchmark], bins: int = 48) -> Distributions | None:
+    """Return histograms on one axis, of the sides that have real launches."""
     samples = {
         name: np.sort(np.concatenate(kept)).astype(float)
         for name, side in sides.items()
@@ -41,10 +49,9 @@ def distributions(sides: Mapping[str, Benchmark]) -> dict[str, object] | None:
     low, high = float(max(min(ends) - margin, 0)), float(max(ends) + margin)
     found = []
     for name, each in samples.items():
-        bins = np.clip((each - low) / (high - low) * _BINS, 0, _BINS - 1).astype(int)
-        counts = np.bincount(bins, minlength=_BINS).tolist()
-        found.append({"name": name, "counts": counts, "median": _ns(sides[name].median_s)})
-    return {"low": round(low, 1), "high": round(high, 1), "sides": found}
+        counts, _ = np.histogram(np.clip(each, low, high), bins, (low, high))
+        found.append(Histogram(name, counts.tolist(), _ns(sides[name].median_s)))
+    return Distributions(round(low, 1), round(high, 1), found)
 
 
 def launches(benchmark: Benchmark, points: int) -> dict[str, object] | None:

@@ -16,10 +16,9 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.report import axes
-from pytest_gpuperf.report.rows import Row
 from pytest_gpuperf.report.speedups import Table
-from pytest_gpuperf.report.summary import heading
 from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.report.view import Row, heading
 
 MOST_LINES = 6  # as many as there are colours for; more go to another chart
 # What tells cases apart besides their parameters. None of these can be a parameter's name.
@@ -100,7 +99,10 @@ def _values(benchmark: Benchmark) -> dict[str, str]:
     """A parameter that is no plain value, such as a function, is known only by its words in the test's id."""
     measurement = benchmark.measurement or ""
     if relative := benchmark.relative:
-        return relative.row | {_COLUMN: speedups.column(benchmark), _MEASUREMENT: measurement * bool(relative.column)}
+        return relative.row | {
+            _COLUMN: speedups.column(benchmark),
+            _MEASUREMENT: measurement if relative.column else "",
+        }
     values = {name: text.strip("'") for name, text in benchmark.workload.parameters.items()}
     known = {word for text in values.values() for word in (*text.split("-"), text.rpartition(".")[2])}
     words = TestId.parse(benchmark.test).case[1:-1].split("-")
@@ -120,7 +122,7 @@ def _charts_of(test: str, cases: Sequence[_Case]) -> Iterator[tuple[Chart, Seque
     by_line, by_chart = ([rival], rest) if rival else (rest, [])
     colours = {name: index for index, name in enumerate(sorted({case.named(by_line) for case in cases}))}
     for setting, members in _grouped(cases, by_chart).items():
-        title, lines = printable(test) + f", {setting}" * bool(setting), _grouped(members, by_line)
+        title, lines = printable(f"{test}, {setting}" if setting else test), _grouped(members, by_line)
         for start in range(0, len(colours), MOST_LINES):
             some = {name: lines[name] for name in sorted(lines) if start <= colours[name] < start + MOST_LINES}
             if shown := [case for line in some.values() for case in line]:
@@ -175,7 +177,8 @@ class _Scale:
         if self.joined:
             axis = axes.Axis(list(map(math.prod, numbers)))
             self._places = {at: axis.place(math.prod(each)) for at, each in zip(points, numbers, strict=True)}
-            self.title += " (log scale)" * axis.logarithmic
+            if axis.logarithmic:
+                self.title += " (log scale)"
         else:
             self._places = {at: round((index + 0.5) / len(points), 4) for index, at in enumerate(points)}
         self.ticks = axes.spaced([(place, printable(", ".join(at))) for at, place in self._places.items()])
@@ -193,7 +196,8 @@ _Figures = dict[str, list[tuple[_Case, float, float | None, str]]]
 def _times(title: str, x: _Scale, lines: _Lines, colours: dict[str, int]) -> Chart:
     def figures(case: _Case) -> tuple[_Case, float, float | None, str]:
         now_s, old_s = case.benchmark.median_s, case.row.old_s if case.row.result.comparison else None
-        return case, now_s, old_s, units.duration(now_s) + f", baseline {units.duration(old_s)}" * bool(old_s)
+        baseline = f", baseline {units.duration(old_s)}" if old_s else ""
+        return case, now_s, old_s, units.duration(now_s) + baseline
 
     return _chart("time", "Time of", title, x, {name: [*map(figures, lines[name])] for name in lines}, colours)
 
@@ -230,7 +234,8 @@ def _ratios(
 def _chart(kind: str, caption: str, subject: str, x: _Scale, figures: _Figures, colours: dict[str, int]) -> Chart:
     is_ratio = kind == "speedup"
     every = [each for line in figures.values() for each in line]
-    y = axes.Axis([*(value for _, now, old, _ in every for value in (now, old) if value), *[1.0] * is_ratio])
+    values = [value for _, now, old, _ in every for value in (now, old) if value]
+    y = axes.Axis([*values, 1.0] if is_ratio else values)
     lines = []
     for index, (name, line) in enumerate(figures.items()):
         marks = [
@@ -248,7 +253,7 @@ def _chart(kind: str, caption: str, subject: str, x: _Scale, figures: _Figures, 
         kind=kind,
         subject=subject,
         title=f"{caption} {subject}",
-        target=" ".join(heading(every[0][0].benchmark.target).split()),
+        target=heading(every[0][0].benchmark.target),
         x_title=x.title,
         x_ticks=x.ticks,
         y_ticks=y.ticks("{:.4g}x".format if is_ratio else units.duration),

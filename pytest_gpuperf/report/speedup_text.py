@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from pytest_gpuperf.gate.speedups import times
 from pytest_gpuperf.records import units
 from pytest_gpuperf.report.speedups import Cell, Table
 from pytest_gpuperf.report.text import WIDTH, aligned, printable, short_names, table, wrap_lines, wrapped
@@ -39,13 +38,14 @@ def _wide(found: Table, labels: Sequence[Sequence[str]]) -> str | None:
     lines = [list(line) if any(labels[0]) else [] for line in labels]
     means = [_MEAN, *[""] * (len(labels[0]) - 1)]
     for index, name in enumerate(found.columns):
-        headers = [printable(name), *["memory"] * _has_memory(found), *["speed-up"] * bool(index)]
-        for line, cells in zip(
-            lines, [headers, *(_figures(found, row.cells[index], index) for row in found.rows)], strict=True
-        ):
+        headers = [printable(name), *list(_figures(found, found.rows[0].cells[index], index))[1:]]
+        figures = [list(_figures(found, row.cells[index], index).values()) for row in found.rows]
+        for line, cells in zip(lines, [headers, *figures], strict=True):
             line += cells
-        means += [*[""] * (len(headers) - 1), _mean(found, index)]
-    text = aligned([*lines, *[means] * _has_means(found)], "l" * sum(map(bool, labels[0])) + "r" * len(means))
+        means += [*[""] * (len(headers) - 1), found.mean(index)]
+    if _has_means(found):
+        lines.append(means)
+    text = aligned(lines, "l" * sum(map(bool, labels[0])) + "r" * len(means))
     return "\n".join(text) if len(text[1]) <= WIDTH else None
 
 
@@ -53,32 +53,28 @@ def _narrow(found: Table, labels: Sequence[Sequence[str]], columns: Sequence[int
     """A column for each implementation, with its speed-up below its time and memory."""
 
     def stacked(cell: Cell, index: int) -> str:
-        figures, count = _figures(found, cell, index), 1 + _has_memory(found)
-        return "\n".join([", ".join(figures[:count]), *figures[count:]])
+        figures = _figures(found, cell, index)
+        speedup = figures.pop("speed-up", "")
+        return f"{', '.join(figures.values())}\n{speedup}"
 
     headers = [", ".join(labels[0]), *(found.columns[index] for index in columns)]
     rows = [
         [", ".join(line), *(stacked(row.cells[index], index) for index in columns)]
         for line, row in zip(labels[1:], found.rows, strict=True)
     ]
-    rows += [[_MEAN, *(_mean(found, index) for index in columns)]] * _has_means(found)
+    if _has_means(found):
+        rows.append([_MEAN, *map(found.mean, columns)])
     return table(["\n".join(wrap_lines(header, _NARROW)) for header in headers], rows, "l" + "r" * len(columns))
 
 
-def _figures(found: Table, cell: Cell, index: int) -> list[str]:
-    memory, speedup = units.size(cell.peak_bytes), str(cell.speedup or units.UNKNOWN)
-    return [units.duration(cell.time_s), *[memory] * _has_memory(found), *[speedup] * bool(index)]
-
-
-def _has_memory(found: Table) -> bool:
-    return any(cell.peak_bytes is not None for row in found.rows for cell in row.cells)
+def _figures(found: Table, cell: Cell, column: int) -> dict[str, str]:
+    figures = {"time": units.duration(cell.time_s)}
+    if found.has_memory:
+        figures["memory"] = units.size(cell.peak_bytes)
+    if column:
+        figures["speed-up"] = str(cell.speedup or units.UNKNOWN)
+    return figures
 
 
 def _has_means(found: Table) -> bool:
-    return len({row.labels for row in found.rows}) > 1 and any(found.means)
-
-
-def _mean(found: Table, index: int) -> str:
-    if (mean := found.means[index]) is None:
-        return units.UNKNOWN if index else ""
-    return f"{times(mean.speedup)}x" + f" ({mean.rows} of {len(found.rows)})" * (mean.rows < len(found.rows))
+    return len({row.labels for row in found.rows}) > 1 and any(cell.speedup for row in found.rows for cell in row.cells)

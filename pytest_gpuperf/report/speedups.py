@@ -1,7 +1,7 @@
 """Tables of speed-ups as plain records, one for each test with `relative_to`. Every report draws these."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import geometric_mean
 
 from msgspec import Struct
@@ -9,12 +9,16 @@ from msgspec import Struct
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.speedups import Ratio, References
+from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
+from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.report.facts import items_rate
 
 MEASUREMENT = "measurement"
+_STANDING = {Verdict.REGRESSED: "misses", Verdict.UNCHANGED: "meets", Verdict.INCONCLUSIVE: "may miss"}
 _Place = tuple[tuple[tuple[str, str], ...], str]
 """A row: its parameters, and its measurement's name where that is not what the columns are."""
 
@@ -33,20 +37,23 @@ class Cell(Struct, frozen=True, kw_only=True):
     judgement: Judgement | None = None
     """On the required speed-up."""
 
+    def lines(self) -> tuple[str, list[str], str]:
+        """Word the speed-up, the figures behind it, and how it stands against a required one. Any may be empty."""
+        speedup = str(self.speedup or (units.UNKNOWN if self.reason else ""))
+        figures = (units.duration(self.time_s), units.size(self.peak_bytes), items_rate(self.items_per_s))
+        required = ""
+        if self.required and (found := self.judgement):
+            required = f"{_STANDING.get(found.verdict, 'not checked for')} {self.required:g}x"
+            if found.fails:
+                required += ", fails"
+        return speedup, [each for each in figures if each != units.UNKNOWN], required
 
-class Row(Struct, frozen=True):
+
+class Case(Struct, frozen=True):
     labels: tuple[str, ...]
     """One for each of the table's `parameters`."""
     cells: tuple[Cell, ...]
     """One for each of its `columns`."""
-
-
-class Mean(Struct, frozen=True):
-    """The geometric mean of a column's speed-ups. It has no interval, since the rows share their processes."""
-
-    speedup: float
-    rows: int
-    """How many have a speed-up."""
 
 
 class Table(Struct, frozen=True, kw_only=True):
@@ -59,11 +66,26 @@ class Table(Struct, frozen=True, kw_only=True):
     """What tells the rows apart. `MEASUREMENT` is last, if it is among them."""
     columns: tuple[str, ...]
     """The implementations. The reference is first."""
-    rows: tuple[Row, ...]
-    means: tuple[Mean | None, ...]
-    """One for each column."""
+    rows: tuple[Case, ...]
     notes: tuple[str, ...]
     """Sentences for below the table: each reason for an n/a once, and what the intervals rest on."""
+
+    @property
+    def has_memory(self) -> bool:
+        return any(cell.peak_bytes is not None for row in self.rows for cell in row.cells)
+
+    @property
+    def legend(self) -> str:
+        figures = "the time and the peak memory" if self.has_memory else "the time"
+        return f"Speed-up over {self.columns[0]} with its interval, then {figures}"
+
+    def mean(self, column: int) -> str:
+        """Word the geometric mean of a column's speed-ups. It has no interval, since the rows share their processes."""
+        known = [found.value for row in self.rows if (found := row.cells[column].speedup)]
+        if not known:
+            return units.UNKNOWN if column else ""
+        text = f"{speedups.times(geometric_mean(known))}x"
+        return text if len(known) == len(self.rows) else f"{text} ({len(known)} of {len(self.rows)})"
 
 
 def tables(report: Report) -> list[Table]:
@@ -101,10 +123,11 @@ def _table(
     unmeasured = [", ".join(place.column.values()) for place in places if place.column]
     columns = tuple(dict.fromkeys([reference, *(name for cells in rows.values() for name in cells), *unmeasured]))
     names = tuple(dict.fromkeys(name for parameters, _ in rows for name, _ in parameters))
-    named = any(measurement for _, measurement in rows)
+    if any(measurement for _, measurement in rows):
+        names += (MEASUREMENT,)
     body = tuple(
-        Row(
-            (*(dict(parameters).get(name, "") for name in names), *[measurement] * named),
+        Case(
+            tuple(dict(parameters).get(name, measurement if name == MEASUREMENT else "") for name in names),
             tuple(cells.get(name) or _empty_cell(dict(parameters), name, own) for name in columns),
         )
         for (parameters, measurement), cells in rows.items()
@@ -112,10 +135,9 @@ def _table(
     return Table(
         test=test,
         target=target,
-        parameters=(*names, *[MEASUREMENT] * named),
+        parameters=names,
         columns=columns,
         rows=body,
-        means=tuple(_mean(row.cells[index] for row in body) for index in range(len(columns))),
         notes=_notes([cell for row in body for cell in row.cells], pairs),
     )
 
@@ -141,11 +163,6 @@ def _empty_cell(parameters: dict[str, str], column: str, absences: Sequence[Abse
         if place and place.row == parameters and heading == column:
             return Cell(reason=f"{column} has no time: {absence.reason}")
     return Cell(reason=f"{column} has no time: it was not measured in this run")
-
-
-def _mean(cells: Iterable[Cell]) -> Mean | None:
-    known = [cell.speedup.value for cell in cells if cell.speedup]
-    return Mean(geometric_mean(known), len(known)) if known else None
 
 
 def _notes(cells: Sequence[Cell], pairs: Sequence[tuple[Benchmark, Benchmark]]) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ import numpy as np
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD
 from pytest_gpuperf.records.trend import Drift, Point, Step, Trend
-from pytest_gpuperf.report.summary import heading
 from pytest_gpuperf.report.text import short_names, table, wrapped
+from pytest_gpuperf.report.view import heading
 
 BLOCKS = "▁▂▃▄▅▆▇█"
 PLAIN = "_.:-=+*#"
@@ -25,7 +25,7 @@ def trend_tables(trends: Sequence[Trend], marks: str) -> str:
         names = short_names(trend.id for trend in found)
         rows = [_row(trend, names[trend.id], marks) for trend in found]
         listing = table(("benchmark", "points", "first", "latest", "change", "trend", "found"), rows, "lrrrrll")
-        parts.append(f"{heading(target)}\n{listing}")
+        parts.append(f"{wrapped(heading(target))}\n{listing}")
         parts.append("\n".join(wrapped(f"{names[trend.id]}: {text}") for trend in found for text in _findings(trend)))
     return "\n\n".join(part for part in parts if part)
 

@@ -123,7 +123,7 @@ def test_merged_shards_judge_what_neither_could(project, gpuperf, time, status):
             suite.gate(time, "-k", name, "--gpuperf-allow=no-reference", f"--gpuperf-json={name}.json", env=CI).ret == 0
         )
     merged = gpuperf("merge", project.path / "fused.json", project.path / "eager.json", "-o", "all.json")
-    assert ("1 failing on speed-up" in merged.text) == bool(status)
+    assert ("1 speed-up" in merged.text) == bool(status)
     assert gpuperf("compare", "all.json").status == status
     assert gpuperf("compare", project.path / "fused.json").status == 1
 

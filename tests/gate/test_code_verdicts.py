@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from factories import benchmark
 from pytest_gpuperf.gate import acceptance
+from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.gate.run_checks import check_run
 from pytest_gpuperf.kernels.code import tools
@@ -98,9 +99,9 @@ def test_a_run_that_cannot_read_the_baselines_code_has_a_problem(old, new, probl
 def test_what_the_extra_would_add_is_said_once(monkeypatch):
     results = [judge(compiled(None), compiled(None))] * 2
     monkeypatch.setattr(tools, "find", lambda tool: None)
-    assert summary(results).count("pytest-gpuperf[code]") == 1
+    assert summary(Report(results=results)).count("pytest-gpuperf[code]") == 1
     monkeypatch.setattr(tools, "find", lambda tool: tool)
-    assert "[code]" not in summary(results)
+    assert "[code]" not in summary(Report(results=results))
 
 
 def test_a_timing_has_the_say_and_the_code_is_its_first_cause():

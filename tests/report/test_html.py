@@ -198,8 +198,12 @@ def test_the_row_has_the_terminals_figure_and_only_real_changes_stand_out(show):
     report = reports.report([old], [new])
     page = show(report)
     (now,) = page.texts(".now-cell")
-    assert f" {now} " in summary(report.results)
-    assert f"median of all runs, now {now}. The verdict rests on 8" in page.texts(".detail")[0]
+    assert f" {now} " in summary(report)
+    assert (
+        f"for this run, 81.11 us is the mean of the processes that count, and the table's {now}"
+        in page.texts(".finding")[0]
+    )
+    assert "for the baseline" not in page.texts(".finding")[0]
     assert page.texts(".differs > *") == ["c", "1", "2"]
 
 

@@ -109,7 +109,7 @@ def test_a_table_of_speedups_needs_no_baseline_and_keeps_the_reason_for_a_gap():
     assert ["".join(cell.itertext()) for cell in table.iter("th")] == ["rows", "eager", "a|@b"]
     first, second, mean = rows(table)
     assert re.fullmatch(r"64 200 us 2.00x \[1\.\d+, 2\.\d+]100 us, 1 MiB", " ".join(first))
-    assert (second, mean) == (["128", "n/a", "n/a100 us, 1 MiB"], ["geometric mean", "", "2.00x (1 of 2 rows)"])
+    assert (second, mean) == (["128", "n/a", "n/a100 us, 1 MiB"], ["geometric mean", "", "2.00x (1 of 2)"])
     assert "eager has no time: it was deselected" in "".join(page.find("ul").itertext())
 
 

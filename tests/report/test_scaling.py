@@ -6,9 +6,9 @@ from msgspec.structs import replace
 import factories
 import reports
 from pytest_gpuperf.records.benchmark import Relative
-from pytest_gpuperf.report.rows import rows
 from pytest_gpuperf.report.scaling import charts
 from pytest_gpuperf.report.speedups import tables
+from pytest_gpuperf.report.view import ranked
 
 SIZES = (256, 4096, 1024)
 RIVALS = (("fused", 100), ("eager", 200))
@@ -17,7 +17,7 @@ DTYPES = ("fp8", "fp16", "bf16", "fp32")
 
 def drawn(cases):
     report = reports.report([], cases)
-    return charts(rows(report), tables(report))[0]
+    return charts(ranked(report), tables(report))[0]
 
 
 def names(chart):

@@ -32,7 +32,7 @@ def test_rows_are_in_the_order_of_the_test_and_a_missing_reference_keeps_its_rea
     first = table.rows[0].cells[1].speedup
     assert first.value == pytest.approx(2, rel=1e-3)
     assert first.low < first.value < first.high
-    assert (table.means[1].speedup, table.means[1].rows) == (pytest.approx(4, rel=1e-3), 2)
+    assert table.mean(1) == "4.00x (2 of 3)"
     assert table.rows[2].cells[1].time_s == pytest.approx(70e-6, rel=1e-3)
     assert table.notes[0] == "n/a: eager has no time: it ran out of memory"
     assert tables(recorded(format.decode(format.encode(document(report, False)), "file"))) == [table]
@@ -54,7 +54,7 @@ def test_the_terminal_has_memory_beside_time_within_100_columns(rivals):
     text = speedup_table(table)
     assert text.count("1.00x [") == 2 * rivals
     assert len(re.findall(r"123\.\d us,? +123 MiB", text)) >= len(new)
-    for whole in (summary(reports.report([], new).results), overview(new)):
+    for whole in (summary(reports.report([], new)), overview(new)):
         assert text in whole
         assert re.search(r"benchmark +time +memory +spread", whole)
         assert max(map(len, whole.splitlines())) <= 100
@@ -62,8 +62,8 @@ def test_the_terminal_has_memory_beside_time_within_100_columns(rivals):
 
 def test_a_failure_on_memory_reads_as_one():
     report = reports.report([reports.with_memory("a", 100)], [reports.with_memory("a", 200)])
-    assert re.search(r"200 MiB .* FAILS ON\n +MEMORY\n", summary(report.results))
-    assert closing_lines(report) == ["Against baseline: 1 failing on memory"]
+    assert re.search(r"200 MiB .* MEMORY\n +REGRESSED\n", summary(report))
+    assert closing_lines(report) == ["Against baseline: 1 memory regressed"]
 
 
 def slower(factor):

@@ -10,6 +10,7 @@ from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.report.contents import overview
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.summary import summary
+from reports import report
 
 TROUBLED = {
     "steady": False,
@@ -30,8 +31,8 @@ def columns(line):
 
 
 def test_a_row_has_time_spread_change_interval_verdict_and_warnings():
-    text = summary(judged([benchmark()], [benchmark(ns=120_000, each_run={"bimodal": True})]))
-    assert re.search(r"test_a +120 us +0\.2% +\+20\.0% \[\+\d+\.\d, \+\d+\.\d\] +REGRESSED +bimodal", text)
+    text = summary(report([benchmark()], [benchmark(ns=120_000, each_run={"bimodal": True})]))
+    assert re.search(r"test_a +120 us +0\.2% +\+20\.0% \[\+\d+\.\d, \+\d+\.\d\] +REGRESSED +noisy", text)
     assert "NVIDIA H100" in text
 
 
@@ -44,13 +45,13 @@ def test_everything_fits_100_columns(name):
         benchmark(name, 123_456_789, each_run=TROUBLED, bytes=1e9, flops=1e12, group="g" * 120),
         benchmark("test_b", policy=Policy(gate=False, budget_s=1e-9)),
     ]
-    for text in (summary(judged(old, new)), overview(new)):
+    for text in (summary(report(old, new)), overview(new)):
         assert [line for line in text.splitlines() if columns(line) > 100] == []
 
 
 def test_outliers_are_told_with_their_share_and_place():
-    results = judged([], [benchmark(each_run=TROUBLED)])
-    assert "outliers" not in summary(results)  # they bear on no verdict
+    results = report([], [benchmark(each_run=TROUBLED)])
+    assert "noisy" not in summary(results)  # they bear on no verdict
     text = " ".join(summary(results, verbose=True).split())
     assert "25% of its launches" in text
     assert re.search(r"clustered \W?late", text)
@@ -58,20 +59,20 @@ def test_outliers_are_told_with_their_share_and_place():
 
 def test_an_unknown_peak_is_not_zero():
     known = benchmark("test_b", bytes=1e6, flops=1e6, environment=environment(peak_bytes_per_s=1e11))
-    text = summary(judged([], [benchmark(bytes=1e6), known]))
+    text = summary(report([], [benchmark(bytes=1e6), known]))
     assert re.search(r"test_a +10 GB/s +n/a +n/a", text)
     assert re.search(r"test_b +10 GB/s +10\.0% +10 GFLOP/s", text)
 
 
 def test_namesakes_keep_their_files_and_devices_their_own_tables():
-    text = summary(judged([], [benchmark("a.py::test_k"), benchmark("b.py::test_k"), benchmark(target=A100)]))
+    text = summary(report([], [benchmark("a.py::test_k"), benchmark("b.py::test_k"), benchmark(target=A100)]))
     assert re.search(r"(?s)A100.*test_a.*H100.*a\.py::test_k.*b\.py::test_k", text)
 
 
 def test_a_name_cannot_steer_the_terminal():
     old, new = (benchmark("test_\x1b[2J", ns, group="\x1b[1m") for ns in (1000, 2000))
     (result,) = judged([old], [new])
-    assert "\x1b" not in summary([result]) + failure_message(result, old, "baseline") + overview([new])
+    assert "\x1b" not in summary(report([old], [new])) + failure_message(result, old, "baseline") + overview([new])
 
 
 def test_a_failure_gives_old_new_threshold_and_the_ways_to_accept():
@@ -91,7 +92,6 @@ def test_saving_again_is_not_offered_for_a_budget():
 
 @pytest.mark.parametrize(("times_ns", "told"), [((5_000, 6_000, 100_000), 1), ((15_000, 100_000), 0)])
 def test_a_timer_that_reads_closer_is_named_once_where_the_floor_is_over_a_fifth(times_ns, told):
-    gate = Gate((), frozenset())
-    text = summary([gate.judge(benchmark(f"test_{ns}", ns, each_run={"floor_ns": 2800})) for ns in times_ns])
+    text = summary(report([], [benchmark(f"test_{ns}", ns, each_run={"floor_ns": 2800}) for ns in times_ns]))
     assert text.count('timer="cupti"') == told
     assert ("time of test_5000, test_6000 is" in text) == bool(told)

@@ -31,7 +31,6 @@ function drawDetail(detail) {
     "div",
     {},
     detail.findings.map((text) => html("p", { class: "finding" }, text)),
-    detail.statistic && html("p", { class: "finding muted" }, `${detail.statistic}.`),
     titledList("What differs from the baseline, most likely cause first", detail.causes),
     titledList("Warnings", detail.warnings, "doubt"),
     detail.accept && html("p", { class: "finding" }, "To agree to it in review: ", html("code", {}, detail.accept)),
