@@ -1,4 +1,4 @@
-"""The `gpuperf` command: one small module for each subcommand, imported only when it is asked for."""
+"""The `gpuperf` command: a subcommand is `declare_NAME` and `run_NAME`, in a module that is imported when needed."""
 
 import argparse
 import io
@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 from pytest_gpuperf import __version__
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
@@ -43,6 +44,9 @@ _GROUPS = {
     },
 }
 COMMANDS = {name: text for group in _GROUPS.values() for name, text in group.items()}
+_SHARED_MODULES = dict.fromkeys(("list", "show", "history"), "viewing") | dict.fromkeys(
+    ("save", "prune", "rename"), "editing"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -106,7 +110,7 @@ def _run(args: list[str]) -> int:
     for name, text in COMMANDS.items():
         command = commands.add_parser(name, description=f"{text[0].upper()}{text[1:]}.")
         if args[:1] == [name]:
-            import_module(f"{__name__}.{name}").declare(command)
+            _function("declare", name)(command)
     options = parser.parse_args(args[:split])
     if options.version:
         print(f"gpuperf {__version__}")
@@ -116,5 +120,9 @@ def _run(args: list[str]) -> int:
     if args[split:] and not hasattr(options, "pytest_args"):
         parser.error(f"{options.command} takes nothing after --")
     options.pytest_args = tuple(args[split + 1 :])
-    status: int = import_module(f"{__name__}.{options.command}").run(options)
+    status: int = _function("run", options.command)(options)
     return status
+
+
+def _function(step: str, command: str) -> Any:
+    return getattr(import_module(f"{__name__}.{_SHARED_MODULES.get(command, command)}"), f"{step}_{command}")

@@ -13,7 +13,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import wrapped
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_ab(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OTHER [options] [-- pytest arguments]"
     parser.add_argument(
         "other",
@@ -26,7 +26,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(pytest_args=())
 
 
-def run(options: argparse.Namespace) -> int:
+def run_ab(options: argparse.Namespace) -> int:
     command = CompareCommand(options)
     if options.pairs < 2:
         raise GpuperfError("--pairs must be 2 or more, so that the noise can be estimated")

@@ -20,7 +20,7 @@ from pytest_gpuperf.report.progress import STDERR, Progress, log_to_stderr
 from pytest_gpuperf.report.text import printable
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_code(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="FILE", type=Path, help=fatbins.KINDS)
     parser.add_argument("new", metavar="FILE", type=Path, nargs="?", help="a later build, to compare with the first")
     parser.add_argument(
@@ -35,7 +35,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one list, with an object for each kernel")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_code(options: argparse.Namespace) -> int:
     for tool in ("cuobjdump", "nvdisasm"):
         tools.require(tool)
     wanted = _architectures(options.arch)

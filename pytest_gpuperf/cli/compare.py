@@ -13,7 +13,7 @@ from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.store.importers.runs import levelled
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "old", metavar="A", help="the baseline's name or path; without B, results whose min_speedup is checked"
     )
@@ -22,7 +22,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     sources.declare(parser, "storage")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_compare(options: argparse.Namespace) -> int:
     command = CompareCommand(options)
     if options.new is None:
         return _without_baseline(command, options)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from pytest_gpuperf.cli import FAILED, OK
-from pytest_gpuperf.doctor.findings import DoctorReport, Finding, Status
-from pytest_gpuperf.doctor.run import LIMIT_S, run_checks
+from pytest_gpuperf.doctor.run import LIMIT_S, DoctorReport, Finding, Status, run_checks
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import WIDTH, printable, wrapped
@@ -17,7 +16,7 @@ _LABEL = "{:<9}{:<14}"
 _INDENT = _LABEL.format("", "")
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_doctor(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", type=int, default=0, metavar="N", help="the CUDA device, among the visible ones (default: 0)"
     )
@@ -30,7 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> int:
+def run_doctor(options: argparse.Namespace) -> int:
     if options.device < 0:
         raise GpuperfError(f"there is no device {options.device}: devices are numbered from 0")
     found = run_checks(options.device, units.parse_duration(options.timeout))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pytest_gpuperf.profile.shell.session import Session
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_explore(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="a profile; several files are joined into one")
     parser.add_argument(
         "-c",
@@ -29,7 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--storage", metavar="DIR", help="save profiles in DIR/profiles (default: beside baselines)")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_explore(options: argparse.Namespace) -> int:
     if "numpy" not in sys.modules:  # nothing here needs OpenBLAS, whose threads would spin on every core as it starts
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pytest_gpuperf import profile

@@ -23,7 +23,7 @@ _DISTRIBUTION = "pytest-gpuperf"
 _PUBLIC_USER = re.compile(r"(?<=ssh://)[\w.-]+@|(?<=://)([\w.-]+:)?(\$\{?\w+\}?:?|\$\{\{[^}]*\}\}:?)+@")
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_init(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--source",
         metavar="URL|PATH",
@@ -40,7 +40,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> int:
+def run_init(options: argparse.Namespace) -> int:
     try:
         top = Path(git(Path.cwd(), "rev-parse", "--show-toplevel")).resolve()
     except GpuperfError as error:

@@ -23,7 +23,7 @@ Shard = tuple[str, Document]
 """With the name by which the user knows it."""
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shards", nargs="+", metavar="SHARD", help="a file that pytest --gpuperf-json wrote")
     parser.add_argument("-o", "--output", required=True, metavar="OUT", type=Path, help="the result file to write")
     parser.add_argument(
@@ -34,7 +34,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     sources.declare(parser, "storage")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_merge(options: argparse.Namespace) -> int:
     files.check_result_path(options.output)
     merged = _merge([(name, sources.load(name, options)) for name in options.shards], options.partial)
     if any(benchmark.policy.min_speedup for benchmark in merged.benchmarks):  # its reference may be in another shard

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from pytest_gpuperf.cli import FAILED, INTERRUPTED, OK
 from pytest_gpuperf.monitor.collector import Collector
-from pytest_gpuperf.monitor.export import as_json
+from pytest_gpuperf.monitor.snapshot import as_json
 from pytest_gpuperf.monitor.stress.console import run_stress
 from pytest_gpuperf.monitor.stress.records import LOADS, Plan
 from pytest_gpuperf.monitor.view.frame import panel_text, snapshot_text
@@ -18,7 +18,7 @@ ONCE_TIMEOUT_S = 10.0  # without persistence mode, NVML takes seconds to wake th
 MOST_CPU_WORKERS = 1024
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_monitor(parser: argparse.ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--once", action="store_true", help="print one snapshot as plain text, and exit")
     mode.add_argument(
@@ -40,7 +40,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(options: argparse.Namespace) -> int:
+def run_monitor(options: argparse.Namespace) -> int:
     plan, interval_s = _plan(options), _seconds("--interval", options.interval, "100ms", "60min")
     if options.once:
         snapshot = Collector().snapshot(ONCE_TIMEOUT_S)

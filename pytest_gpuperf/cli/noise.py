@@ -18,13 +18,13 @@ from pytest_gpuperf.report.view import heading
 SUGGESTED_THRESHOLDS = (0.005, 0.01, 0.02)  # Round figures, since a few runs show the noise only roughly.
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_noise(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--runs N] [-- pytest arguments]"
     parser.add_argument("--runs", type=int, default=5, metavar="N", help="processes to measure in (default: 5)")
     parser.set_defaults(pytest_args=())
 
 
-def run(options: argparse.Namespace) -> int:
+def run_noise(options: argparse.Namespace) -> int:
     if options.runs < 2:
         raise GpuperfError("noise between processes needs --runs of 2 or more")
     with workspace(progress()) as space:

@@ -20,7 +20,7 @@ from pytest_gpuperf.report.text import short_names, table, wrapped
 from pytest_gpuperf.store.gpu_entries import by_benchmark, nearest
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_refresh(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s NAME [options] [-- pytest arguments]"
     parser.add_argument("name", metavar="NAME", help="the baseline, or NAME@REVISION")
     parser.add_argument("--runs", type=int, default=5, metavar="N", help="processes to measure in (default: 5)")
@@ -30,7 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(pytest_args=())
 
 
-def run(options: argparse.Namespace) -> int:
+def run_refresh(options: argparse.Namespace) -> int:
     if options.runs < 1:
         raise GpuperfError("--runs must be 1 or more")
     storage, (name, at, _) = sources.storage(options), options.name.partition("@")

@@ -11,7 +11,7 @@ from pytest_gpuperf.report.outputs import KINDS
 from pytest_gpuperf.store import files
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", metavar="RESULTS", help="the path of a result file, or the name of a baseline")
     parser.add_argument(
         "--baseline", metavar="NAME", help="judge against this name or file (default: the verdicts in RESULTS)"
@@ -22,7 +22,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     sources.declare(parser, "storage")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_report(options: argparse.Namespace) -> int:
     """Exits 0 whatever the verdicts: `gpuperf compare` is the gate."""
     gate, outputs = GateOptions(options), Outputs(options)
     if not outputs.paths and not options.plots:

@@ -1,4 +1,4 @@
-"""Tries the hold, the event timer and the flush on a GPU. `checks.timers` judges what these probes read."""
+"""Tries the hold, the event timer and the flush on a GPU. `timers.py` judges what these probes read."""
 
 from statistics import median
 
@@ -8,7 +8,7 @@ from cupy.cuda import runtime
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.backends import Call, TimerOptions
-from pytest_gpuperf.doctor.checks.timers import CacheReading, HoldReading, SpinReading
+from pytest_gpuperf.doctor.timers import CacheReading, HoldReading, SpinReading
 from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.kernels.cuda.timers.context import Calibration, TimingContext, calibrate
 from pytest_gpuperf.kernels.cuda.timers.equipment import support_kernel

@@ -5,12 +5,13 @@ The two share a journal of findings. The check in progress is the first that is 
 
 import sys
 import tempfile
+from enum import StrEnum
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from pytest_gpuperf import clock
-from pytest_gpuperf.doctor.findings import DoctorReport, Finding, Status
 from pytest_gpuperf.process import SupervisedProcess, log_tail
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.errors import GpuperfError
@@ -44,6 +45,31 @@ _STARTING = ("driver", "gpu", "cupy", "nvrtc", "nvml", "launch")
 _POLL_S = 0.02
 _EXIT_TIMEOUT_S = 1.0
 _CHILD = "import sys; sys.path.append(sys.argv[1]); from pytest_gpuperf.doctor.worker import main; main(*sys.argv[2:])"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    """Gating works, with less precision or fewer explanations than it could have."""
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    """The check needs something that another check found missing."""
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    status: Status
+    text: str
+    remedy: str | None = None
+    commands: tuple[str, ...] = ()
+    """For the user to run. gpuperf never does."""
+    readings: dict[str, object] = {}
+
+
+class DoctorReport(Struct, frozen=True, kw_only=True):
+    fit: bool
+    device: int
+    findings: tuple[Finding, ...]
 
 
 def run_checks(device: int, limit_s: float = LIMIT_S) -> DoctorReport:

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_gpuperf.device import lock, nvml
-from pytest_gpuperf.doctor.checks import device, timers, toolchain
-from pytest_gpuperf.doctor.findings import Finding, Status
-from pytest_gpuperf.doctor.run import USAGE_ERROR, append_finding, crashed, next_check
+from pytest_gpuperf.doctor import device, timers, toolchain
+from pytest_gpuperf.doctor.run import USAGE_ERROR, Finding, Status, append_finding, crashed, next_check
 from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.errors import GpuperfError

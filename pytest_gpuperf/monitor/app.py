@@ -21,9 +21,8 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from pytest_gpuperf.monitor.export import export
-from pytest_gpuperf.monitor.feed import Feed
-from pytest_gpuperf.monitor.snapshot import Snapshot
+from pytest_gpuperf.monitor.collector import Feed
+from pytest_gpuperf.monitor.snapshot import Snapshot, export
 from pytest_gpuperf.monitor.stress.records import LOADS, Plan, StressReport
 from pytest_gpuperf.monitor.stress.run import Stress
 from pytest_gpuperf.monitor.view import frame, pages

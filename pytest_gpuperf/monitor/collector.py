@@ -1,9 +1,10 @@
 """Puts the host, the GPUs and the status files together into snapshots, and keeps their history."""
 
 import platform
+import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.device import status_files
 from pytest_gpuperf.device.nvml import gpu_id
 from pytest_gpuperf.monitor import host
-from pytest_gpuperf.monitor.gpu_reader import GpuReader
+from pytest_gpuperf.monitor.inventory import GpuReader
 from pytest_gpuperf.monitor.snapshot import (
     DataFlow,
     Gpu,
@@ -29,6 +30,9 @@ from pytest_gpuperf.records.status import Kernel, Transfer
 HISTORY_READINGS = 240  # one for each column of a very wide terminal
 # The least share of its memory that must be free for each level; below them all it is critical.
 PRESSURES: tuple[tuple[float, Pressure], ...] = ((0.50, "ok"), (0.30, "elevated"), (0.15, "warning"))
+
+
+TIMEOUT_S = 0.4  # for NVML, in each snapshot; a GPU that takes longer shows its last reading
 
 
 class Collector:
@@ -107,3 +111,38 @@ def _placed(kernel: Kernel, gpus: Sequence[Gpu]) -> Kernel:
     uuids |= {f"{gpu.index}.{part.index}": part.uuid for gpu in gpus for part in gpu.mig_instances}
     label = next((label for label, uuid in uuids.items() if uuid and gpu_id(uuid) == kernel.card), None)
     return replace(kernel, gpu=label, elapsed_s=round(max(0.0, time.time() - kernel.started_at_s), 3))
+
+
+class Feed:
+    def __init__(self, interval_s: float, deliver: Callable[[Snapshot | Exception, bool], object]) -> None:
+        """`deliver` is called on the feed's thread, and is told whether the snapshot was asked for."""
+        self._interval_s, self._deliver = interval_s, deliver
+        self._wake = threading.Event()
+        self._closed = False
+        self.paused = False
+
+    def start(self) -> None:
+        self._wake.set()
+        threading.Thread(target=self._run, name="gpuperf-feed", daemon=True).start()
+
+    def refresh(self) -> None:
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+
+    def _run(self) -> None:
+        collector, due_s = Collector(), 0.0
+        while True:
+            asked = self._wake.wait(None if self.paused else max(0.0, due_s - time.monotonic()))
+            if asked:
+                self._wake.clear()
+            if self._closed:
+                return
+            if asked or not self.paused:
+                due_s = time.monotonic() + self._interval_s
+                try:
+                    self._deliver(collector.snapshot(TIMEOUT_S), asked)
+                except Exception as error:
+                    self._deliver(error, asked)

@@ -7,12 +7,11 @@ from .analyses.diff import diff as diff
 from .analyses.diff import regressions as regressions
 from .analyses.gaps import gaps as gaps
 from .analyses.gaps import idle_between as idle_between
+from .analyses.gaps import launches as launches
+from .analyses.gaps import timeline as timeline
 from .analyses.kernel_detail import compare as compare
 from .analyses.kernel_detail import inspect as inspect
 from .analyses.kernels import kernels as kernels
-from .analyses.launches import launches as launches
-from .analyses.launches import timeline as timeline
-from .analyses.memory import memory as memory
 from .analyses.occupancy import occupancy as occupancy
 from .analyses.operators import breakdown as breakdown
 from .analyses.operators import compare_ops as compare_ops
@@ -31,6 +30,7 @@ from .analyses.streams import concurrency as concurrency
 from .analyses.streams import stream_graph as stream_graph
 from .analyses.streams import streams as streams
 from .analyses.suggest import suggest as suggest
+from .analyses.transfers import memory as memory
 from .analyses.transfers import overlap as overlap
 from .analyses.transfers import transfers as transfers
 from .analyses.variance import outliers as outliers

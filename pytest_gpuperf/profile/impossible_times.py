@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pytest_gpuperf.profile.grouping import Groups
+from pytest_gpuperf.profile.intervals import first_match
 from pytest_gpuperf.profile.linking import Tables
 from pytest_gpuperf.profile.model import GpuWork, RangeKind
-from pytest_gpuperf.profile.nesting import first_match
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, Table, column, look_up, number
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted, duration, listed

@@ -9,9 +9,9 @@ from msgspec import structs
 
 from pytest_gpuperf.profile import linking
 from pytest_gpuperf.profile.builder import Strings
+from pytest_gpuperf.profile.intervals import first_match
 from pytest_gpuperf.profile.kernel_identity import Matcher
 from pytest_gpuperf.profile.model import Device, Profile, Spans
-from pytest_gpuperf.profile.nesting import first_match
 from pytest_gpuperf.profile.table import UNKNOWN, Ints, distinct
 
 PRECEDENCE = ("kineto", "nsys", "trace", "proton", "ncu", "results")  # first those that say most about a launch

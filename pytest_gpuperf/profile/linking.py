@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pytest_gpuperf.profile.intervals import depths, first_match, innermost, parents
 from pytest_gpuperf.profile.model import Allocations, Calls, GpuWork, HostSpans, RangeKind, Spans
-from pytest_gpuperf.profile.nesting import depths, first_match, innermost, parents
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, look_up
 
 GPU_WORK = ("kernels", "copies", "memsets", "graphs", "excluded")

@@ -1,7 +1,7 @@
 import pytest
 
 from factories import benchmark, environment
-from pytest_gpuperf.cli.rename import Renaming
+from pytest_gpuperf.cli.editing import Renaming
 from pytest_gpuperf.store.storage import Storage
 
 

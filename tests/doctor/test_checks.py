@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_gpuperf.doctor.checks import timers, toolchain
-from pytest_gpuperf.doctor.checks.timers import CacheReading, HoldReading, SpinReading
+from pytest_gpuperf.doctor import timers, toolchain
+from pytest_gpuperf.doctor.timers import CacheReading, HoldReading, SpinReading
 
 
 def test_no_driver(monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from factories import A100, benchmark, environment, run
-from pytest_gpuperf.cli.rename import Renaming
+from pytest_gpuperf.cli.editing import Renaming
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.records.benchmark import Method, Policy

@@ -9,7 +9,7 @@ import pytest
 ADVICE = """
     import sys, pytest
     from pytest_gpuperf.backends import BackendUnavailableError
-    from pytest_gpuperf.doctor.checks import toolchain
+    from pytest_gpuperf.doctor import toolchain
     from pytest_gpuperf.kernels.cuda.backend import CudaBackend
 
     def test_the_backend():

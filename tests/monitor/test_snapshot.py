@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from pytest_gpuperf.monitor import collector
-from pytest_gpuperf.monitor.gpu_reader import GpuReader, GpuReadings
-from pytest_gpuperf.monitor.inventory import link_bytes_per_s
+from pytest_gpuperf.monitor.inventory import GpuReader, GpuReadings, link_bytes_per_s
 from pytest_gpuperf.monitor.snapshot import (
     Cpu,
     DataFlow,

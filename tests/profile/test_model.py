@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profile_builder import Builder
-from pytest_gpuperf.profile import nesting
+from pytest_gpuperf.profile import intervals
 from pytest_gpuperf.profile.model import Kernels, RangeKind
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
@@ -24,8 +24,8 @@ def test_parents_and_depths_against_brute_force(rows):
     for at, (_, last, own) in enumerate(rows):
         expected.append(max((n for n in range(at) if rows[n][2] == own and rows[n][1] >= last), default=-1))
         depths.append(depths[expected[-1]] + 1 if expected[-1] >= 0 else 0)
-    found = nesting.parents(start, end, (lane,))
-    assert (found.tolist(), nesting.depths(found).tolist()) == (expected, depths)
+    found = intervals.parents(start, end, (lane,))
+    assert (found.tolist(), intervals.depths(found).tolist()) == (expected, depths)
 
 
 @seeded
@@ -36,7 +36,7 @@ def test_innermost_against_brute_force(rows, queries):
         max((n for n, (first, last, own) in enumerate(rows) if own == wanted and first <= at <= last), default=-1)
         for at, wanted in queries
     ]
-    assert nesting.innermost(start, end, (lane,), time, (time_lane,)).tolist() == expected
+    assert intervals.innermost(start, end, (lane,), time, (time_lane,)).tolist() == expected
 
 
 keys = st.lists(st.tuples(st.integers(-1, 2), st.sampled_from([0, 1, 2**62])), max_size=12)
@@ -45,7 +45,7 @@ keys = st.lists(st.tuples(st.integers(-1, 2), st.sampled_from([0, 1, 2**62])), m
 @seeded
 @given(keys, keys)
 def test_first_match_against_brute_force(have, want):
-    found = nesting.first_match(columns(have, 2), columns(want, 2))
+    found = intervals.first_match(columns(have, 2), columns(want, 2))
     assert found.tolist() == [have.index(key) if key in have else -1 for key in want]
 
 

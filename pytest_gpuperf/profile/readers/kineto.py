@@ -8,19 +8,19 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from pytest_gpuperf.profile.builder import Builder
+from pytest_gpuperf.profile.builder import Builder, Memo
 from pytest_gpuperf.profile.fields import known
+from pytest_gpuperf.profile.intervals import first_match
 from pytest_gpuperf.profile.model import Device, Direction, Profile, RangeKind
 from pytest_gpuperf.profile.readers import kineto_events as fields
-from pytest_gpuperf.profile.readers import python_frames
+from pytest_gpuperf.profile.readers import labels
 from pytest_gpuperf.profile.readers.flops import counted_flops
 from pytest_gpuperf.profile.readers.kineto_events import NO_ARGS, Args, Event, integers, nanoseconds, small_integers
-from pytest_gpuperf.profile.readers.kineto_ids import Columns, connect
 from pytest_gpuperf.profile.readers.kineto_stream import Trace, decoded_again
-from pytest_gpuperf.profile.readers.memo import Memo
 from pytest_gpuperf.profile.readers.source import Source
-from pytest_gpuperf.profile.table import UNKNOWN, Ints
+from pytest_gpuperf.profile.table import UNKNOWN, Ints, distinct, look_up
 from pytest_gpuperf.records.errors import GpuperfError
 
 _TABLES = {
@@ -44,6 +44,9 @@ _DIRECTIONS = {
     "DD": Direction.DEVICE_TO_DEVICE,
     "PP": Direction.PEER_TO_PEER,
 }
+
+
+Columns = dict[str, NDArray[Any]]
 
 
 def read(source: Source, trace: Trace) -> Profile:
@@ -81,7 +84,7 @@ class _Reader:
         self._directions = Memo(_direction)
         self._locations = Memo(self._location)
         self._stacks = Memo(self._stack)
-        self._stack_frames: Memo[tuple[int, python_frames.Frame], int] = Memo(self._stack_frame)
+        self._stack_frames: Memo[tuple[int, labels.Frame], int] = Memo(self._stack_frame)
 
     def add(self, events: list[Event], text: bytes) -> None:
         groups = _by_table(events)
@@ -209,16 +212,16 @@ class _Reader:
         return self._build.strings[json.dumps(shapes) if shapes else None]
 
     def _location(self, text: str) -> tuple[int, int, int]:
-        name, file, line = python_frames.parse(text)
+        name, file, line = labels.parse_frame(text)
         return self._build.strings[name], self._build.strings[file], UNKNOWN if line is None else line
 
     def _stack(self, text: str) -> int:
         row = UNKNOWN
-        for frame in python_frames.outermost_first(text):
+        for frame in labels.call_stack(text):
             row = self._stack_frames[row, frame]
         return row
 
-    def _stack_frame(self, key: tuple[int, python_frames.Frame]) -> int:
+    def _stack_frame(self, key: tuple[int, labels.Frame]) -> int:
         parent, frame = key
         return self._build.add("frames", **frame._asdict(), parent=parent)
 
@@ -275,3 +278,40 @@ def _why_no_kernels(build: Builder) -> str:
     if build.size("ops") or build.size("ranges") or build.size("frames"):
         return "only the CPU was traced. Add ProfilerActivity.CUDA to the profiler's activities"
     return "no events were recorded. Check that the profiler's schedule reaches an active step"
+
+
+def connect(tables: dict[str, Columns], notes: list[str]) -> None:
+    """Replaces each table's `external` column with `op`, and the device in the `process` of GPU work with the host's.
+
+    The operator that an external id names stands only where none encloses the launch call, or there is no call.
+    """
+    calls, ops = tables.get("calls"), tables.get("ops")
+    hosts = distinct((calls or ops or {"process": np.zeros(1, np.int64)})["process"])
+    for name in ("kernels", "copies", "memsets", "calls"):
+        if not (table := tables.get(name)):
+            continue
+        if name != "calls":
+            several = calls and len(hosts) > 1
+            table["process"] = (
+                _owners(table, calls, notes) if calls and several else np.full_like(table["process"], hosts[0])
+            )
+        external = table.pop("external")
+        if ops and np.any((external > 0) & (external != table["correlation"])):  # some versions only repeat that id
+            op = first_match((ops["process"], ops["external"]), (table["process"], external))
+            table["op"] = np.where(external > 0, op, UNKNOWN)
+    if ops:
+        del ops["external"]
+
+
+def _owners(work: Columns, calls: Columns, notes: list[str]) -> Ints:
+    """In a trace of several processes, whose correlation ids may repeat. A device is taken to keep to one process."""
+    first = first_match((calls["correlation"],), (work["correlation"],))
+    last = first_match((calls["correlation"][::-1],), (work["correlation"],))
+    owner: Ints = look_up(calls["process"], first)
+    certain = (owner == look_up(calls["process"][::-1], last)) & (first != UNKNOWN) & (work["correlation"] != UNKNOWN)
+    by_device = look_up(owner[certain], first_match((work["device"][certain],), (work["device"],)))
+    owner = np.where(certain, owner, np.where(np.isin(work["process"], calls["process"]), work["process"], by_device))
+    note = "Its processes share correlation ids, so some GPU work has no launch call. Load each process's own trace."
+    if np.any((owner == UNKNOWN) & (first != UNKNOWN)) and note not in notes:
+        notes.append(note)
+    return owner.clip(0)

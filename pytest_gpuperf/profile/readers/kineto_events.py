@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct, field
 
+from pytest_gpuperf.profile.builder import Memo
 from pytest_gpuperf.profile.impossible_times import MAX_NS, UNREADABLE
-from pytest_gpuperf.profile.readers.memo import Memo
 from pytest_gpuperf.profile.table import UNKNOWN, Floats, Ids, Ints
 
 _EXACT_FLOAT_US = 2**43  # below this, a float is within half a nanosecond of any time

@@ -4,12 +4,10 @@ import re
 from decimal import Decimal
 from functools import reduce
 
-from pytest_gpuperf.profile.builder import Builder
+from pytest_gpuperf.profile.builder import Builder, Memo
 from pytest_gpuperf.profile.model import Device, Profile
 from pytest_gpuperf.profile.readers import ncu_metrics
-from pytest_gpuperf.profile.readers.memo import Memo
-from pytest_gpuperf.profile.readers.ncu_numbers import base_unit, read_figures
-from pytest_gpuperf.profile.readers.ncu_pages import AGAIN, ProfiledLaunch, read_launches
+from pytest_gpuperf.profile.readers.ncu_pages import AGAIN, ProfiledLaunch, base_unit, read_figures, read_launches
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN
 from pytest_gpuperf.records.errors import GpuperfError

@@ -8,11 +8,10 @@ import numpy as np
 
 from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.impossible_times import LONGEST_NS, UNREADABLE
+from pytest_gpuperf.profile.intervals import first_match
 from pytest_gpuperf.profile.model import Direction, Profile, RangeKind
-from pytest_gpuperf.profile.nesting import first_match
-from pytest_gpuperf.profile.readers import nvtx_names
-from pytest_gpuperf.profile.readers.nsys_database import Database, opened
-from pytest_gpuperf.profile.readers.nsys_devices import Devices
+from pytest_gpuperf.profile.readers import labels
+from pytest_gpuperf.profile.readers.nsys_database import Database, Devices, opened
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN, Ints, look_up
 from pytest_gpuperf.records.errors import GpuperfError
@@ -174,7 +173,7 @@ class _Reader:
 
     def _range(self, text: str) -> tuple[int, int, int, bool]:
         sizes = _SIZES.search(text)
-        name, strings = nvtx_names.plain(text), self._build.strings
+        name, strings = labels.range_name(text), self._build.strings
         kind = RangeKind.STEP if name.startswith("ProfilerStep#") else RangeKind.NVTX
         return strings[name], strings[sizes[1] if sizes else None], kind, name != text and kind != RangeKind.STEP
 

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from pytest_gpuperf.kernels.code.names import demangle
 from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import Device, Profile
-from pytest_gpuperf.profile.readers import python_frames
+from pytest_gpuperf.profile.readers import labels
 from pytest_gpuperf.profile.readers.flops import peak_flops_per_s
 from pytest_gpuperf.profile.readers.source import Source
 from pytest_gpuperf.profile.table import UNKNOWN
@@ -53,7 +53,7 @@ def read(source: Source, items: list[Raw]) -> Profile:
         node, scope, op, frame = waiting.pop()
         if node.is_kernel:
             _add_kernel(build, node, scope, op, frame)
-        elif node.children and (place := python_frames.parse(node.frame.name)).file:
+        elif node.children and (place := labels.parse_frame(node.frame.name)).file:
             frame = build.add("frames", **place._asdict(), parent=frame)
         elif node.children:
             op = build.add("ops", name=node.frame.name, parent=op, frame=frame)

@@ -9,7 +9,7 @@ import msgspec
 
 from pytest_gpuperf.profile.requirements import MissingLayerError
 from pytest_gpuperf.profile.shell import commands
-from pytest_gpuperf.profile.shell.filters import Filtered
+from pytest_gpuperf.profile.shell.actions import Filtered
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.report.text import RUNNER_COMMAND, printable, wrap_lines

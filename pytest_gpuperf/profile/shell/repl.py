@@ -12,8 +12,8 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from pytest_gpuperf.profile.fields import Role
 from pytest_gpuperf.profile.lookup import holds
-from pytest_gpuperf.profile.shell import commands, saved_profiles
-from pytest_gpuperf.profile.shell.command import Argument
+from pytest_gpuperf.profile.shell import actions, commands
+from pytest_gpuperf.profile.shell.commands import Argument
 from pytest_gpuperf.profile.shell.interpreter import execute
 from pytest_gpuperf.profile.shell.session import Session
 from pytest_gpuperf.profile.shell.short_names import function_of
@@ -97,7 +97,7 @@ class Completions(Completer):
         elif argument.role is Role.REGION:
             names = data.ranges.labels
         elif argument.role is Role.SAVED:
-            names = saved_profiles.saved_names(session)
+            names = actions.saved_names(session)
         elif argument.role is Role.COMMAND:
             names = (command.name for command in commands.COMMANDS)
         elif argument.name == "pattern":
@@ -110,7 +110,8 @@ def _raw_words(text: str) -> list[str]:
     words, quote = [""], ""
     for char in text:
         if char.isspace() and not quote:
-            words += [""] * bool(words[-1])
+            if words[-1]:
+                words.append("")
             continue
         words[-1] += char
         quote = "" if char == quote else quote or (char if char in "\"'" else "")

@@ -10,8 +10,8 @@ import pytest
 from filelock import FileLock
 
 from pytest_gpuperf.device import lock, nvml
+from pytest_gpuperf.doctor import device as device_checks
 from pytest_gpuperf.doctor import probes, worker
-from pytest_gpuperf.doctor.checks import device as device_checks
 from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.kernels.cuda.backend import CudaBackend
 from pytest_gpuperf.kernels.cuda.timers.context import current_context

@@ -5,7 +5,7 @@ import threading
 
 from screen import NEVER_S, monitor, piloted
 
-from pytest_gpuperf.monitor import gpu_reader, transfer
+from pytest_gpuperf.monitor import inventory, transfer
 from standin import gpu
 
 TITLES = ["Compute", "Memory", "Data flow", "Kernels"]
@@ -100,7 +100,7 @@ async def test_a_lost_gpu_shows_in_the_status_line_until_it_is_back():
 
 @piloted
 async def test_a_gpu_that_never_answers_holds_up_neither_keys_nor_other_gpus(monkeypatch):
-    monkeypatch.setattr(gpu_reader, "STALE_S", 1.1)
+    monkeypatch.setattr(inventory, "STALE_S", 1.1)
     async with monitor() as screen:
         gpu.configure(devices=[{"nvml_delay_ns": NEVER_S * 1e9}])
         await screen.until(lambda: "GPU 0 has not answered" in screen.lines[-1])
@@ -126,7 +126,7 @@ async def test_names_stay_text_and_no_color_is_followed(monkeypatch):
 
 def test_what_a_gpu_omits_is_unknown():
     gpu.configure(nvml_missing=["nvmlDeviceGetPowerUsage", "nvmlDeviceGetPcieThroughput", "nvmlDeviceGetMemoryInfo"])
-    whole, _, partitioned = gpu_reader.GpuReader().read(NEVER_S).readings[:3]
+    whole, _, partitioned = inventory.GpuReader().read(NEVER_S).readings[:3]
     assert (whole.gpu.error, whole.gpu.power_w, whole.memory[0].usage) == (None, None, None)
     assert (whole.link.receive_bytes_per_s, whole.link.generation) == (None, 5)
     assert (partitioned.gpu.utilization_pct, partitioned.link.memory_bus_pct) == (None, None)
@@ -135,7 +135,7 @@ def test_what_a_gpu_omits_is_unknown():
 def test_the_slowdown_temperature_comes_from_margins_where_it_is_not_stated():
     def slowdown_c(*missing):
         gpu.configure(nvml_missing=missing)
-        return gpu_reader.GpuReader(throughput=False).read(NEVER_S).readings[0].gpu.slowdown_temperature_c
+        return inventory.GpuReader(throughput=False).read(NEVER_S).readings[0].gpu.slowdown_temperature_c
 
     stated = "nvmlDeviceGetTemperatureThreshold"
     assert slowdown_c() == slowdown_c(stated) == 89

@@ -5,8 +5,8 @@ import pytest
 
 from profile_builder import Builder
 from pytest_gpuperf import profile, stats
+from pytest_gpuperf.profile.analyses.overhead import repeats
 from pytest_gpuperf.profile.model import Device
-from pytest_gpuperf.profile.repeats import repeats
 from pytest_gpuperf.profile.view import view_of
 
 

@@ -11,8 +11,7 @@ from prompt_toolkit.output import DummyOutput
 from profile_builder import Builder
 from pytest_gpuperf import profile
 from pytest_gpuperf.profile.shell import repl
-from pytest_gpuperf.profile.shell.command import Command
-from pytest_gpuperf.profile.shell.commands import BY_NAME, COMMANDS
+from pytest_gpuperf.profile.shell.commands import BY_NAME, COMMANDS, Command
 from pytest_gpuperf.profile.shell.interpreter import Outcome
 from pytest_gpuperf.profile.shell.short_names import ShortNames, function_of
 from pytest_gpuperf.profile.view import view_of

@@ -1,4 +1,4 @@
-"""`gpuperf rename OLD NEW [--baseline NAME]`"""
+"""The commands that change what is stored: `save`, `prune` and `rename`."""
 
 import argparse
 from collections.abc import Sequence
@@ -8,13 +8,69 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from pytest_gpuperf.cli import OK, sources
+from pytest_gpuperf.gate import saving
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.foreign import tool_of
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.units import counted
-from pytest_gpuperf.report.text import printable
-from pytest_gpuperf.store.gpu_entries import oldest_first
+from pytest_gpuperf.report.text import printable, wrapped
+from pytest_gpuperf.store.gpu_entries import oldest_first, slot
 from pytest_gpuperf.store.storage import check_name
+
+
+def declare_save(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="a result file, or the name of another baseline")
+    parser.add_argument("name", help="the baseline to add it to; its other entries stay")
+    parser.add_argument("--append", action="store_true", help="add it to that baseline's history only")
+    parser.add_argument("--force", action="store_true", help="also store the times of a machine that ran slower")
+    sources.declare(parser, "storage")
+
+
+def run_save(options: argparse.Namespace) -> int:
+    document = sources.load(options.source, options)
+    if tool := tool_of(document.benchmarks):
+        raise GpuperfError(
+            f"{options.source} holds results of {tool}, which cannot be compared with gpuperf's. "
+            f"Measure a baseline with: pytest --gpuperf-save {options.name}"
+        )
+    saved = saving.save(sources.storage(options), options.name, document, append=options.append, force=options.force)
+    for line in saved.lines("gpuperf save"):
+        print(wrapped(line))
+    return OK
+
+
+def declare_prune(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", help="the baseline")
+    parser.add_argument("pattern", nargs="?", default="", help="remove the entries whose id contains this")
+    parser.add_argument("--device", default="", metavar="TEXT", help="only those whose device or tag contains this")
+    parser.add_argument("--gpu", metavar="ID", help="only those of this GPU, as `gpuperf show` names it")
+    parser.add_argument("--dry-run", action="store_true", help="list them, and change nothing")
+    sources.declare(parser, "storage")
+
+
+def run_prune(options: argparse.Namespace) -> int:
+    if not options.pattern and not options.device and not options.gpu:
+        raise GpuperfError(
+            "say what to remove, with a pattern, --device or --gpu; pytest's --gpuperf-prune finds what is gone"
+        )
+    storage = sources.storage(options)
+    doomed = [
+        slot(entry)
+        for entry in storage.require(options.name).benchmarks
+        if options.pattern.casefold() in entry.id.casefold()
+        and options.device.casefold() in str(entry.target).casefold()
+        and options.gpu in (None, entry.environment.card)
+    ]
+    if not doomed:
+        raise GpuperfError(f"nothing in {options.name} matches")
+    if not options.dry_run:
+        storage.update(options.name, remove=set(doomed))
+    for target, name, gpu in doomed:
+        print(
+            printable(f"{'Would remove' if options.dry_run else 'Removed'} {name} ({target}{gpu and f', GPU {gpu}'})")
+        )
+    return OK
 
 
 @dataclass(frozen=True)
@@ -44,7 +100,7 @@ class Renaming:
         return None
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
+def declare_rename(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "old", metavar="OLD", help="a benchmark's id; or a test, file or folder, to rename every benchmark in it"
     )
@@ -54,7 +110,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     sources.declare(parser, "storage")
 
 
-def run(options: argparse.Namespace) -> int:
+def run_rename(options: argparse.Namespace) -> int:
     renaming, storage = _renaming(options.old, options.new), sources.storage(options)
     names = [check_name(options.baseline)] if options.baseline else storage.recorded_names()
     histories = {name: oldest_first(storage.history(name)) for name in names}

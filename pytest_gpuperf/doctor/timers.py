@@ -1,10 +1,10 @@
-"""Judges what the probes of `checkup` read."""
+"""Judges what `probes.py` reads of the hold, the event timer and the flush."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from pytest_gpuperf.doctor.findings import Finding, Status
+from pytest_gpuperf.doctor.run import Finding, Status
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD
 

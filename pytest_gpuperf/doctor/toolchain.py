@@ -4,7 +4,7 @@ import ctypes
 import os
 from importlib import metadata
 
-from pytest_gpuperf.doctor.findings import Finding, Status
+from pytest_gpuperf.doctor.run import Finding, Status
 from pytest_gpuperf.kernels.cuda.driver import TOO_OLD_FOR_CUDA_13, needs_cuda_12
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import counted

@@ -12,7 +12,7 @@ import pynvml
 from pytest_gpuperf import clock
 from pytest_gpuperf.device import nvml
 from pytest_gpuperf.device.nvml import CLOCK_TOLERANCE, HARMLESS_THROTTLING, Gpu, try_call
-from pytest_gpuperf.doctor.findings import Finding, Status
+from pytest_gpuperf.doctor.run import Finding, Status
 from pytest_gpuperf.records.device import DeviceState
 from pytest_gpuperf.records.units import counted
 
