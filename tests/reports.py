@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 import factories
 from pytest_gpuperf.gate.evaluate import Report, evaluate
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
@@ -92,3 +94,23 @@ def compiled(name="test_k", registers=32, local_bytes=0, model="sm_90"):
         method=Method("none", "none"),
         footprint=Footprint(resources=resources),
     )
+
+
+def _recorded(index):
+    return factories.environment(commit=f"c{index:02}", measured_at=f"2025-01-{index + 1:02}T00:00:00Z")
+
+
+def history(*times_us, name="test_a"):
+    """One entry for each commit. A tuple holds the times of its processes."""
+    entries = []
+    for index, times in enumerate(times_us):
+        runs = [factories.run(1000 * us, origin="extra") for us in (times if isinstance(times, tuple) else [times])]
+        entries.append(factories.benchmark(name, runs=tuple(runs), environment=_recorded(index)))
+    return entries
+
+
+def compiled_history(*local_bytes):
+    return [
+        structs.replace(compiled(local_bytes=size), environment=_recorded(index))
+        for index, size in enumerate(local_bytes)
+    ]

@@ -14,7 +14,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import UNKNOWN
 from pytest_gpuperf.report.contents import details, overview, unmeasured
 from pytest_gpuperf.report.text import printable, table, wrapped
-from pytest_gpuperf.report.trends import BLOCKS, PLAIN, trend_tables
+from pytest_gpuperf.report.history import BLOCKS, PLAIN, history_tables, pasts
 from pytest_gpuperf.store.gpu_entries import by_benchmark, oldest_first
 from pytest_gpuperf.store.storage import check_name
 
@@ -96,15 +96,12 @@ def run_history(options: argparse.Namespace) -> int:
         )
     if not (chosen := [entry for entry in entries if options.pattern.casefold() in entry.id.casefold()]):
         raise GpuperfError(f"no id in the history of {name} contains {options.pattern!r}")
-    found = trends(chosen)
     if options.json:
         sys.stdout.flush()
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(found)) + b"\n")
+        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(trends(chosen))) + b"\n")
         return OK
-    if not found:
-        print("Those kernels were only compiled, so there are no times to show.")
-        return OK
-    print(trend_tables(found, BLOCKS if (sys.stdout.encoding or "").lower().startswith("utf") else PLAIN))
-    if not any(trend.steps or trend.drift for trend in found):
+    found = pasts(chosen)
+    print(history_tables(found, BLOCKS if (sys.stdout.encoding or "").lower().startswith("utf") else PLAIN))
+    if not any(past.moves() for past in found.values()):
         print("\n" + wrapped("No step or drift was found. A step shows once there are two points on each side of it."))
     return OK

@@ -1,19 +1,47 @@
-"""From the entries of a history to one series for each benchmark, with its steps and its drift."""
+"""From the entries of a history to one series for each benchmark, with its steps and its drift, or to its builds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from math import log, sqrt
+from statistics import median, stdev
 
 from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import comparability
 from pytest_gpuperf.gate.comparability import GPU_SPREAD, on_other_gpu
+from pytest_gpuperf.gate.resources import kernel_changes
 from pytest_gpuperf.gate.timing import observations
-from pytest_gpuperf.records.benchmark import Benchmark
+from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.trend import Point, Trend
+
+MEDIAN_ERROR = 1.25  # the median of normal noise is off by this many times as much as the mean
+
+
+@dataclass(frozen=True)
+class Build:
+    """One recording of a benchmark that was only compiled."""
+
+    entry: Benchmark
+    reason: str | None
+    """What differs from the recording before."""
+    harmful: bool
+    worse_than_first: bool
+
+
+def builds(entries: Sequence[Benchmark]) -> Iterator[Build]:
+    """Yield the entries that were only compiled, in their order, each with what it changed."""
+    first: dict[Key, Benchmark] = {}
+    previous: dict[Key, Benchmark] = {}
+    for entry in entries:
+        if not entry.runs and not entry.test_failed:
+            step = kernel_changes(previous.get(entry.key, entry).footprint, entry.footprint)
+            total = kernel_changes(first.setdefault(entry.key, entry).footprint, entry.footprint)
+            previous[entry.key] = entry
+            yield Build(entry, step.reason if step else None, bool(step and step.harm), bool(total and total.harm))
 
 
 def trends(entries: Sequence[Benchmark]) -> list[Trend]:
@@ -49,9 +77,29 @@ def _trend(series: Sequence[Benchmark], break_reason: str | None) -> Trend:
     points = tuple(_point(group, {}) for group in groups)
     factors = _gpu_factors(series)
     levels_s = [_point(group, factors).median_s for group in groups]
-    steps, drift = stats.change_points(levels_s, threshold=latest.policy.threshold)
+    threshold, noise = latest.policy.threshold, _point_noise(groups)
+    steps, drift = stats.change_points(levels_s, threshold=threshold, noise=noise)
     steps = tuple(replace(step, causes=_causes(groups[step.index - 1][0], groups[step.index][0])) for step in steps)
-    return Trend(id=latest.id, target=latest.target, points=points, steps=steps, drift=drift, break_reason=break_reason)
+    return Trend(
+        id=latest.id,
+        target=latest.target,
+        points=points,
+        threshold=threshold,
+        steps=steps,
+        drift=drift,
+        latest=stats.latest_change(levels_s, threshold=threshold, noise=noise),
+        break_reason=break_reason,
+    )
+
+
+def _point_noise(groups: Sequence[Sequence[Benchmark]]) -> float:
+    """Return how far a point may be off by chance, from the scatter between the processes of one commit."""
+    errors = []
+    for group in groups:
+        times_s = [summary.median_s for entry in group for summary in observations(entry.runs)]
+        if len(times_s) > 1 and min(times_s) > 0:
+            errors.append(stdev(map(log, times_s)) / sqrt(len(times_s)))
+    return MEDIAN_ERROR * median(errors) if errors else 0.0
 
 
 def _gpu_factors(series: Sequence[Benchmark]) -> dict[str | None, float]:

@@ -24,6 +24,9 @@ class Step(Struct, frozen=True, kw_only=True):
     before_s: float
     after_s: float
     change: float
+    low: float
+    high: float
+    """`low` to `high` is the interval of the change."""
     causes: tuple[str, ...] = ()
     """What else is recorded to differ between that point and the one before: a GPU, a driver, a library."""
 
@@ -46,7 +49,10 @@ class Trend(Struct, frozen=True, kw_only=True):
     id: str
     target: Target
     points: tuple[Point, ...]
+    threshold: float
     steps: tuple[Step, ...] = ()
     drift: Drift | None = None
+    latest: Step | None = None
+    """A change at the last point, which no later one has confirmed yet."""
     break_reason: str | None = None
     """Why it cannot be compared with the series of the same benchmark before it; None for the first."""

@@ -3,15 +3,16 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.records import units
+from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.report import facts, speedups, view
+from pytest_gpuperf.report import facts, history, speedups, view
 from pytest_gpuperf.report.explanation import CAUSES, explanation
 from pytest_gpuperf.report.text import printable
 from pytest_gpuperf.report.view import Row
@@ -21,7 +22,9 @@ STEP_SUMMARY_BYTES = 1 << 20
 PAGE_URL = "GPUPERF_PAGE_URL"
 _CUT_NOTE_BYTES = 500
 _LONGEST_NAME, _LONGEST_SENTENCE = 300, 600
-_WORD = re.compile(r"`(gpuperf [a-z]+)`|\[[-+\d.]+, [-+\d.]+\][:,;]?(?= |$)|[^ ]+")  # an interval is one word
+_WORD = re.compile(
+    r"`([\w. ()=-]+)`([?:,;.]?)(?= |$)|\[[-+\d.]+, [-+\d.]+\][:,;]?(?= |$)|[^ ]+"
+)  # an interval is one word
 # Words that GitHub cannot take for markup, a link, a mention, an issue or an emoji.
 _PLAIN_WORD = re.compile(r"(?!.*(?:www\.|gh-\d))(?:->|(?:[^\W_]|[-+.,;%=/'\"()])+:?)", re.IGNORECASE)
 _LIST_MARKER = re.compile(r"[-+]+|\d+[.)]")
@@ -37,12 +40,17 @@ class _Section:
     """Of the room that is left, so that one long section leaves some for the next."""
 
 
-def markdown(report: Report, limit_bytes: int = COMMENT_BYTES) -> str:
+def markdown(
+    report: Report, limit_bytes: int = COMMENT_BYTES, recorded: Callable[[], Sequence[Benchmark]] = tuple
+) -> str:
+    report, pasts = history.of_report(report, recorded if history.compares_nothing(report) else tuple)
+    overview = history.overview(report, pasts)
+    title, subtitle = overview or (view.headline(report), view.standing(report))
     link = f" [Open the full report]({page})." if (page := _page()) else ""
-    parts = [f"## gpuperf: {view.headline(report).text}\n\n{_prose(view.standing(report))}.{link}\n\n"]
+    parts = [f"## gpuperf: {title.text}\n\n{_prose(subtitle)}.{link}\n\n"]
     room = limit_bytes - _size(parts[0]) - _CUT_NOTE_BYTES
     cut: Counter[str] = Counter()
-    for section in _sections(report):
+    for section in _sections(report, pasts if overview else {}):
         kept = _fitting(section.items, int(room * section.share) - _size(section.head + section.foot))
         cut[section.noun] += len(section.items) - len(kept)
         if kept:
@@ -66,7 +74,7 @@ def _fitting(items: Sequence[str], room: int) -> Sequence[str]:
     return items
 
 
-def _sections(report: Report) -> Iterator[_Section]:
+def _sections(report: Report, pasts: Mapping[Key, history.Past]) -> Iterator[_Section]:
     yield _Section("error", "> [!CAUTION]\n", [f"> - {_prose(text)}\n" for text in report.problems], share=0.3)
     yield _Section("warning", "> [!WARNING]\n", [f"> - {_prose(text)}\n" for text in report.warnings], share=0.2)
     every = view.ranked(report)
@@ -76,11 +84,12 @@ def _sections(report: Report) -> Iterator[_Section]:
     yield _Section("failed test", "### Tests that failed for another reason\n\n", failed, share=0.2)
     absent = [f"- {_code(name)}: {_prose(why)}\n" for name, why in view.missing(report)]
     yield _Section("missing benchmark", "### In the baseline, and missing from this run\n\n", absent, share=0.3)
+    yield from _history(pasts)
     changed, new, unchanged = (defaultdict[Target, list[Row]](list) for _ in range(3))
     for row in every:
         result = row.result
         quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements[1:])
-        if result.verdict is not Verdict.MISSING:
+        if result.verdict is not Verdict.MISSING and not (quiet and (result.target, result.id) in pasts):
             group = {Verdict.UNCHANGED: unchanged, Verdict.NEW: new}.get(result.verdict, changed) if quiet else changed
             group[result.target].append(row)
     for target, members in changed.items():
@@ -95,6 +104,19 @@ def _sections(report: Report) -> Iterator[_Section]:
         header, lines = _table(members)
         head = f"{_folded(f'{len(members)} unchanged')}{_device(target)}\n\n{header}"
         yield _Section("unchanged benchmark", head, lines, "\n</details>\n\n")
+
+
+def _history(pasts: Mapping[Key, history.Past]) -> Iterator[_Section]:
+    for target in sorted({target for target, _ in pasts}):
+        found = sorted(
+            ((name, past) for (own, name), past in pasts.items() if own == target), key=lambda pair: pair[1].urgency
+        )
+        headers = ["benchmark", *history.cells(found[0][1])]
+        lines = [_line([_code(name), *map(_prose, history.cells(past).values())]) for name, past in found]
+        head = f"### History on {_device(target)}\n\n{_line(headers)}|{'---|' * len(headers)}\n"
+        yield _Section("history row", head, lines, share=0.6)
+        events = [f"- {_code(name)}: {_prose(event.text)}\n" for name, past in found for event in past.events()]
+        yield _Section("event", "", events, share=0.6)
 
 
 def _page() -> str:
@@ -219,7 +241,7 @@ def _prose(text: str) -> str:
         if _PLAIN_WORD.fullmatch(found[0]) and not starts_list:
             return found[0]
         if found[1]:
-            return _code(found[1])
+            return _code(found[1]) + found[2]
         return _code(found[0][:-1]) + found[0][-1] if found[0][1:].endswith((":", ",", ";")) else _code(found[0])
 
     return " ".join(map(word, _WORD.finditer(_clipped(text, _LONGEST_SENTENCE).strip())))

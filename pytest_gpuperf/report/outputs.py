@@ -55,13 +55,15 @@ def write_reports(report: Report, paths: Mapping[str, Path], history: History) -
 
 def _write(kind: str, path: Path, report: Report, history: History) -> None:
     if kind == "markdown" and _is_step_summary(path):
-        _append_summary(path, report)
+        _append_summary(path, report, history)
+    elif kind == "markdown":
+        files.write_atomically(path, markdown.markdown(report, recorded=history).encode())
     elif kind == "html":
         from pytest_gpuperf.report.html import page  # Jinja2 and the change-point search are slow to import
 
         files.write_atomically(path, page(report, history).encode())
     else:
-        render = {"markdown": markdown.markdown, "csv": spreadsheet, "action_json": action_json}[kind]
+        render = {"csv": spreadsheet, "action_json": action_json}[kind]
         files.write_atomically(path, render(report).encode())
 
 
@@ -70,12 +72,12 @@ def _is_step_summary(path: Path) -> bool:
     return bool(summary and Path(summary).resolve() == path.resolve())
 
 
-def _append_summary(path: Path, report: Report) -> None:
+def _append_summary(path: Path, report: Report, history: History) -> None:
     """GitHub drops a summary whole if it is too long, and the step may yet add to this one."""
     with files.writing(path), path.open("ab") as file:
         gap = b"\n\n" if file.tell() else b""
         room = markdown.STEP_SUMMARY_BYTES - file.tell() - len(gap)
-        text = markdown.markdown(report, max(room - markdown.COMMENT_BYTES, room // 2)).encode()
+        text = markdown.markdown(report, max(room - markdown.COMMENT_BYTES, room // 2), history).encode()
         if len(text) > room:
             raise GpuperfError(f"cannot write {path}: this step's summary is already at GitHub's limit of 1 MiB")
         file.write(gap + text)

@@ -7,11 +7,11 @@ import numpy.typing as npt
 from msgspec import Struct
 
 from pytest_gpuperf import stats
-from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Run
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.trend import Drift, Point, Step, Trend
+from pytest_gpuperf.records.trend import Point
 from pytest_gpuperf.report.facts import when
+from pytest_gpuperf.report.history import Past
 from pytest_gpuperf.report.text import printable
 
 PAGE_POINTS = 750_000  # launches drawn in a whole page, which bounds its size
@@ -94,43 +94,29 @@ def runs(sides: Mapping[str, Benchmark], set_aside: Mapping[int, str]) -> list[d
     return found
 
 
-def history(past: Sequence[Trend], new: Benchmark | None, name: str, points: int) -> dict[str, object] | None:
-    """The latest points of a benchmark's series, with what was found in them. `new` is drawn where it belongs."""
-    every = [point for trend in past for point in trend.points]
+def history(past: Past, new: Benchmark | None, name: str, points: int) -> dict[str, object] | None:
+    """Return the latest points of a benchmark's series, with what was found in them, and `new` where it belongs."""
+    every = [point for trend in past.series for point in trend.points]
     if len(every) < 2:
         return None
     hidden = max(len(every) - points, 0)
-    events: list[dict[str, object]] = []
-    start = -hidden
-    for trend in past:
-        if trend.break_reason:
-            text = f"not comparable from {when(trend.points[0])}: {trend.break_reason}"
-            events.append({"kind": "break", "at": start, "text": printable(text)})
-        for step in trend.steps:
-            causes = f". Also changed: {', '.join(step.causes)}" if step.causes else ""
-            ends = f"at {when(trend.points[step.index])}, after {when(trend.points[step.index - 1])}"
-            text = f"step of {units.change(step.change)} {ends}{causes}"
-            events.append({"kind": direction(step), "at": start + step.index, "text": printable(text)})
-        if drift := trend.drift:
-            ends = f"from {when(trend.points[drift.first])} to {when(trend.points[drift.last])}"
-            line = [(start + drift.first, _ns(drift.before_s)), (start + drift.last, _ns(drift.after_s))]
-            text = f"drift of {units.change(drift.change)} {ends}"
-            events.append({"kind": direction(drift), "line": line, "text": text})
-        start += len(trend.points)
+    events = []
+    for event in past.events():
+        at, line = event.at - hidden, None
+        if drift := event.drift:
+            line = [(at, _ns(drift.before_s)), (at + drift.last - drift.first, _ns(drift.after_s))]
+        events.append({"kind": event.kind, "tone": event.tone, "at": at, "line": line, "text": event.text})
     own = None
     if new and new.runs and (place := _place(every, new.environment) - hidden) >= -0.5:
         own = {"name": name, "at": place, "value": _ns(new.median_s), "label": when(new.environment)}
     return {
         "values": [_ns(point.median_s) for point in every[hidden:]],
         "labels": list(map(when, every[hidden:])),
+        "ticks": [printable(point.commit[:7] if point.commit else point.measured_at[:10]) for point in every[hidden:]],
         "hidden": hidden,
         "events": events,
         "own": own,
     }
-
-
-def direction(move: Step | Drift) -> str:
-    return "slower" if move.change > 0 else "faster"
 
 
 def _place(points: Sequence[Point], environment: Environment) -> float:

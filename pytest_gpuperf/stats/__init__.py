@@ -15,7 +15,7 @@ from pytest_gpuperf.records.statistics import (
 )
 from pytest_gpuperf.stats._arrays import compare_suite, speedup
 from pytest_gpuperf.stats._describe import outliers, variance, warmup
-from pytest_gpuperf.stats._history import change_points
+from pytest_gpuperf.stats._history import change_points, latest_change
 from pytest_gpuperf.stats._rule import (
     MAX_CONFIRMATIONS,
     compare,
@@ -44,6 +44,7 @@ __all__ = [
     "compare",
     "compare_paired",
     "compare_suite",
+    "latest_change",
     "needs_confirmation",
     "outliers",
     "past_noise",

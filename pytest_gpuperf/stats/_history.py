@@ -14,56 +14,79 @@ QUIET_NOISE = 0.0015  # The least noise believed of a series: even an idle GPU d
 SHORTEST_LEVEL = 2  # One odd point may be a disturbed run; it takes a second to show that a change lasts.
 LONE_POINT = 4.0  # Normal noise almost never puts a point so many deviations beyond both of its neighbours.
 PENALTY = 3.0  # Times ln(points) and the variance: the modified Schwarz criterion's price for one more level.
+RECENT_POINTS = 10  # These stand for the level that the last point is held against.
 SERIES_RISK = 0.01  # The chance of a finding in a flat series, shared among the places where it could be cut.
 
 
-def change_points(times_s: ArrayLike, *, threshold: float) -> tuple[tuple[Step, ...], Drift | None]:
-    """The lasting steps beyond the threshold, in either direction, and the drift that remains without them."""
+def change_points(times_s: ArrayLike, *, threshold: float, noise: float = 0.0) -> tuple[tuple[Step, ...], Drift | None]:
+    """Return the lasting steps beyond the threshold, in either direction, and the drift that remains without them.
+
+    `noise` is the relative deviation that each point is known to have, as from the processes behind it.
+    """
     series, limit = np.log(np.maximum(checked(times_s, "times"), SHORTEST_S)), math.log1p(threshold)
     if len(series) < 2 * SHORTEST_LEVEL or np.ptp(series) <= limit:
         return (), None
-    noise = _noise(series)
+    known, noise = max(noise, QUIET_NOISE), max(noise, _noise(series))
     series = _without_lone_points(series, noise)
     penalty = PENALTY * math.log(len(series)) * noise**2
     bounds = _partition(series, penalty)
     parts = np.split(series, bounds[1:-1])
     # A slope has the price of one more level.
     if len(parts) == 1 or _line(series)[1] < sum(map(_squares, parts)) + penalty * (len(parts) - 2):
-        return (), _steady_drift(series, limit)
-    return _between_levels(parts, bounds, limit)
+        return (), _steady_drift(series, limit, known)
+    return _between_levels(parts, bounds, limit, known)
 
 
-def _steady_drift(series: Floats, limit: float) -> Drift | None:
+def latest_change(times_s: ArrayLike, *, threshold: float, noise: float = 0.0) -> Step | None:
+    """Return the change at the last point, if that lies far from both the point and the level before it."""
+    series = np.log(np.maximum(checked(times_s, "times"), SHORTEST_S))
+    if len(series) < SHORTEST_LEVEL:
+        return None
+    earlier = series[-1 - RECENT_POINTS : -1]
+    level = float(np.median(earlier))
+    margin = LONE_POINT * max(noise, _noise(earlier) if len(earlier) > SHORTEST_LEVEL else QUIET_NOISE)
+    changes = (series[-1] - level, series[-1] - earlier[-1])
+    if changes[0] * changes[1] < 0 or min(map(abs, changes)) <= max(math.log1p(threshold), margin):
+        return None
+    return _step(len(series) - 1, level, series[-1], margin)
+
+
+def _step(index: int, before: float, after: float, margin: float) -> Step:
+    change, low, high = (math.expm1(after - before + side * margin) for side in (0, -1, 1))
+    return Step(index=index, before_s=math.exp(before), after_s=math.exp(after), change=change, low=low, high=high)
+
+
+def _steady_drift(series: Floats, limit: float, noise: float) -> Drift | None:
     slope, squares = _line(series)
     last = len(series) - 1
     if abs(change := slope * last) <= limit:
         return None
-    if abs(slope) * math.sqrt(_squares(np.arange(last + 1.0))) <= _margin(squares, len(series), fitted=2):
+    if abs(slope) * math.sqrt(_squares(np.arange(last + 1.0))) <= _margin(squares, len(series), 2, noise):
         return None
     before_s, after_s = (math.exp(series.mean() + side * change / 2) for side in (-1, 1))
     return Drift(first=0, last=last, before_s=before_s, after_s=after_s, change=math.expm1(change))
 
 
-def _between_levels(parts: list[Floats], bounds: list[int], limit: float) -> tuple[tuple[Step, ...], Drift | None]:
+def _between_levels(
+    parts: list[Floats], bounds: list[int], limit: float, noise: float
+) -> tuple[tuple[Step, ...], Drift | None]:
     levels = np.array([np.median(part) for part in parts])
-    margin = _margin(sum(map(_squares, parts)), bounds[-1], fitted=len(parts))
+    margin = _margin(sum(map(_squares, parts)), bounds[-1], len(parts), noise)
 
-    def proved(change: float, first: int, last: int) -> bool:
-        return abs(change) > max(limit, margin * math.sqrt(1 / len(parts[first]) + 1 / len(parts[last])))
-
-    def ends(first: int, last: int) -> dict[str, float]:
-        return {"before_s": math.exp(levels[first]), "after_s": math.exp(levels[last])}
+    def doubt(first: int, last: int) -> float:
+        return margin * math.sqrt(1 / len(parts[first]) + 1 / len(parts[last]))
 
     steps, unexplained = [], levels.copy()
     for before, after in pairwise(range(len(parts))):
         change = levels[after] - levels[before]
-        if proved(change, before, after) and _is_abrupt(parts[before], parts[after]):
-            steps.append(Step(index=bounds[after], change=math.expm1(change), causes=(), **ends(before, after)))
+        if abs(change) > max(limit, doubt(before, after)) and _is_abrupt(parts[before], parts[after]):
+            steps.append(_step(bounds[after], levels[before], levels[after], doubt(before, after)))
             unexplained[after:] -= change
     # A slowdown counts from the fastest level, so that an earlier gain does not hide it.
     for start in (int(np.argmin(unexplained)), 0):
-        if proved(change := unexplained[-1] - unexplained[start], start, -1):
-            drift = Drift(first=bounds[start], last=bounds[-1] - 1, change=math.expm1(change), **ends(start, -1))
+        if abs(change := unexplained[-1] - unexplained[start]) > max(limit, doubt(start, -1)):
+            ends = {"before_s": math.exp(levels[start]), "after_s": math.exp(levels[-1])}
+            drift = Drift(first=bounds[start], last=bounds[-1] - 1, change=math.expm1(change), **ends)
             return tuple(steps), drift
     return tuple(steps), None
 
@@ -98,10 +121,10 @@ def _partition(series: Floats, penalty: float) -> list[int]:
     return bounds[::-1]
 
 
-def _margin(squares: float, count: int, fitted: int) -> float:
+def _margin(squares: float, count: int, fitted: int, noise: float) -> float:
     """Student's multiple of the deviation that a fit leaves."""
     degrees, places = count - fitted, count - 2 * SHORTEST_LEVEL + 1
-    return critical(degrees, SERIES_RISK / places / 2) * max(QUIET_NOISE, math.sqrt(squares / degrees))
+    return critical(degrees, SERIES_RISK / places / 2) * max(noise, math.sqrt(squares / degrees))
 
 
 def _is_abrupt(before: Floats, after: Floats) -> bool:

@@ -101,7 +101,7 @@ def test_users_text_stays_text(show):
     )
     page = show(reports.report(old, new, baseline=odd, problems=[odd], warnings=[odd], failed_tests={odd: odd}))
     assert set(page.texts(IDS)) == set(reports.HOSTILE)
-    assert all(odd in text for text in page.texts(".notice:not(:empty)"))
+    assert all(odd in text for text in page.texts(".notice:not(:empty, [hidden])"))
     assert odd in page.texts(".facts td")
     page.click(IDS, 2)
     page.reload()
@@ -241,13 +241,14 @@ def test_a_baselines_history_is_in_time_order_with_its_steps_in_the_rows(show):
     assert page.texts(".now-cell")[0] == "120.1 us"
     page.click(IDS, 0)
     assert page.boxes(".own")[0]["x"] < page.boxes("[data-plot=history] circle")[0]["x"]
-    assert re.search("commit c15, after .*commit c13", page.texts(".step")[0])
+    assert re.search("at c15 .*, after c13", page.texts(".step")[0])
+    assert "c15" in page.texts("[data-plot=history] text")
     page.click(IDS, 1)
     slower, faster = page.evaluate("[...document.querySelectorAll('.step')].map(each => getComputedStyle(each).fill)")
     assert slower != faster
 
     page = show(reports.report(history[-1:], [entry("up", 31, 150_000)]), lambda: history)
-    assert page.texts(".row .verdict, .move") == ["step +20.0%", "regressed, fails"]
+    assert page.texts(".row .verdict, .move") == ["earlier step +20.0%, not from this change", "regressed, fails"]
     *_, last, own = page.boxes("[data-plot=history] circle")
     assert own["x"] > last["right"]
 
@@ -257,7 +258,7 @@ def test_an_unreadable_history_is_a_warning():
         raise GpuperfError("it is truncated")
 
     text = html.page(reports.changed(a=100_000), history)
-    assert "the history is not plotted: it is truncated" in text
+    assert "the history is not shown: it is truncated" in text
     assert "test_k.py::a" in text
 
 
@@ -284,3 +285,59 @@ def test_the_page_follows_the_colour_scheme_and_can_leave_it(show, scheme):
     assert is_light() == (scheme == "light")
     page.click("#theme")
     assert is_light() == (scheme == "dark")
+
+
+def test_a_shared_address_brings_the_row_that_was_opened_into_the_same_view(show):
+    page = show(reports.changed(a_slow=150_000, **{f"a{n}": 100_000 + n for n in range(60)}, other=100_000))
+    page.type("#filter", "::a")
+    page.click("#table thead button", 4)
+    page.click(IDS, 50)
+    name = page.texts(IDS)[50]
+    link = page.evaluate("[...document.querySelectorAll('.detail a')].at(-1).hash")
+    for fragment in (page.evaluate("location.hash"), link):
+        page = show(reports.changed(a_slow=150_000, **{f"a{n}": 100_000 + n for n in range(60)}), fragment=fragment)
+        assert page.texts(IDS)[50] == name
+        assert 0 <= round(page.boxes(".row")[50]["top"]) < 900
+
+
+def test_what_the_rows_show_is_found_and_an_empty_table_says_why(show):
+    sized = factories.benchmark("t[gr\\xf6\\xdfe]", workload=Workload(parameters={"n": "'größe'"}))
+    history = reports.history(*[100] * 4, *[120] * 4, name="stepped")
+    page = show(
+        reports.report([factories.benchmark("b")], [factories.benchmark("b", 2e5), sized, history[-1]]), lambda: history
+    )
+    for words, found in (("step +20", "stepped"), ("fails", "b"), ("Größe", "t[größe]")):
+        page.type("#filter", words)
+        assert page.texts(IDS) == [f"test_k.py::{found}"]
+    page = show(reports.changed(a=100_000), fragment="#show=failing")
+    assert page.boxes("#none")
+    assert page.texts("#none span") == ["No benchmark is failing. "]
+    page.click("#none button")
+    assert page.texts(IDS) == ["test_k.py::a"]
+
+
+def test_on_a_phone_the_worst_row_and_its_cause_are_on_the_first_screen(show):
+    old = [reports.case("t", 100_000, n=n) for n in range(1, 5)]
+    new = [reports.case("t", ns, n=n) for n, ns in enumerate((150_000, 100_000, 50_000, 100_000, 100_000), 1)]
+    page = show(
+        reports.with_missing(reports.report(old, new, warnings=["x " * 99]), a="why", b="why"), width=390, height=640
+    )
+    assert page.boxes(".detail li")[0]["bottom"] < 640
+    page.type("#filter", "regressed")
+    assert page.texts("#kept") == ["1 of 7 match"]
+
+
+def test_the_keyboard_follows_what_a_button_shows(show):
+    cases = [reports.case(f"t{test}", n=n) for test in range(8) for n in range(1, 15)]
+    page = show(reports.report([], cases))
+    for button, within in (("#more", ".row"), ("[data-to=scaling]", "#scaling"), ("#scaling .more button", "figure")):
+        page.press(button)
+        assert page.evaluate(f"Boolean(document.activeElement.closest('{within}'))")
+
+
+def test_a_compiled_kernels_history_names_the_commit_that_made_it_spill(show):
+    history = reports.compiled_history(0, 0, 16, 16)
+    page = show(reports.report([], history[-1:], baseline=None), lambda: history)
+    assert page.texts(".row .verdict, .move") == ["code regressed", "regressed"]
+    _, first, changed = page.texts(".builds tr")
+    assert ("c00" in first, "c02" in changed, "spills 16 bytes" in changed) == (True, True, True)

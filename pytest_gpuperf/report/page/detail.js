@@ -36,6 +36,7 @@ function drawDetail(detail) {
     detail.accept && html("p", { class: "finding" }, "To agree to it in review: ", html("code", {}, detail.accept)),
     detail.summarized && html("p", { class: "finding muted" }, summarized),
     html("div", { class: "plots" }, plots),
+    buildsTable(detail.builds),
     factsTable(detail),
     runsTable(detail.runs),
   );
@@ -47,6 +48,12 @@ function titledList(title, items, style = "") {
 
 function smallTable(style, head, rows) {
   return html("div", { class: "scroll" }, html("table", { class: style }, html("tr", {}, head), rows));
+}
+
+function buildsTable([head, ...builds]) {
+  if (!head) return null;
+  const cells = (tag, texts) => texts.map((text) => html(tag, {}, text));
+  return smallTable("builds", cells("th", head), builds.map((build) => html("tr", {}, cells("td", build))));
 }
 
 function factsTable({ sides, facts }) {

@@ -82,19 +82,24 @@ function readingPlot(runs, key, title, unit, least) {
 
 function historyPlot(found) {
   if (!found) return null;
-  const { values, labels, events, own } = found;
+  const { values, labels, ticks, events, own } = found;
   const x = linear([0, values.length - 1, own?.at ?? 0], { margin: 0.04, whole: true });
-  x.ticks = x.ticks.filter((tick) => tick in labels);
-  const xText = (index) => labels[index].match(/commit (.{1,7})/)?.[1] ?? labels[index].slice(0, 10);
+  // The commits that changed something are labelled first, and the others where there is room.
+  const changed = events.filter(({ line, at }) => !line && at >= 0).map(({ at }) => at);
+  x.ticks = [...changed.reverse(), ...x.ticks.filter((tick) => tick in labels)].reduce(
+    (kept, tick) => (kept.every((other) => Math.abs(other - tick) > values.length / 4.5) ? [...kept, tick] : kept),
+    [],
+  );
+  const xText = (index) => ticks[index];
   const y = fitting(own ? [...values, own.value] : values, { least: values[0] / 20 });
   const chart = new Chart(x, y, { xText, xTitle: "commit, oldest first" });
   const points = values.map((value, index) => [index, value]);
   const breaks = [0, ...events.filter((event) => event.kind === "break" && event.at > 0).map((event) => event.at)];
   breaks.forEach((from, index) => chart.line(points.slice(from, breaks[index + 1]), "ink-baseline"));
   const legend = new Map([["ink-baseline", "recorded"], own && ["ink-now", own.name]].filter(Boolean));
-  for (const { kind, at, line, text } of events) {
-    const style = `${line || kind === "break" ? "dashed" : "band"} ink-${kind}`;
-    legend.set(style, kind === "break" ? "not comparable" : `${line ? "drift" : "step"}, ${kind}`);
+  for (const { kind, tone, at, line, text } of events) {
+    const style = `${line || kind === "break" ? "dashed" : "band"} ink-${tone}`;
+    legend.set(style, kind === "break" ? "not comparable" : `${line ? "drift" : "change"}, ${tone}`);
     if (line && line[0][0] >= 0) chart.line(line, `drift ${style}`);
     if (at > 0 && kind === "break") chart.rule(at - 0.5, `stroke ${style}`, text);
     // Any commit between the two that were recorded may have made the step.

@@ -27,12 +27,16 @@ const COLUMNS = [
 const FILTERS = new Map([
   ["failing", (row) => row.fails],
   ...rows.map(({ label }) => [label, (row) => row.label === label]),
-  ...["step", "drift"].map((kind) => [kind, (row) => row.moves.some(([, text]) => text.startsWith(kind))]),
+  ...["step", "drift"].map((kind) => [kind, (row) => row.moves.some(([own]) => own === kind)]),
 ]);
+const FILTER_WORDS = { step: "marked with a step", drift: "marked with drift" };
 const view = { column: COLUMNS[1], direction: 1, show: null, limit: data.firstRows };
+const opened = new Set(); // in the order in which they were opened
+const folded = (text) => text.normalize("NFKC").toLowerCase();
+const verdictText = ({ label, fails }) => `${label}${fails ? ", fails" : ""}`;
 
 function nameCell(row) {
-  const moves = row.moves.map(([tone, text]) => html("span", { class: `move ${tone}` }, text));
+  const moves = row.moves.map(([, tone, text]) => html("span", { class: `move ${tone}` }, text));
   return [
     html("button", { class: "toggle", type: "button", "aria-expanded": false, "aria-label": `Details of ${row.id}` }),
     html("span", { class: "id" }, row.id),
@@ -42,8 +46,8 @@ function nameCell(row) {
   ];
 }
 
-function verdictCell({ label, tone, fails }) {
-  return html("span", { class: `verdict ${fails ? "fails" : tone}` }, `${label}${fails ? ", fails" : ""}`);
+function verdictCell(row) {
+  return html("span", { class: `verdict ${row.fails ? "fails" : row.tone}` }, verdictText(row));
 }
 
 function rowElement(row) {
@@ -66,50 +70,59 @@ async function toggle(row) {
   if (row.detail) {
     row.detail.remove();
     row.detail = null;
+    opened.delete(row);
     return;
   }
+  opened.add(row);
   const cell = html("td", { colspan: COLUMNS.length });
   row.detail = html("tr", { class: "detail" }, cell);
   row.element.after(row.detail);
   try {
-    const link = html("a", { href: `#${new URLSearchParams({ open: row.key })}` }, "Link to this benchmark");
-    cell.append(filled(await detailOf(row.rank), {}, [html("p", {}, link)]));
+    row.link = html("a", { href: address([row]) }, "Link to this benchmark");
+    cell.append(filled(await detailOf(row.rank), {}, [html("p", {}, row.link)]));
   } catch (error) {
     cell.append(`These details cannot be shown. Is the file complete? (${error})`);
     throw error;
   }
 }
 
-// The address holds the search, the filter, the order and the open rows. "open=" alone says that none is open.
-function writeAddress() {
+// The address holds the search, the filter, the order and the open rows, of which the last is brought into view.
+// "open=" alone says that none is open.
+function address(openRows) {
   const sorted = view.column !== COLUMNS[1] || view.direction < 0;
-  const open = rows.filter((row) => row.detail).map((row) => row.key);
+  const open = openRows.map((row) => row.key);
   const state = Object.entries({
     search: byId("filter").value,
     show: view.show,
     sort: sorted && `${view.direction < 0 ? "-" : ""}${view.column.field}`,
   }).filter(([, value]) => value);
   state.push(...(open.length || state.length ? open : [""]).map((key) => ["open", key]));
-  history.replaceState(null, "", `#${new URLSearchParams(state)}`);
+  return `#${new URLSearchParams(state)}`;
+}
+
+function writeAddress() {
+  history.replaceState(null, "", address([...opened]));
+  for (const row of opened) row.link.href = address([row]);
 }
 
 async function readAddress() {
   const state = new URLSearchParams(location.hash.slice(1));
   const sort = state.get("sort") ?? "";
-  const asked = new Set(state.getAll("open").filter(Boolean));
+  const asked = state.getAll("open").filter(Boolean);
   const byDefault = !location.hash && (rows[0].fails || rows.length === 1);
-  const open = new Set(byDefault ? [rows[0]] : rows.filter((row) => asked.has(row.key) || asked.has(row.id)));
-  const drawn = rows.filter((row) => open.has(row) !== Boolean(row.detail)).map(toggle);
+  const open = byDefault ? [rows[0]] : asked.flatMap((key) => rows.filter((row) => [row.key, row.id].includes(key)));
   byId("filter").value = state.get("search") ?? "";
-  byId("absent").textContent = asked.size && !open.size ? `This page has no benchmark ${[...asked][0]}.` : "";
+  byId("absent").textContent = asked.length && !open.length ? `This page has no benchmark ${asked[0]}.` : "";
   Object.assign(view, {
     column: COLUMNS.find(({ field }) => field === sort.replace("-", "")) ?? COLUMNS[1],
     direction: sort.startsWith("-") ? -1 : 1,
     show: FILTERS.has(state.get("show")) ? state.get("show") : null,
   });
+  [...opened].forEach(toggle);
+  const drawn = [...new Set(open)].map(toggle);
   drawTable();
   await Promise.all(drawn);
-  if (asked.size) document.querySelector(".detail")?.previousSibling.scrollIntoView();
+  if (asked.length) open.findLast((row) => row.element.isConnected)?.element.scrollIntoView();
 }
 
 // What is unknown comes last, in either direction.
@@ -120,10 +133,11 @@ function compareRows(first, second) {
 }
 
 function drawTable() {
-  const words = byId("filter").value.toLowerCase().split(/\s+/);
+  const words = folded(byId("filter").value).split(/\s+/);
   const matches = (row) => {
-    const { id, key, group, target, label, flags, otherChanges } = row;
-    row.text ??= [id, key, group, data.targets[target], label, flags, otherChanges].join(" ").toLowerCase();
+    const { id, key, group, target, flags, otherChanges, moves } = row;
+    const shown = [id, key, group, data.targets[target], verdictText(row), flags, otherChanges];
+    row.text ??= folded([...shown, ...moves.map(([, , text]) => text)].join(" "));
     return words.every((word) => row.text.includes(word)) && (!view.show || FILTERS.get(view.show)(row));
   };
   const found = rows.filter(matches).sort(compareRows);
@@ -131,10 +145,25 @@ function drawTable() {
   const elements = shown.flatMap((row) => [(row.element ??= rowElement(row)), row.detail ?? []].flat());
   byId("table").tBodies[0].replaceChildren(...elements);
   byId("count").textContent = `${shown.length} of ${found.length} shown`;
+  byId("kept").textContent = found.length < rows.length ? `${found.length} of ${rows.length} match` : "";
+  byId("none").hidden = found.length > 0;
+  byId("none").firstChild.textContent = whyNone();
   byId("more").hidden = shown.length === found.length;
   for (const column of COLUMNS) column.header.removeAttribute("aria-sort");
   view.column.header.setAttribute("aria-sort", view.direction > 0 ? "ascending" : "descending");
   for (const chip of byId("verdicts").children) chip.setAttribute("aria-pressed", chip.value === view.show);
+}
+
+function whyNone() {
+  const search = byId("filter").value.trim();
+  const conditions = [view.show && `is ${FILTER_WORDS[view.show] ?? view.show}`, search && `matches "${search}"`];
+  return `No benchmark ${conditions.filter(Boolean).join(" and ")}. `;
+}
+
+// A button that hides itself, or scrolls away, hands the keyboard to what it brought into view.
+function focusOn(element) {
+  if (!element.matches("button")) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
 }
 
 function change(changes) {
@@ -156,13 +185,22 @@ function startTable() {
     const kept = rows.filter(keeps);
     if (!kept.length) continue;
     const tone = name === "failing" ? "bad" : name === kept[0].label ? kept[0].tone : "";
-    const words = { step: "with a step", drift: "with drift" }[name] ?? name;
+    const words = FILTER_WORDS[name] ?? name;
     const chip = html("button", { type: "button", class: tone, value: name }, `${kept.length} ${words}`);
     chip.addEventListener("click", () => change({ show: view.show === name ? null : name }));
     byId("verdicts").append(chip);
   }
   byId("filter").addEventListener("input", () => change({}));
-  byId("more").addEventListener("click", () => change({ limit: view.limit + MORE_ROWS }));
+  byId("more").addEventListener("click", () => {
+    const before = view.limit;
+    change({ limit: before + MORE_ROWS });
+    focusOn(byId("table").querySelectorAll(".toggle")[before]);
+  });
+  byId("none").lastChild.addEventListener("click", () => {
+    byId("filter").value = "";
+    change({ show: null });
+    byId("filter").focus();
+  });
   byId("benchmarks").hidden = false;
   addEventListener("hashchange", readAddress);
   readAddress();
@@ -174,8 +212,9 @@ function startScaling() {
     const drawn = plots.children.length;
     plots.append(...data.curves.slice(drawn, 2 * drawn + MORE_CURVES).map(sweepPlot));
     more.hidden = plots.children.length === data.curves.length;
+    return plots.children[drawn];
   };
-  more.addEventListener("click", draw);
+  more.addEventListener("click", () => focusOn(draw()));
   byId("scaling").hidden = false;
   draw();
 }
@@ -184,7 +223,10 @@ function startScaling() {
 function startShortcuts() {
   for (const button of document.querySelectorAll("[data-to]")) {
     button.hidden = byId(button.dataset.to)?.hidden ?? true;
-    button.addEventListener("click", () => byId(button.dataset.to).scrollIntoView());
+    button.addEventListener("click", () => {
+      byId(button.dataset.to).scrollIntoView();
+      focusOn(byId(button.dataset.to));
+    });
   }
 }
 
