@@ -67,6 +67,7 @@ def measure_and_judge(
     series = Series(shares, _request(config, options, entries, scratch), scratch, tell)
 
     series.first_run("run 1")
+    series.outcomes = {test: series.outcomes[test] for test in items if test in series.outcomes}  # not by GPU
     for number in range(2, options.runs + 1):
         if not series.interrupted:
             series.another_run(f"run {number}")

@@ -18,7 +18,7 @@ from pytest_gpuperf.records.units import encodable
 JUDGED_ATTRIBUTE = "gpuperf_judged"
 """On a report whose failure, if it has one, the evaluation knows of."""
 
-_STRICT_PASS = "[XPASS(strict)] "
+_STRICT_PASS = "[XPASS(strict)]"
 _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
 
 
@@ -46,7 +46,7 @@ def as_reported(outcome: Outcome, item: pytest.Item, reports: Sequence[pytest.Te
     """The outcome, with how the test's last attempt ended and whether an xfail covers its claims."""
     for report in _last_attempt(reports):
         if _is_strict_pass(report):  # a missed claim may yet be the failure that it expects
-            outcome = _with_xfail(outcome, item, report.longreprtext.removeprefix(_STRICT_PASS))
+            outcome = _with_xfail(outcome, item, report.longreprtext.removeprefix(_STRICT_PASS).strip())
         elif report.failed:
             return replace(outcome, status="failed", message=_message(item, report))
         elif hasattr(report, "wasxfail"):
@@ -64,6 +64,9 @@ def replay(item: pytest.Item, nextitem: pytest.Item | None, outcome: Outcome, ru
     reports = [_restored(item, data) for data in written] or [_passed(item, phase) for phase in _PHASES]
     attempt = _last_attempt(reports)
     calls = [report for report in attempt if report.when == "call"]
+    if ruling.failures and not calls and attempt[0].skipped:  # a failed setup would count as an error, not a failure
+        calls = [_passed(item, "call")]
+        reports[-len(attempt) : -1] = [_passed(item, "setup"), *calls]
     _amend(item, calls[-1] if calls else attempt[0], outcome, ruling)
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     if item.config.getoption("capture") in ("no", "tee-sys"):

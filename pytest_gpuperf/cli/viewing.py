@@ -13,8 +13,8 @@ from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.units import UNKNOWN
 from pytest_gpuperf.report.contents import details, overview, unmeasured
-from pytest_gpuperf.report.text import printable, table, wrapped
 from pytest_gpuperf.report.history import BLOCKS, PLAIN, history_tables, pasts
+from pytest_gpuperf.report.text import printable, table, wrapped
 from pytest_gpuperf.store.gpu_entries import by_benchmark, oldest_first
 from pytest_gpuperf.store.storage import check_name
 

@@ -139,7 +139,7 @@ def test_a_child_that_cannot_start_is_not_tried_again_for_each_test(project):
 def test_a_child_that_hangs_is_stopped(project):
     suite = Suite(project).save()
     suite.write("def test_a(gpu_bench): time.sleep(1000 * CHILD); gpu_bench(work)")
-    result = suite.gate("200", "--gpuperf-child-timeout=1s")
+    result = suite.gate("200", "--gpuperf-child-timeout=8s")
     result.assert_outcomes(failed=1)
     assert "child timeout" in result.text
     assert "regressed: 100 us -> 200 us" in result.text

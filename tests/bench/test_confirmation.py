@@ -106,7 +106,7 @@ def test_all_suspects_share_each_process(project):
 
 
 def test_a_regression_under_xdist_is_confirmed_by_a_plain_child(project):
-    suite = Suite(project, TWO_TESTS + "    assert 'PYTEST_XDIST_WORKER' not in os.environ").save()
+    suite = Suite(project, TWO_TESTS.rstrip() + "; assert 'PYTEST_XDIST_WORKER' not in os.environ").save()
     result = suite.gate("200", "-p", "xdist.plugin", "-n", "2", "--gpuperf-runs=2")
     result.assert_outcomes(failed=1, passed=1)
     assert "FAILED test_a.py::test_a" in result.text

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 LEDGER = """
     def note(word):
-        with open("ledger", "a") as file: print(word, file=file)
+        with open(os.path.join(os.path.dirname(__file__), "ledger"), "a") as file: print(word, file=file)
 """
 
 
@@ -197,7 +197,7 @@ def test_an_interrupted_save_replaces_no_entry_with_fewer_runs(project):
 EXCUSES = {
     "a broken assert_faster": ("def test_a(gpu_bench): gpu_bench.assert_faster(lambda: NS, lambda: 15e4)", "", 1),
     "that under xfail": (
-        "@pytest.mark.xfail\ndef test_a(gpu_bench): gpu_bench.assert_faster(lambda: NS, lambda: 15e4)",
+        "@pytest.mark.xfail\ndef test_a(gpu_bench): gpu_bench.assert_faster(lambda: 15e4, lambda: 3e5 - NS)",
         "",
         0,
     ),

@@ -102,7 +102,7 @@ def test_each_model_is_gated_against_its_own_entries(project, baseline):
     ("damage", "phrase"),
     [
         (lambda text: text[: len(text) // 2], "truncated"),
-        (lambda text: text.replace('"version": 2', '"version": 99'), "Upgrade pytest-gpuperf"),
+        (lambda text: text.replace('"version": 3', '"version": 99'), "Upgrade pytest-gpuperf"),
     ],
     ids=["truncated", "newer"],
 )

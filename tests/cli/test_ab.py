@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -69,7 +70,7 @@ def test_a_slower_working_tree_fails_against_its_revision_despite_an_editable_in
     assert done.status == 1
     assert "regressed: 100 us -> 110 us (+10.0%) in tests/test_a.py::test_a" in done.text
     assert "Each side imported its own code: 2 modules from HEAD, 2 modules from the working tree" in done.text
-    turns = [line.partition(":")[0] for line in done.output.splitlines() if ": process " in line]
+    turns = re.findall(r"gpuperf: (.*), run \d of 2 starts", done.output)
     assert turns == ["HEAD", "the working tree", "the working tree", "HEAD"]
     assert len(json.loads((outside / "ab.json").read_text())["benchmarks"][0]["runs"]) == 2
     assert snapshot(project.path) == before
@@ -120,7 +121,7 @@ def test_a_benchmark_that_only_the_other_side_skips_fails_in_ci(project, outside
     project.base["CI"] = "true"
     done = ab(project, outside, *SCRIPTED)
     assert done.status == 1
-    assert f"test_b.py::test_b skipped on {outside}: no weights" in done.text
+    assert f"on {outside}, test_b.py::test_b has no time, since its test was skipped: no weights" in done.text
 
 
 def test_another_interpreter_uses_what_it_has_installed(project, outside):
@@ -135,7 +136,7 @@ def test_another_interpreter_uses_what_it_has_installed(project, outside):
 
     assert "1 improved" in done.text
     assert "Both took these from the working tree: shared, test_a, test_b." in done.text
-    assert "ERROR: tests/test_b.py::test_b failed on this interpreter: AssertionError: wrong sum" in done.text
+    assert re.search("test_b.py::test_b failed.*: AssertionError: wrong sum", done.text)
     assert done.status == 1
     assert snapshot(project.path) == before
 
@@ -143,7 +144,7 @@ def test_another_interpreter_uses_what_it_has_installed(project, outside):
 def test_an_interpreter_must_have_the_plugin_and_be_another(project, outside):
     slowed(project, ".")
     bare = ab(project, environment(outside / "env", with_pytest=False)[0], *SCRIPTED)
-    assert (bare.status, "does not have pytest-gpuperf" in bare.text) == (2, True)
+    assert (bare.status, "has none. Install the same version" in bare.text) == (2, True)
     same = ab(project, sys.executable, *SCRIPTED)
     assert (same.status, "runs the environment that is running now" in same.text) == (2, True)
 

@@ -66,7 +66,7 @@ def recorded(tmp_path):
 def test_the_command_names_the_commit_of_a_step_and_the_drift(gpuperf, recorded):
     done = gpuperf("history", "main")
     assert done.status == 0
-    assert "test_step 8 100 us 120 us +20.0% ▁▁▁▁████ 1 step" in done.text
+    assert "test_step 8 100 us 120 us +20.0% ▁▁▁▁████ slower" in done.text
     assert "step of +20.0% (100 us -> 120 us) at commit05 (2025-01-05), after commit04" in done.text
     assert "Also changed: driver 1 -> 2" in done.text
     assert "test_creep: drift of +11.0%" in done.text
@@ -106,9 +106,9 @@ def test_bisect_skips_what_it_cannot_judge_and_finds_the_slow_commit(project, tm
     gate = (script, "--gpuperf-compare=good", *options)
     git("init", "-qb", "main")
     commit("release", 100_000)
-    assert project.quick("--gpuperf-save=good", "--gpuperf-runs=1", *options, env={"SCRIPTED_CARD": "one"}).ret == 0
-    commit("within what another GPU can differ by", 104_000)
-    doubtful = project.python(*gate, env={"SCRIPTED_CARD": "another"})
+    assert project.quick("--gpuperf-save=good", "--gpuperf-runs=1", *options).ret == 0
+    commit("too close to the threshold to tell", 102_990)
+    doubtful = project.python(*gate)
     assert (doubtful.status, "1 inconclusive" in doubtful.text) == (125, True)
     commit("fine", 100_000)
     commit("slow", 300_000)

@@ -17,10 +17,10 @@ def test_each_benchmark_gets_its_noise_and_the_threshold_that_it_can_hold(projec
         def test_steady(gpu_bench): gpu_bench(lambda: 1e5)
         """,
     )
-    done = project.gpuperf("noise", *SCRIPTED, "--gpuperf-save=baseline", env={"TIMES": "0 96 104 100 104 96"})
+    done = project.gpuperf("noise", *SCRIPTED, "--gpuperf-save=baseline", env={"TIMES": "96 104 100 104 96"})
 
     assert done.status == 0
-    assert suite.children == 5
+    assert suite.children == 4  # after the first
     rows = re.findall(r"test_(\w+) +100 us +\S+ +(\S+)% +(\S+)% +3(?:\.0)?% +(yes|no)", done.output)
     figures = {name: (round(float(noise)), float(least) > 3, holds) for name, noise, least, holds in rows}
     assert figures == {"jittery": (4, True, "no"), "steady": (0, False, "yes")}
@@ -34,14 +34,14 @@ def test_a_benchmark_that_cannot_be_measured_alike_is_an_error(project):
         """
         def test_sound(gpu_bench): gpu_bench(work)
         def test_other_input(gpu_bench): gpu_bench(lambda data: 1e5, bytes(CHILD))
-        def test_sometimes(gpu_bench): CHILD == 1 and gpu_bench(work)
+        def test_sometimes(gpu_bench): CHILD == 0 and gpu_bench(work)
         """,
     )
     done = project.gpuperf("noise", "--runs=2", *SCRIPTED)
     assert done.status == 1
     assert "test_sound 100 us" in done.text
-    assert "test_other_input on the suite: it differs from one process to the next" in done.text
-    assert "test_sometimes on the suite: it was measured 1 time" in done.text
+    assert re.search("test_other_input failed on the suite: .* it differs from one process to the next", done.text)
+    assert re.search("test_sometimes failed on the suite: .* did not make this measurement there", done.text)
 
 
 def test_with_no_gpu_it_says_why_and_measures_nothing(project):
