@@ -13,9 +13,8 @@ from pytest_gpuperf import clock
 from pytest_gpuperf.records.benchmark import Launch, Method, Unheld
 from pytest_gpuperf.records.device import Conditions, Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
-from pytest_gpuperf.records.footprint import Activity, Footprint
+from pytest_gpuperf.records.footprint import Activity, Choices, Footprint
 from pytest_gpuperf.records.statistics import RunSummary
-from pytest_gpuperf.records.tuning import Choices
 
 __all__ = [
     "Activity",

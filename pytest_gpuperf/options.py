@@ -158,7 +158,7 @@ def _verdicts(value: object) -> object:
 
 
 def _allowances(value: object) -> frozenset[str]:
-    from pytest_gpuperf.gate.run_checks import parse_allowances
+    from pytest_gpuperf.gate.fails import parse_allowances
 
     return parse_allowances(value)
 

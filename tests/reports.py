@@ -10,10 +10,8 @@ from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
 from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Method, Relative, Workload
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.document import Document
-from pytest_gpuperf.records.footprint import Footprint
-from pytest_gpuperf.records.resources import Resources
-from pytest_gpuperf.records.result import Absence
+from pytest_gpuperf.records.footprint import Footprint, Resources
+from pytest_gpuperf.records.result import Absence, Document
 
 HOSTILE = (
     "t.py::a[</script><script>window.broken=1</script><!--]",

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pytest_gpuperf import cli
-from pytest_gpuperf.gate.run_checks import ALLOWANCES
+from pytest_gpuperf.gate.fails import ALLOWANCES
 from pytest_gpuperf.options import MODES, OPTIONS, OUTPUTS, SESSION, SETTINGS, Settings
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.ranks import BUS_FACTORS

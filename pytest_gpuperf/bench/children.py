@@ -11,8 +11,7 @@ import pytest
 from pytest_gpuperf.bench import rivals
 from pytest_gpuperf.bench.options import Options
 from pytest_gpuperf.kernels.cuda import driver
-from pytest_gpuperf.measure.gpus import launcher_for_each_gpu
-from pytest_gpuperf.measure.launcher import Launcher
+from pytest_gpuperf.measure.launcher import Launcher, launcher_for_each_gpu
 from pytest_gpuperf.measure.series import Share
 from pytest_gpuperf.process import Interrupts
 from pytest_gpuperf.records.errors import GpuperfError

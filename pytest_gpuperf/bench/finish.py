@@ -14,9 +14,9 @@ from pytest_gpuperf.bench.replay import JUDGED_ATTRIBUTE
 from pytest_gpuperf.gate import saving
 from pytest_gpuperf.gate.evaluate import Report, document
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.records.ids import TestId
+from pytest_gpuperf.records.result import Document
 from pytest_gpuperf.records.units import counted, encodable
 from pytest_gpuperf.report import outputs
 from pytest_gpuperf.report.annotations import annotations

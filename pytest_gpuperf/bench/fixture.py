@@ -16,7 +16,7 @@ from pytest_gpuperf.bench.recorder import BenchmarkRecorder
 from pytest_gpuperf.options import Settings, parsed, whole
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Resources
 from pytest_gpuperf.records.statistics import Speedup
 
 _P = ParamSpec("_P")

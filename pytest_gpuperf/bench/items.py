@@ -1,6 +1,6 @@
 """pytest's hooks around a benchmark that runs in this process: timed in a child, or called once in a plain run."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Literal
 
@@ -10,17 +10,43 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.backends import Backend
 from pytest_gpuperf.bench import flags, out_of_memory, rivals
-from pytest_gpuperf.bench.context import Context
+from pytest_gpuperf.bench.context import NO_GPU_HINT, Context
 from pytest_gpuperf.bench.dry_calls import CompiledOnly
-from pytest_gpuperf.bench.faults import Faults
 from pytest_gpuperf.bench.fixture import GpuBench
 from pytest_gpuperf.bench.recorder import BenchmarkRecorder
-from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.kernels.cuda import driver
 from pytest_gpuperf.measure.protocol import Outcome
 from pytest_gpuperf.options import OPTIONS, Settings
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
+
+
+class Faults:
+    """Puts a sticky CUDA fault down to the test that caused it, whether or not that is a benchmark."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, tuple[str, str]] = {}
+        """For each backend that is unusable: the culprit, and the message of its failure."""
+
+    def check(self, backends: Iterable[Backend], report: pytest.TestReport) -> None:
+        """After each phase of a test. A fault is asynchronous, so the phase may have passed; it fails here."""
+        for backend in backends:
+            if backend.name not in self.found and (fault := backend.fault()):
+                message = (
+                    f"gpuperf: {report.nodeid} caused a sticky CUDA fault ({fault}), which leaves the GPU unusable "
+                    "in its process. compute-sanitizer can find the line."
+                )
+                self.found[backend.name] = report.nodeid, message
+                vars(report).pop("wasxfail", None)
+                report.outcome, report.longrepr = "failed", message
+
+    def refuse_if_unusable(self, backend: Backend, item: pytest.Item) -> None:
+        if backend.name in self.found:
+            culprit, message = self.found[backend.name]
+            if culprit == item.nodeid:  # a plugin is running it again
+                pytest.fail(message, pytrace=False)
+            pytest.skip(f"the GPU is unusable in this process since a fault in {culprit}")
+
 
 MEASURED_ATTRIBUTE = "gpuperf_measured"
 """On a teardown report: what the test measured, as the JSON of an `Outcome`. A plugin may have run it in a fork."""

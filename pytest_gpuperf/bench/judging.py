@@ -15,10 +15,9 @@ from pytest_gpuperf.bench.replay import Ruling
 from pytest_gpuperf.gate import speedups
 from pytest_gpuperf.gate.confirm import suspects
 from pytest_gpuperf.gate.evaluate import Allowances, Report, evaluate
-from pytest_gpuperf.gate.fails import ALLOWED_BY, SKIPPED
+from pytest_gpuperf.gate.fails import ALLOWANCES, ALLOWED_BY, SKIPPED, RunProblem
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.renames import follow_renames
-from pytest_gpuperf.gate.run_checks import ALLOWANCES, RunProblem
 from pytest_gpuperf.gate.saving import disturbed_runs
 from pytest_gpuperf.gate.timing import RETRIES
 from pytest_gpuperf.measure.protocol import Outcome, Request, Stop

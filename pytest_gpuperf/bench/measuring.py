@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from pytest_gpuperf.bench import flags, ids, rank_hooks, replay, rivals, verdict_hook
 from pytest_gpuperf.bench.child import Child
 from pytest_gpuperf.bench.collection import CollectionRecorder
-from pytest_gpuperf.bench.context import Context
+from pytest_gpuperf.bench.context import NO_GPU_HINT, Context
 from pytest_gpuperf.bench.items import MEASURED_ATTRIBUTE, ItemHooks
-from pytest_gpuperf.bench.registry import NO_GPU_HINT
 from pytest_gpuperf.bench.timekeeper import Timekeeper
-from pytest_gpuperf.measure.ab.libraries import loaded_libraries
+from pytest_gpuperf.measure.ab.imports import loaded_libraries
 from pytest_gpuperf.measure.protocol import ExitInfo, Outcome, Ready, Stop
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError, system_errors

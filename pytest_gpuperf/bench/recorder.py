@@ -30,8 +30,7 @@ from pytest_gpuperf.records.benchmark import Benchmark, Launch, Method, Note, Re
 from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.footprint import Activity, Footprint
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Activity, Footprint, Resources
 from pytest_gpuperf.records.result import Absence
 from pytest_gpuperf.records.statistics import Speedup
 

@@ -15,10 +15,10 @@ from filelock import FileLock
 
 from pytest_gpuperf.bench import children, flags, ids, rank_hooks, replay, rivals
 from pytest_gpuperf.bench.collection import CollectionRecorder
+from pytest_gpuperf.bench.context import Backends
 from pytest_gpuperf.bench.finish import RunFinisher, check_outputs
 from pytest_gpuperf.bench.judging import Judged, measure_and_judge
 from pytest_gpuperf.bench.options import Options, read_options
-from pytest_gpuperf.bench.registry import Backends
 from pytest_gpuperf.measure.protocol import Outcome, Stop
 from pytest_gpuperf.measure.rank_launcher import TASK, TOPIC, RankLauncher
 from pytest_gpuperf.measure.series import failing

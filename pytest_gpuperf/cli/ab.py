@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_gpuperf.cli import INTERRUPTED
 from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate, progress
-from pytest_gpuperf.gate.run_checks import RunProblem
+from pytest_gpuperf.gate.fails import RunProblem
 from pytest_gpuperf.measure.ab.sides import Sides, prepare_sides
 from pytest_gpuperf.measure.suite import workspace
 from pytest_gpuperf.records.errors import GpuperfError

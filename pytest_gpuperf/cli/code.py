@@ -13,8 +13,8 @@ from pytest_gpuperf.gate.findings import worded
 from pytest_gpuperf.kernels.code import fatbins, names, tools
 from pytest_gpuperf.kernels.code.binary import Binary, Kernel, pair
 from pytest_gpuperf.kernels.code.names import Architecture
-from pytest_gpuperf.records.code import BinaryKernel, Code, Status
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import BinaryKernel, Code, Status
 from pytest_gpuperf.report import binaries
 from pytest_gpuperf.report.progress import STDERR, Progress, log_to_stderr
 from pytest_gpuperf.report.text import printable

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.cli import sources
 from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
-from pytest_gpuperf.records.document import FORMAT
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
+from pytest_gpuperf.records.result import FORMAT
 from pytest_gpuperf.store.importers.runs import levelled
 
 

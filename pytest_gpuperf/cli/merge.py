@@ -10,10 +10,9 @@ from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.gate import evaluate
 from pytest_gpuperf.records.benchmark import Environment
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.document import VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.result import VERSION, Document, Result
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.report.view import tally

@@ -14,8 +14,8 @@ from pytest_gpuperf.measure.ab.sides import measure_commit
 from pytest_gpuperf.measure.suite import workspace
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Document
 from pytest_gpuperf.report.text import short_names, table, wrapped
 from pytest_gpuperf.store.gpu_entries import by_benchmark, nearest
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pytest_gpuperf.options import OPTIONS, OUTPUTS
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Document
 from pytest_gpuperf.store import files, importers
 from pytest_gpuperf.store.gpu_entries import Changed
 from pytest_gpuperf.store.project import find_project

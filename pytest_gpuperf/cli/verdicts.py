@@ -12,8 +12,8 @@ from pytest_gpuperf.gate.evaluate import Allowances, Report, Selection, document
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Document
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.progress import Progress, log_to_stderr

@@ -10,8 +10,7 @@ from pytest_gpuperf.gate.ranks import rank_causes
 from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.footprint import Footprint, Work
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Footprint, Resources, Work
 from pytest_gpuperf.records.result import Cause
 
 CLOCK_CHANGE = 0.01  # boost moves in steps of under this

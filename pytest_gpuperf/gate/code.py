@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pytest_gpuperf.gate.findings import Finding, in_order
-from pytest_gpuperf.records.code import WIDTHS, Code, access
+from pytest_gpuperf.records.footprint import WIDTHS, Code, access
 
 DENSER = 1.5  # a class has grown if there is this much more of it for the same data; two barriers to three counts
 SAME_DATA = 0.75  # narrow accesses replace wide ones if they take this share of the bytes; a smaller type takes half

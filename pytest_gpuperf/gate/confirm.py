@@ -7,9 +7,9 @@ from pytest_gpuperf.gate import speedups, tuning
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.timing import RETRIES
 from pytest_gpuperf.records.benchmark import Benchmark, Key
+from pytest_gpuperf.records.footprint import Choices
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.records.tuning import Choices
 
 
 def suspects(gate: Gate, benchmarks: Sequence[Benchmark]) -> dict[Key, Choices]:

@@ -7,13 +7,11 @@ from typing import Protocol
 from msgspec import structs
 
 from pytest_gpuperf.gate import speedups
-from pytest_gpuperf.gate.fails import NO_REFERENCE
+from pytest_gpuperf.gate.fails import NO_REFERENCE, RunProblem, check_run
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.renames import follow_renames
-from pytest_gpuperf.gate.run_checks import RunProblem, check_run
 from pytest_gpuperf.records.benchmark import Benchmark, Key
-from pytest_gpuperf.records.document import Document
-from pytest_gpuperf.records.result import Absence, Judgement, Result
+from pytest_gpuperf.records.result import Absence, Document, Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.store.format import results_document
 

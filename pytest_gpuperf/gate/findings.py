@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.code import Code, FindingText
+from pytest_gpuperf.records.footprint import Code, FindingText
 
 MOST_FINDINGS = 6  # a new release of a library changes every kernel of a call
 

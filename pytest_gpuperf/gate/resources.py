@@ -11,9 +11,7 @@ from pytest_gpuperf.gate import code, triton
 from pytest_gpuperf.gate.findings import Changed, Finding, sentences
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
-from pytest_gpuperf.records.code import Code
-from pytest_gpuperf.records.footprint import Footprint, Work
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
 from pytest_gpuperf.records.result import Judgement
 from pytest_gpuperf.records.statistics import Verdict
 

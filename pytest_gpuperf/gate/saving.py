@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from pytest_gpuperf.gate import comparability, controls, tuning
 from pytest_gpuperf.gate.timing import GROSS
 from pytest_gpuperf.records.benchmark import Benchmark, Key
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Document
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store.gpu_entries import by_benchmark, nearest, same_gpu

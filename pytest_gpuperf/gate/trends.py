@@ -16,7 +16,7 @@ from pytest_gpuperf.gate.resources import kernel_changes
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.trend import Point, Trend
+from pytest_gpuperf.records.statistics import Point, Trend
 
 MEDIAN_ERROR = 1.25  # the median of normal noise is off by this many times as much as the mean
 

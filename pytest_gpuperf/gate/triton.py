@@ -14,8 +14,7 @@ from itertools import product
 
 from pytest_gpuperf.gate import code
 from pytest_gpuperf.gate.findings import Finding
-from pytest_gpuperf.records.code import Code
-from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.footprint import Code, Footprint, Work
 
 EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of operation, as when `*` becomes `/`
 EDITED_SHARE = 0.25  # or this share of them, if it is a large kernel

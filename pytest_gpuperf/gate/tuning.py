@@ -6,7 +6,7 @@ from statistics import median
 
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Run
-from pytest_gpuperf.records.tuning import Choices
+from pytest_gpuperf.records.footprint import Choices
 
 CHANCE_FACTOR = 1.5  # an autotuner times what it picks from, so chance does not account for a choice this much slower
 

@@ -13,8 +13,7 @@ from pytest_gpuperf.kernels.frameworks.dry_run import gpu
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
-from pytest_gpuperf.records.footprint import Footprint
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Footprint, Resources
 
 DEFAULT_ARCHITECTURE = "sm_90"
 

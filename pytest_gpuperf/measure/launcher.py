@@ -1,11 +1,11 @@
-"""Starts a measuring process, follows its events, and ends it if it hangs or the user interrupts."""
+"""Starts a measuring process on a GPU, follows its events, and ends it if it hangs or the user interrupts."""
 
 import json
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -122,3 +122,20 @@ def _read(events: BinaryIO, reply: Reply) -> None:
     while (line := events.readline()).endswith(b"\n"):
         reply.take(_decode(line))
     events.seek(-len(line), 1)
+
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_LIST_MODELS = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from pytest_gpuperf.kernels.cuda.backend import visible_models; print(json.dumps(visible_models()))"
+)
+
+
+def launcher_for_each_gpu(launcher: Launcher) -> list[Launcher]:
+    """Return a launcher for each GPU of device 0's model. Another process lists them, since asking starts CUDA."""
+    command = [*launcher.python, "-c", _LIST_MODELS, json.dumps(launcher.import_path)]
+    done = subprocess.run(command, env=launcher.environment, capture_output=True, check=False)
+    models = [] if done.returncode else json.loads(done.stdout.splitlines()[-1])  # a measuring process says why
+    names = launcher.environment.get(_VISIBLE, ",".join(map(str, range(len(models))))).split(",")[: len(models)]
+    orders = [",".join(names[index:] + names[:index]) for index, model in enumerate(models) if model == models[0]]
+    return [replace(launcher, environment={**launcher.environment, _VISIBLE: order}) for order in orders] or [launcher]

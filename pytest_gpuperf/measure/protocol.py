@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from pytest_gpuperf.measure.selection import CollectedTests
 from pytest_gpuperf.records.benchmark import Benchmark, Policy, Relative
-from pytest_gpuperf.records.footprint import Activity
+from pytest_gpuperf.records.footprint import Activity, Choices
 from pytest_gpuperf.records.result import Absence, Result
-from pytest_gpuperf.records.tuning import Choices
 
 REQUEST_VARIABLE = "GPUPERF_CHILD_REQUEST"
 """Names the request file. Its presence makes a pytest process a child."""

@@ -6,9 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from pytest_gpuperf.records.benchmark import Benchmark, Key
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.ids import TestId
-from pytest_gpuperf.records.result import Absence, AbsenceKind
+from pytest_gpuperf.records.result import Absence, AbsenceKind, Document
 
 _Why = tuple[AbsenceKind, str]
 _GONE: _Why = "gone", "it no longer exists; --gpuperf-prune removes it while saving"

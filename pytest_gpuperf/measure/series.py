@@ -17,10 +17,9 @@ from pytest_gpuperf.measure.rank_launcher import RankLauncher
 from pytest_gpuperf.measure.selection import CollectedTests, RunSelection
 from pytest_gpuperf.records.benchmark import Benchmark, Key, Origin
 from pytest_gpuperf.records.credentials import without_credentials
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Absence, AbsenceKind, Result
-from pytest_gpuperf.records.tuning import Choices
+from pytest_gpuperf.records.footprint import Choices
+from pytest_gpuperf.records.result import Absence, AbsenceKind, Document, Result
 
 _ABSENCES: dict[str, tuple[AbsenceKind, str]] = {
     "checked": ("not reached", "it was not reached, since its test ends at a kernel that is compiled and not launched"),

@@ -16,10 +16,9 @@ from pytest_gpuperf.backends import Backend, Call, Timer, TimerOptions
 from pytest_gpuperf.ranks.group import StoreGroup
 from pytest_gpuperf.records.benchmark import Launch, Run
 from pytest_gpuperf.records.device import Conditions
-from pytest_gpuperf.records.footprint import Activity, Footprint
+from pytest_gpuperf.records.footprint import Activity, Choices, Footprint
 from pytest_gpuperf.records.ranks import BUS_FACTORS, RankSummary
 from pytest_gpuperf.records.statistics import RunSummary
-from pytest_gpuperf.records.tuning import Choices
 
 _T = TypeVar("_T")
 

@@ -8,11 +8,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from pytest_gpuperf.records.device import Conditions, DeviceState, Target
-from pytest_gpuperf.records.footprint import Footprint
+from pytest_gpuperf.records.footprint import Choices, Footprint
 from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.ranks import BUS_FACTORS, Ranks, RankSummary
 from pytest_gpuperf.records.statistics import PastNoise, RunSummary, Verdict
-from pytest_gpuperf.records.tuning import Choices
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 Origin = Literal["main", "extra", "confirmation"]

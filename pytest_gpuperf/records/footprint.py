@@ -1,12 +1,94 @@
-"""What a call does on the GPU, apart from how long it takes."""
+"""What a call does on the GPU, apart from how long it takes: its kernels, their resources and their machine code."""
 
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.code import Code
-from pytest_gpuperf.records.resources import Resources
+Status = Literal["same", "changed", "new", "gone"]
+
+WIDTHS = (8, 16, 32, 64, 128, 256)
+"""Of global loads and stores, in bits."""
+
+
+def access(width: int, direction: str) -> str:
+    """The class of a global "load" or "store"."""
+    return f"{width}-bit {direction}"
+
+
+class Code(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Counts are of instructions as they stand in the code, however often each one runs."""
+
+    digest: str
+    """Of the instructions. Comments, names, paths and the addresses of variables do not change it."""
+    compiler: str | None = None
+    """The release of ptxas, such as "13.0.88"."""
+    registers: int | None = None
+    local_bytes: int | None = None
+    """Each thread's stack frame, which includes spilled registers."""
+    mix: dict[str, int] = {}
+    """The count of each class, and of all as "instruction". It is empty if the code could not be disassembled."""
+    in_loops: dict[str, int] = {}
+    """The part of `mix` that lies inside loops."""
+    loop_depth: int = 0
+    """How deeply the loops that read or write global memory are nested."""
+    lines: dict[str, str] = {}
+    """The source lines behind the classes that a failure can name, such as "scale.cu:7,12"."""
+
+
+class FindingText(Struct, frozen=True, omit_defaults=True):
+    """One difference between two versions of a kernel, in words."""
+
+    kind: str
+    fact: str
+    harmful: bool = False
+    """Whether it is known to cost time."""
+    guess: str | None = None
+    """The edit that usually lies behind it, as a question."""
+
+    def __str__(self) -> str:
+        return f"{self.fact}; {self.guess}" if self.guess else self.fact
+
+
+class BinaryKernel(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One kernel of a binary for one architecture, as `gpuperf code` prints it."""
+
+    name: str
+    """Mangled."""
+    architecture: str
+    status: Status | None = None
+    """None where there is no other binary to compare with."""
+    harmful: bool | None = None
+    """None for a kernel that is only listed, or gone."""
+    findings: tuple[FindingText, ...] = ()
+    previous_name: str | None = None
+    """Of the kernel that it was compared with, if that had another name."""
+    demangled: str
+    device_function: bool = False
+    registers: int | None
+    local_bytes: int | None
+    instruction_bytes: int
+    digest: str
+    compiler: str | None
+
+
+class Resources(Struct, frozen=True, kw_only=True):
+    registers: int
+    """For each thread."""
+    static_shared_bytes: int
+    dynamic_shared_bytes: int
+    local_bytes: int
+    """Each thread's stack frame, as the driver's `local_size_bytes`. It includes spilled registers."""
+    spill_store_bytes: int | None
+    spill_load_bytes: int | None
+    max_threads: int | None
+    """The limit on a block that `__launch_bounds__` sets; None without one."""
+    occupancy: float | None
+    """The share of a multiprocessor's warps that can be resident, from 0 to 1."""
+    limiter: str | None
+    """What keeps occupancy under 1: "registers", "shared memory", "block size" or "blocks"."""
+    source: str | None
+    """A digest of the source, its headers and its options, which is the same in every checkout."""
 
 
 class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -87,3 +169,18 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def lists_all_work(self) -> bool:
         return self.kernels is not None and sum(each.count for each in self.work) == self.kernels + (self.copies or 0)
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    """The configuration that one tuned kernel ran with."""
+
+    kernel: str
+    config: str
+    offered: str
+    """A digest of the configurations that the autotuner had to pick from, and of the arguments that it tunes by."""
+    source: str
+    """A digest of the kernel's source."""
+
+
+Choices = tuple[Choice, ...]
+"""Of one call, in the order of their first launches."""

@@ -1,4 +1,7 @@
-"""What the gate made of a benchmark."""
+"""What the gate made of a benchmark, and the file that holds benchmarks and verdicts.
+
+These types are stored: read docs/reference/baseline-format.md before changing one.
+"""
 
 from typing import Literal
 
@@ -104,3 +107,27 @@ class Absence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The place that it leaves empty in a table of speed-ups."""
     policy: Policy | None = None
     """As its test's marker gives it now, if the test was collected."""
+
+
+FORMAT = "pytest-gpuperf"
+VERSION = 3  # store/upgrade.py reads the earlier ones
+
+
+class Document(Struct, frozen=True, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    kind: Literal["baseline", "results"]
+    partial: bool = False
+    """Results of a run that selected only some tests, so that absence from them means nothing."""
+    gated_against: str | None = None
+    """The baseline against which the verdicts could fail the run."""
+    benchmarks: tuple[Benchmark, ...]
+    verdicts: tuple[Result, ...] = ()
+    absences: tuple[Absence, ...] = ()
+    failed_tests: dict[str, str] = {}
+    """Tests that failed for a reason other than a verdict, each with that reason."""
+    problems: tuple[str, ...] = ()
+    """What else failed the run."""
+    errors: tuple[str, ...] = ()
+    """Those of the problems that come from measuring, and so hold against any baseline."""
+    warnings: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from typing import get_args
 
 from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records import units
-from pytest_gpuperf.records.code import BinaryKernel, Status
+from pytest_gpuperf.records.footprint import BinaryKernel, Status
 from pytest_gpuperf.report.text import wrap_lines
 
 MOST_HARMFUL, MOST_OTHERS = 50, 10  # entries printed under each heading, unless all are asked for

@@ -8,7 +8,7 @@ from pytest_gpuperf.gate.triton import local_bytes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
 from pytest_gpuperf.records.footprint import Work
-from pytest_gpuperf.records.trend import Point
+from pytest_gpuperf.records.statistics import Point
 from pytest_gpuperf.report.text import printable
 
 RESOURCES = ("regs", "shared", "local", "spills", "occupancy")

@@ -12,8 +12,7 @@ from pytest_gpuperf.gate.trends import Build, builds, trends
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import DEFAULT_THRESHOLD, Benchmark, Environment, Key
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.records.trend import Drift, Point, Step, Trend
+from pytest_gpuperf.records.statistics import Drift, Point, Step, Trend, Verdict
 from pytest_gpuperf.report import facts
 from pytest_gpuperf.report.text import printable, short_names, table, wrapped
 from pytest_gpuperf.report.view import Headline, heading, headline

@@ -9,7 +9,7 @@ from msgspec import Struct
 from pytest_gpuperf import stats
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Run
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.trend import Point
+from pytest_gpuperf.records.statistics import Point
 from pytest_gpuperf.report.facts import when
 from pytest_gpuperf.report.history import Past
 from pytest_gpuperf.report.text import printable

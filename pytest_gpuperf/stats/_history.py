@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pytest_gpuperf.records.trend import Drift, Step
+from pytest_gpuperf.records.statistics import Drift, Step
 from pytest_gpuperf.stats._distributions import critical
 from pytest_gpuperf.stats._summary import MAD_TO_SD, SHORTEST_S, Floats, checked
 

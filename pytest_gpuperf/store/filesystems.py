@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 
 from pytest_gpuperf import clock
 from pytest_gpuperf.records.credentials import HIDDEN, without_credentials
-from pytest_gpuperf.records.document import Document
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import Document
 from pytest_gpuperf.store import files, format
 from pytest_gpuperf.store.inputs import check_size, reading
 from pytest_gpuperf.store.project import STORAGE_NAME

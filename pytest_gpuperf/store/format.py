@@ -12,9 +12,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pytest_gpuperf.records.document import FORMAT, VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.result import FORMAT, VERSION, Document, Result
 from pytest_gpuperf.store import upgrade
 from pytest_gpuperf.store.gpu_entries import after_git_merge, slot
 from pytest_gpuperf.store.inputs import check_kind, check_size, explaining_json, reading

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.credentials import without_credentials
-from pytest_gpuperf.records.document import VERSION, Document
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.result import VERSION, Document
 from pytest_gpuperf.records.units import counted
 from pytest_gpuperf.store import files, format, git
 from pytest_gpuperf.store.filesystems import FsspecStore, LocalStore, Writer

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 from pytest_gpuperf.records.benchmark import Benchmark, Run
 from pytest_gpuperf.records.credentials import cleaned, may_hold_credentials
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.document import VERSION, Document
 from pytest_gpuperf.records.ids import TestId
-from pytest_gpuperf.records.result import AbsenceKind, Result
+from pytest_gpuperf.records.result import VERSION, AbsenceKind, Document, Result
 from pytest_gpuperf.records.statistics import Speedup
 
 # Formats 1 and 2 gave only a sentence for an absence. These are how those sentences began.

@@ -9,8 +9,7 @@ from factories import A100, benchmark, environment
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Footprint
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Footprint, Resources
 from pytest_gpuperf.store.storage import Storage
 from repositories import git
 

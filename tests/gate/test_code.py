@@ -2,7 +2,7 @@ import pytest
 
 from pytest_gpuperf.gate.code import compare
 from pytest_gpuperf.gate.findings import worded
-from pytest_gpuperf.records.code import Code
+from pytest_gpuperf.records.footprint import Code
 
 SHORT = {"ld": "32-bit load", "st": "32-bit store", "ld64": "64-bit load", "ld128": "128-bit load"} | {
     "ld16": "16-bit load",

@@ -8,14 +8,12 @@ from msgspec.structs import replace
 from factories import benchmark
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.evaluate import Report
+from pytest_gpuperf.gate.fails import check_run
 from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
-from pytest_gpuperf.gate.run_checks import check_run
 from pytest_gpuperf.kernels.code import tools
 from pytest_gpuperf.records.benchmark import Launch, Method, Policy
-from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Footprint, Work
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.summary import summary
 

@@ -9,10 +9,8 @@ from factories import benchmark
 from pytest_gpuperf.gate import findings
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
-from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Footprint, Work
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
 from pytest_gpuperf.records.statistics import Verdict
 
 UNTIMED = {"processes": 0, "target": Target("compile", "sm_90"), "method": Method("none", "none")}

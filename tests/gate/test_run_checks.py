@@ -1,11 +1,10 @@
 import pytest
 
 from factories import benchmark
+from pytest_gpuperf.gate.fails import check_run
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.gate.run_checks import check_run
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Footprint
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Footprint, Resources
 
 FIGURES = dict.fromkeys(Resources.__struct_fields__, 0) | {"limiter": None, "source": None}
 COMPILED = benchmark(

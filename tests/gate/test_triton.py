@@ -1,8 +1,7 @@
 import pytest
 
 from pytest_gpuperf.gate.resources import kernel_changes
-from pytest_gpuperf.records.code import Code
-from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.footprint import Code, Footprint, Work
 
 WIDE = {"128-bit load": 1, "128-bit store": 1}
 MIXES = {

@@ -3,9 +3,8 @@ from msgspec.structs import replace
 
 from factories import benchmark, confirmed, environment, run
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.footprint import Choice, Footprint, Work
 from pytest_gpuperf.records.statistics import Verdict
-from pytest_gpuperf.records.tuning import Choice
 
 TIMES = {"A": 100, "B": 115}
 

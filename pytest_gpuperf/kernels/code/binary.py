@@ -21,8 +21,8 @@ from typing import NamedTuple
 from pytest_gpuperf.kernels.code import fatbins, names, reader, tools
 from pytest_gpuperf.kernels.code.cubin import Cubin, DamagedError
 from pytest_gpuperf.kernels.code.names import Architecture
-from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import Code
 
 BATCH_BYTES = 4 << 20  # of fatbins, which can unpack to thirty times that
 _TEMPORARY = re.compile(r"( in)? '[^']*input'")

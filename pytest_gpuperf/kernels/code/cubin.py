@@ -9,8 +9,8 @@ from math import prod
 from mmap import mmap
 from typing import NamedTuple
 
-from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import Code
 
 ELF_MAGIC = b"\x7fELF\x02\x01"
 _ESCAPED_INDEX = 0xFFFF

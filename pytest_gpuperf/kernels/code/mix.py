@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pytest_gpuperf.kernels.code.disassembly import Instruction, Routine, loops
-from pytest_gpuperf.records.code import access
+from pytest_gpuperf.records.footprint import access
 
 MOST_LINES = 6  # kept for each class, so that a baseline stays small
 

@@ -16,9 +16,8 @@ from pytest_gpuperf.kernels.code import occupancy, reader, sources
 from pytest_gpuperf.kernels.code.cubin import Cubin
 from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records.benchmark import Launch
-from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Code, Resources
 
 _INSTALL = "install pytest-gpuperf with its cuda12 or cuda13 extra: pip install 'pytest-gpuperf[cuda13]'"
 _MAX_BLOCK = (1024, 1024, 64)

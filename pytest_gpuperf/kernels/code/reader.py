@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from pytest_gpuperf.kernels.code import disassembly, mix, tools
 from pytest_gpuperf.kernels.code.cubin import DIGEST_LENGTH, Cubin
 from pytest_gpuperf.kernels.code.disassembly import Instruction, Routine
-from pytest_gpuperf.records.code import Code
+from pytest_gpuperf.records.footprint import Code
 
 MOST_WORKERS = 4  # each nvdisasm takes some 50 times its cubin's size in memory
 _OPTIONS = ("--print-code", "--no-dataflow", "--print-line-info-inline")

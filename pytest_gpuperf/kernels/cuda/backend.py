@@ -26,8 +26,7 @@ from pytest_gpuperf.kernels.frameworks import triton
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.device import Conditions, Device
 from pytest_gpuperf.records.errors import BackendUnavailableError, GpuperfError
-from pytest_gpuperf.records.footprint import Activity, Footprint
-from pytest_gpuperf.records.tuning import Choices
+from pytest_gpuperf.records.footprint import Activity, Choices, Footprint
 from pytest_gpuperf.records.units import counted
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)

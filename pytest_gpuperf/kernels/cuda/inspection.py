@@ -26,10 +26,8 @@ from pytest_gpuperf.kernels.cuda.launch import compiled, other_devices, synchron
 from pytest_gpuperf.kernels.cuda.timeline import launch_unheld
 from pytest_gpuperf.kernels.frameworks import triton
 from pytest_gpuperf.records.benchmark import Launch
-from pytest_gpuperf.records.code import Code
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.footprint import Activity, Footprint, Work
-from pytest_gpuperf.records.resources import Resources
+from pytest_gpuperf.records.footprint import Activity, Code, Footprint, Resources, Work
 
 RECORDED_LAUNCHES = 3  # the middle one then stands clear of a slow first launch under CUPTI
 MOST_WORK = 8  # entries kept, so that a baseline stays small

@@ -9,8 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 from pytest_gpuperf.kernels import frameworks
-from pytest_gpuperf.records.footprint import Work
-from pytest_gpuperf.records.tuning import Choice, Choices
+from pytest_gpuperf.records.footprint import Choice, Choices, Work
 
 _DIGEST_LENGTH = 8
 _NO_LAUNCHES = "its kernels' spills, warps and stages are not recorded"

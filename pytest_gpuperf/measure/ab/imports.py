@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -108,3 +109,12 @@ def _installed_from(tree: Path) -> Iterator[Path]:
         copied = "dir_info" in origin and not origin["dir_info"].get("editable")
         if copied and Path(url2pathname(urlparse(origin["url"]).path)).resolve().is_relative_to(tree):
             yield from (Path(str(file.locate())).resolve() for file in distribution.files or ())
+
+
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+
+
+def loaded_libraries() -> tuple[str, ...]:
+    import psutil  # only for `gpuperf ab` and `refresh`, where every child imports this module
+
+    return tuple(mapping.path for mapping in psutil.Process().memory_maps() if _LIBRARY.search(mapping.path))

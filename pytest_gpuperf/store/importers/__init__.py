@@ -13,10 +13,9 @@ from msgspec.structs import replace
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.credentials import cleaned
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.document import FORMAT, Document
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.foreign import ASV, GOOGLE_BENCHMARK, NVBENCH, PYTEST_BENCHMARK
-from pytest_gpuperf.records.result import Result
+from pytest_gpuperf.records.result import FORMAT, Document, Result
 from pytest_gpuperf.store import format
 from pytest_gpuperf.store.importers import asv, google_benchmark, nvbench, pytest_benchmark
 from pytest_gpuperf.store.inputs import check_kind, explaining_json, reading, unpacked

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pytest_gpuperf import GpuperfError, clock
-from pytest_gpuperf.measure.ab.libraries import loaded_libraries
+from pytest_gpuperf.measure.ab.imports import loaded_libraries
 from pytest_gpuperf.measure.ab.sides import prepare_sides
 from pytest_gpuperf.measure.protocol import ExitInfo, Reply
 from pytest_gpuperf.measure.suite import Workspace
