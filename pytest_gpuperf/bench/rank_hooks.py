@@ -151,10 +151,9 @@ class RankHooks:
             return (yield)
         finally:
             # Only rank 0 prints, so another rank's reason for stopping early has to travel.
-            topic = "the end of its session" + f" ({self._exit_reason})" * bool(self._exit_reason)
             if self._exit_reason:
                 with suppress(OutOfStepError):
-                    self.group.agree(topic, None, len, Level.LEAVING)
+                    self.group.agree(f"the end of its session ({self._exit_reason})", None, len, Level.LEAVING)
             status = self.group.agree("the end of its session", int(session.exitstatus), _status, Level.END_OF_SESSION)
             session.exitstatus = status
             self._watchdog.stop(failing=status != 0)

@@ -26,7 +26,7 @@ from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
-_SHARE = re.compile(r"\+?(\d+(?:\.\d+)?)%@([0-9a-f]{6})")
+_SHARE = re.compile(r"\+?\d+(?:\.\d+)?%@[0-9a-f]{6}")  # may still stand in a marker, and accepts nothing
 _TIMES = re.compile(r"(?:(tail|host|mean):)?([\d.]+[num]?s)->([\d.]+[num]?s)@([0-9a-f]{6})")
 _SIZES = re.compile(r"([\d.]+(?:[KMG]i)?B)->([\d.]+(?:[KMG]i)?B)@([0-9a-f]{6})")
 _CODE = re.compile(r"code:([0-9a-f]{6})@([0-9a-f]{6})")
@@ -50,14 +50,6 @@ class _Levels:
 
 
 @dataclass(frozen=True)
-class _Share:
-    """The earlier form, `+18%@3f9a1c`: a slowdown against the one entry that it names."""
-
-    change: float
-    entry: str
-
-
-@dataclass(frozen=True)
 class _CodeChange:
     """One harmful change of one benchmark's machine code or resources, such as `code:5be201@3f9a1c`."""
 
@@ -68,7 +60,7 @@ class _CodeChange:
         return f"code:{self.change}@{self.benchmark}"
 
 
-_Token = _Levels | _Share | _CodeChange
+_Token = _Levels | _CodeChange
 
 
 @dataclass(frozen=True)
@@ -89,11 +81,11 @@ def tokens(value: object) -> tuple[str, ...]:
     return found
 
 
-def parse(token: str) -> _Token:
+def parse(token: str) -> _Token | None:
+    if _SHARE.fullmatch(token):
+        return None
     if match := _CODE.fullmatch(token):
         return _CodeChange(match[1], match[2])
-    if match := _SHARE.fullmatch(token):
-        return _Share(float(match[1]) / 100, match[2])
     if match := _TIMES.fullmatch(token):
         return _Levels(match[1] or "time", units.parse_duration(match[2]), units.parse_duration(match[3]), match[4])
     if match := _SIZES.fullmatch(token):
@@ -181,11 +173,7 @@ def _ceiling(old: Benchmark, new: Benchmark, metric: str, growth: _Growth) -> fl
         # On a slower GPU of the model, both of the token's figures are that much higher.
         slower_gpu = level == growth.before and low < level <= low * (1 + GPU_SPREAD) and level**2 < low * high
         level = high * (level / low if slower_gpu else 1)
-    ceilings = [level] if level > growth.before else []
-    if metric == "time":
-        shares = (token for token in map(parse, new.policy.accept) if isinstance(token, _Share))
-        ceilings += [growth.before * (1 + token.change) for token in shares if token.entry == _entry_digest(old)]
-    return max(ceilings, default=None)
+    return level if level > growth.before else None
 
 
 def _unspent(old: Benchmark, new: Benchmark, metric: str) -> Iterator[_Levels]:
@@ -215,11 +203,9 @@ def _code_change(old: Benchmark, new: Benchmark, digest: str) -> _CodeChange:
     return next(token for token in candidates if str(token) not in old.policy.accept)
 
 
-def _replaces(cure: _Token, token: _Token, old: Benchmark, new: Benchmark) -> bool:
-    if not isinstance(cure, _Levels) or isinstance(token, _CodeChange):
+def _replaces(cure: _Token, token: _Token | None, old: Benchmark, new: Benchmark) -> bool:
+    if not isinstance(cure, _Levels) or not isinstance(token, _Levels):
         return False
-    if isinstance(token, _Share):
-        return cure.metric == "time" and token.entry == _entry_digest(old)
     alike = token.metric == cure.metric and token.benchmark in _digests(old, new)
     return alike and cure.low <= token.low and token.high <= cure.high
 
@@ -242,10 +228,6 @@ def _case_digest(benchmark: Benchmark) -> str:
         own_id = not benchmark.id.startswith(benchmark.test)
         rest = "".join(benchmark.id.partition("::")[1:]) if own_id else benchmark.id.removeprefix(benchmark.test)
     return _digest((str(benchmark.target), rest))
-
-
-def _entry_digest(entry: Benchmark) -> str:
-    return _digest((str(entry.target), entry.id, entry.environment.measured_at, entry.median_s))
 
 
 def _digest(facts: Sequence[object]) -> str:

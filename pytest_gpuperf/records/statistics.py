@@ -1,4 +1,7 @@
-"""What the statistics return. Changes, thresholds and spreads are fractions (0.03 is 3%); unknown is None."""
+"""What the statistics return, of a run, a comparison and a history.
+
+Changes, thresholds and spreads are fractions (0.03 is 3%); unknown is None.
+"""
 
 from enum import StrEnum
 from typing import Annotated, Literal

@@ -131,11 +131,10 @@ def test_no_token_is_offered_for_what_it_cannot_cure():
         assert acceptance.marker(result, at(80)) is None
 
 
-def test_a_token_of_the_earlier_form_holds_for_the_entry_that_it_names():
-    old, tokens = at(100, each_run={"samples_ns": [100_000] * 200}), ("+20%@5fafbf",)
-    assert not judge(old, at(120, tokens)).fails
-    assert levels(offered(old, at(130, tokens))) == ["100us->130us"]
-    assert judge(replace(old, environment=environment(measured_at="2025-06-01T00:00:00Z")), at(120, tokens)).fails
+def test_a_token_with_a_percentage_is_no_error_and_the_failure_offers_one_that_works():
+    tokens = acceptance.tokens("+20%@5fafbf")
+    assert not judge(at(100), at(100, tokens)).fails
+    assert "100us->120us" in acceptance.marker(judge(at(100), at(120, tokens)), at(100))
 
 
 def test_noise_on_top_of_an_accepted_slowdown_does_not_fail():
