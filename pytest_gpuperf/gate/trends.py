@@ -80,6 +80,8 @@ def _trend(series: Sequence[Benchmark], break_reason: str | None) -> Trend:
     threshold, noise = latest.policy.threshold, _point_noise(groups)
     steps, drift = stats.change_points(levels_s, threshold=threshold, noise=noise)
     steps = tuple(replace(step, causes=_causes(groups[step.index - 1][0], groups[step.index][0])) for step in steps)
+    start = steps[-1].index if steps else 0
+    newest = stats.latest_change(levels_s[start:], threshold=threshold, noise=noise)
     return Trend(
         id=latest.id,
         target=latest.target,
@@ -87,7 +89,7 @@ def _trend(series: Sequence[Benchmark], break_reason: str | None) -> Trend:
         threshold=threshold,
         steps=steps,
         drift=drift,
-        latest=stats.latest_change(levels_s, threshold=threshold, noise=noise),
+        latest=replace(newest, index=len(points) - 1) if newest else None,
         break_reason=break_reason,
     )
 

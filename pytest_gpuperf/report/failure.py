@@ -34,10 +34,10 @@ def failure_message(result: Result, old: Benchmark | None, baseline: str | None,
             others = [each for each in why.statements if each.judgement.metric == "resources" and each not in failing]
             lines += [wrapped(str(each), "  ") for each in others]
             lines += [f"  {CAUSES}:", *(wrapped(f"- {cause}", "  ") for cause in why.causes)]
-        if result.comparison:
+        if any(each.judgement.comparison or each.judgement.metric == "mean" for each in failing):
             lines += [*_profiling_advice(result, new), *_histograms(old, new)]
-        if result.comparison and not tool_of([old]):
-            lines += _runs(result)
+            if not tool_of([old]):
+                lines += _runs(result)
     lines += [wrapped(f"{result.id} fails: {each.judgement.reason}") for each in failing if each.judgement.absolute]
     lines += [wrapped(f"warning: {text}", "  ") for text in why.warnings]
     lines += _ways_out(result, old, why.accept, baseline, only_compared)
