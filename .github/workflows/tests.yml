@@ -69,6 +69,21 @@ jobs:
           python-version: "3.14" # the newest that we support
       - run: make release
 
+  # The dry run reaches furthest into Triton and PyTorch. After a merge, the job `slow` runs these tests.
+  dry-run:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make install-slow
+      - run: .venv-slow/bin/pytest -n 2 tests/kernels/frameworks/dry_run tests/kernels/test_private_names.py
+
   slow:
     if: github.event_name != 'pull_request'
     runs-on: ubuntu-latest

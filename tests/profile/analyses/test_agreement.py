@@ -79,10 +79,24 @@ def check_counters(view, stats):
         assert row.bound == bounds[row.kernel] == profile.bound(view, row.kernel).bound
 
 
+CHECKS = {
+    "kernels": check_kernels,
+    "launches": check_launches,
+    "timeline": check_timeline,
+    "operators": check_operators,
+    "ranges": check_ranges,
+    "stacks": None,
+    "allocations": None,
+    "counters": check_counters,
+}
+
+
 def check(view):
     stats = profile.stats(view)
-    for layer in profile.layers(view).layers if stats.kernel_launches else ():
-        if layer.loaded and (checker := globals().get(f"check_{layer.layer}")):
+    loaded = {layer.layer: layer.loaded for layer in profile.layers(view).layers}
+    assert loaded.keys() == CHECKS.keys()
+    for layer, checker in CHECKS.items():
+        if checker and loaded[layer] and stats.kernel_launches:
             checker(view, stats)
     return stats
 
@@ -95,14 +109,20 @@ def test_the_worked_profile(worked):
 @pytest.mark.parametrize("folder", ["kineto", "nsys", "ncu", "proton"])
 @pytest.mark.slow
 def test_real_profiles(recordings, folder):
+    launches = 0
     for path in sorted((recordings / folder).iterdir()):
         if "invalid" not in path.name:
             print(path.name)
             view = profile.load(path)
-            check(view.ignore(check(view).top_kernel or "none"))
+            stats = check(view)
+            check(view.ignore(stats.top_kernel or "none"))
+            launches += stats.kernel_launches
+    assert launches
 
 
 def test_a_limiter_is_the_grid_only_below_the_ceiling(recordings):
-    for path in sorted((recordings / "ncu").glob("a10g*")):
-        for row in profile.occupancy(profile.load(path), ALL).kernels:
-            assert row.limiter != "grid" or row.occupancy_pct < 0.9 * row.ceiling_pct
+    paths = sorted((recordings / "ncu").glob("a10g*"))
+    rows = [row for path in paths for row in profile.occupancy(profile.load(path), ALL).kernels]
+    assert rows
+    for row in rows:
+        assert row.limiter != "grid" or row.occupancy_pct < 0.9 * row.ceiling_pct

@@ -81,8 +81,10 @@ def test_real_files(recordings, shell, folder):
     assert paths
     for path in paths:
         view = profile.load(path)
-        found, wanted = shell(view).json("stats"), expected.get(f"{folder}/{path.name}", {})
-        assert {key: found[key] for key in wanted.keys() & found.keys()} == {k: wanted[k] for k in wanted if k in found}
+        if folder != "proton":  # expected.json has no figures for it
+            found, wanted = shell(view).json("stats"), expected[f"{folder}/{path.name}"]
+            keys = wanted.keys() - {"distinct_short_names", "nvtx_rows", "graph_trace_rows", "duration_units"}
+            assert {key: found[key] for key in keys} == {key: wanted[key] for key in keys}
         sweep(shell(view), ("no row", "no kernels", "no kernel in common"))
 
 
