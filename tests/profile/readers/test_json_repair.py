@@ -1,6 +1,7 @@
 """Traces that are not valid JSON, in the ways that PyTorch's and Kineto's bug reports show."""
 
 import json
+import time
 
 import pytest
 
@@ -53,6 +54,8 @@ def test_a_windows_path_that_happens_to_be_valid(file, texts):
         '"memory bandwidth (GB/s)": inf, "a": -nan, "b": N/A, "backend": triton,',
         r'"Call stack": "C:\work\a.py(1): f;exec("x")",',
         '"Concrete Inputs": ["", "say "hi""], "Input type": ["float"],',
+        '"Concrete Inputs": [[1e-05, -inf], "[nan]", [nan, true, -nan(ind)]], "x[0]": NaN,',
+        '"bounds": [-Infinity,\n Infinity], "est. achieved occupancy %": nan, "grid": [inf, 1, 1],',
         ",",
     ],
 )
@@ -76,6 +79,23 @@ def test_a_thread_name_of_stray_bytes(file):
 @pytest.mark.parametrize(("right", "wrong"), [('"k",', '"k"'), ('"kernel",', '"kernel"'), ("},\n  {", "}\n  {")])
 def test_a_repair_never_swallows_an_event(file, refusal, right, wrong):
     assert "not valid JSON at line" in refusal(file(trace(launches=3).replace(right, wrong, 1)))
+
+
+def test_inf_in_a_list_becomes_null_and_texts_stay():
+    text = b'{"a": ["[inf, nan]", -inf, [2e3, nan]], "b": "[inf]"}'
+    assert json.loads(json_repair.repaired(text)[0]) == {"a": ["[inf, nan]", None, [2e3, None]], "b": "[inf]"}
+
+
+@pytest.mark.parametrize(
+    "damage", ['"a": "x" y ', '"name": "x" y", "a": 1, ', '"a": [1, "x" ', '"a": ["x ', '"a": "\\', '"a": [[[[', ",\n "]
+)
+def test_repair_takes_linear_time(damage):
+    def seconds(repeats):
+        started = time.process_time()
+        json_repair.repaired(f"[{{{damage * repeats}}}]".encode())
+        return time.process_time() - started
+
+    assert seconds(8000) < 24 * seconds(1000) + 0.05  # it would be 64 times if it were quadratic
 
 
 def test_valid_text_is_left_alone():
