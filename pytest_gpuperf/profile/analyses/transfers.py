@@ -11,9 +11,11 @@ from pytest_gpuperf.profile.activity import Kind
 from pytest_gpuperf.profile.fields import JSON_ONLY, ROWS, Notes, Operator, known, notes_if, ratio, record
 from pytest_gpuperf.profile.grouping import Groups, largest
 from pytest_gpuperf.profile.intervals import Intervals
+from pytest_gpuperf.profile.lookup import kernel_names
 from pytest_gpuperf.profile.model import Allocations, Direction, Transfers
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, look_up
 from pytest_gpuperf.profile.view import Selection, View, select
+from pytest_gpuperf.records.errors import GpuperfError
 
 TINY_COPY_BYTES = 4096  # PCIe moves this in a fraction of the microsecond that any copy costs.
 _ADVICE = {
@@ -107,7 +109,7 @@ def _direction_total(copies: Transfers) -> DirectionTotal:
 class DeviceOverlap(Struct, frozen=True):
     device: int
     work: str
-    """Copies, hidden behind any kernel; or collectives (NCCL, RCCL), hidden behind other kernels."""
+    """Copies, hidden behind any kernel; or collectives (NCCL, RCCL, or as named), hidden behind other kernels."""
     time_ns: int
     hidden_ns: int
     exposed_ns: int
@@ -121,19 +123,23 @@ class Overlap(Struct, frozen=True):
     devices: tuple[DeviceOverlap, ...]
 
 
-def overlap(view: View) -> Overlap:
+def overlap(view: View, pattern: str = "") -> Overlap:
     """Show how much copy time is hidden behind kernels on the same GPU.
 
-    NCCL's and RCCL's collectives get a row of their own. Two copies that run at the same time count once. Memsets do
-    not count as copies.
+    NCCL's and RCCL's collectives get a row of their own. PATTERN names other communication kernels to count with
+    them; write `|` between several, as in `cross_device_reduce|deep_ep`. Two copies that run at the same time count
+    once. Memsets do not count as copies.
     """
     data = select(view, requirements.TIMELINE)
+    named = {name for part in pattern.split("|") if part for name in kernel_names(data, part)}
+    if pattern and not named:
+        raise GpuperfError(f"no kernel matches {pattern!r}; `kernels` lists them")
     copies, collectives = [], []
     for device, work in data.activity.by_device().items():
         moving, running = work.only(Kind.COPY), work.only(Kind.KERNEL, Kind.GRAPH)
         if len(moving):
             copies.append(_device_overlap(device, "copies", moving.busy(), running.busy()))
-        if (collective := _collectives(data, running.name)).any():
+        if (collective := _collectives(data, running.name, named)).any():
             sides = (
                 Intervals.union(running.start_ns[rows], running.end_ns[rows]) for rows in (collective, ~collective)
             )
@@ -142,9 +148,9 @@ def overlap(view: View) -> Overlap:
     return Overlap(copy_ns, hidden_ns, ratio(hidden_ns, copy_ns), (*copies, *collectives))
 
 
-def _collectives(data: Selection, names: Ids) -> Flags:
+def _collectives(data: Selection, names: Ids, named: set[int]) -> Flags:
     groups = Groups(names)
-    return np.isin(names, [name for name in names[groups.first] if _COLLECTIVE.match(data.name(name))])
+    return np.isin(names, [name for name in names[groups.first] if name in named or _COLLECTIVE.match(data.name(name))])
 
 
 def _device_overlap(device: int, work: str, moving: Intervals, cover: Intervals) -> DeviceOverlap:

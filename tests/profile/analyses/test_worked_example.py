@@ -126,6 +126,10 @@ def test_transfers_and_overlap(worked):
     assert (copy.direction, copy.rate_bytes_per_s, copy.flags) == ("host to device", approx(1e10), ("pageable",))
     rows = picked(profile.overlap(worked).devices, "work", "time_ns", "hidden_ns")
     assert rows == [("copies", 40, 30), ("collectives", 20, 12)]
+    rows = picked(profile.overlap(worked, "RELU|absent").devices, "work", "time_ns", "hidden_ns")
+    assert rows == [("copies", 40, 30), ("collectives", 20, 10)]
+    with pytest.raises(GpuperfError, match="no kernel matches 'absent'"):
+        profile.overlap(worked, "absent")
 
 
 def test_gaps_and_idle_between(worked):
