@@ -9,6 +9,7 @@ from msgspec import structs
 
 from pytest_gpuperf.profile import linking
 from pytest_gpuperf.profile.builder import Strings
+from pytest_gpuperf.profile.grouping import Groups
 from pytest_gpuperf.profile.intervals import first_match
 from pytest_gpuperf.profile.kernel_identity import Matcher
 from pytest_gpuperf.profile.model import Device, Profile, Spans
@@ -61,7 +62,7 @@ class _Part:
 
 def join(profiles: Sequence[Profile]) -> Profile:
     given = [_Part(profile, profile.tables(), origin_ns=profile.origin_ns) for profile in profiles]
-    parts = sorted(given, key=lambda part: (not part.has_timeline, PRECEDENCE.index(part.kind)))
+    parts = sorted(given, key=_rank)
     devices: dict[int, Device] = {}
     for at, part in enumerate(parts):
         for earlier in parts[:at]:
@@ -71,11 +72,20 @@ def join(profiles: Sequence[Profile]) -> Profile:
             _place_processes(part, parts[:at])
     origin_ns = _align(parts)
     strings, tables = _concatenate(parts)
+    _join_sections(parts, tables)
     linking.sort(tables)
     layers = tuple(
         structs.replace(layer, notes=(*layer.notes, *part.notes)) for part in given for layer in part.profile.layers
     )
     return Profile(strings=strings, layers=layers, devices=dict(sorted(devices.items())), origin_ns=origin_ns, **tables)
+
+
+def _rank(part: _Part) -> tuple[bool, int, int, int, str]:
+    """Order the parts by what they say of a launch. Timelines of one kind stay as given, which numbers their GPUs."""
+    if part.has_timeline:
+        return False, PRECEDENCE.index(part.kind), 0, 0, ""
+    launches, metrics = len(part.tables["kernels"]), len(part.tables["metrics"])
+    return True, PRECEDENCE.index(part.kind), -launches, -metrics, part.profile.layers[0].path
 
 
 def _leave_out_shared(part: _Part, earlier: _Part) -> None:
@@ -209,3 +219,30 @@ def _concatenate(parts: Sequence[_Part]) -> tuple[tuple[str, ...], linking.Table
     return strings.texts(), {
         name: t.concatenate([part.tables[name] for part in parts]) for name, t in parts[0].tables.items()
     }
+
+
+def _join_sections(parts: Sequence[_Part], tables: linking.Tables) -> None:
+    """Give a launch one row of counters, where several of Nsight Compute's files each hold some of its sections.
+
+    The nth launch of a kernel at one shape is taken to be the same launch in each file.
+    """
+    if sum(part.kind == "ncu" for part in parts) < 2:
+        return
+    counters = tables["counters"]
+    file = np.repeat(np.arange(len(parts)), [len(part.tables["counters"]) for part in parts])
+    shape = (counters.name, counters.device, *counters.grid.T, *counters.block.T)
+    nth = np.zeros(len(counters), np.int64)
+    for rows in Groups(file, *shape):
+        nth[rows] = np.arange(len(rows)) if parts[file[rows[0]]].kind == "ncu" else -1 - rows
+    launches, columns = Groups(*shape, nth), {}
+    for spec in counters.schema():
+        values = getattr(counters, spec.name)
+        if values.ndim == 1:
+            known = np.isfinite(values) if values.dtype.kind == "f" else values != UNKNOWN
+            source = launches.least(np.where(known, np.arange(len(values)), len(values)))
+            columns[spec.name] = values[np.where(source < len(values), source, launches.first)]
+    tables["counters"] = counters.take(launches.first).having(**columns)
+    linking.renumber(tables, "counters", launches.ids)
+    for name, keys in (("metrics", ("section", "name", "unit")), ("advice", ("rule", "message"))):
+        table = tables[name]
+        tables[name] = table.take(np.sort(Groups(table.counter, *(getattr(table, key) for key in keys)).first))

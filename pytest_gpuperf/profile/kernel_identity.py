@@ -7,14 +7,19 @@ from functools import cache
 
 from pytest_gpuperf.kernels.code.names import demangle, without_parameters
 
+# A kernel returns void, which cuBLAS spells as a type to be worked out.
+RETURN_TYPE = r"^(?:void|(?:typename )?(?:\w+::)*enable_if<.{0,200}?>::type) "
+# Nsight Compute cuts `a::<unnamed>::f` down to `unnamed>::f`, so a bracket straight after a name is a template's.
+ANONYMOUS = r"\(anonymous namespace\)::|(?<!\w)<unnamed>::|\bunnamed>::"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\.kd$| \[clone [^]]*\]$|\[abi:\w+\]", ""),
-        (r"\(anonymous namespace\)::|<unnamed>::|\bunnamed>::", ""),
+        (RETURN_TYPE, ""),
+        (ANONYMOUS, ""),
         (r"\b\w+::", ""),
-        (r"^void |\b(?:const|volatile|__restrict__|restrict)\b", ""),
-        (r"\[lambda", "{lambda"),
+        (r"\b(?:const|volatile|__restrict__|restrict)\b", ""),
+        (r"[\[{]?\blambda(?=\()", "{lambda"),  # Nsight Compute drops the bracket of a nested one
         (r" \(instance (\d+)\)\]", r"#\1}"),
         (r"\([\w ]+\)(?=-?\d)", ""),
         (r"\btrue\b", "1"),

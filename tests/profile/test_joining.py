@@ -1,9 +1,14 @@
+from itertools import permutations
+
 import pytest
 
 from profile_builder import Builder
+from pytest_gpuperf.profile import bound, occupancy
 from pytest_gpuperf.profile.joining import join
 from pytest_gpuperf.profile.kernel_identity import Matcher, normalise
 from pytest_gpuperf.profile.model import Device
+from pytest_gpuperf.profile.shell.short_names import function_of
+from pytest_gpuperf.profile.view import view_of
 
 TORCH = "void at::native::(anonymous namespace)::fill<4, true, at::Array<char*, 1> >(int, float const*)"
 NSYS = "void at::native::<unnamed>::fill<(int)4, (bool)1, at::Array<char *, (int)1>>(int, const T2 *)"
@@ -37,10 +42,48 @@ def counters(*names, card=None):
         ("void k<f(T&)::{lambda(float)#1}>(int)", "void k<f(T &)::[lambda(float) (instance 1)]>(int)"),
         ("_ZN2at4fillILi4EEEvPf", "void at::fill<(int)4>(float *)"),
         ("gemm.kd", "gemm"),
+        ("void a::<unnamed>::k<a::<unnamed>::B<(int)2>>(T1)", "void unnamed>::k<unnamed>::B<2>>(T1)"),
+        ("void k<<unnamed>::B>(T1)", "void k<unnamed>::B>(T1)"),
+        (
+            "void k<f()::{lambda()#2}::operator()() const::{lambda(float)#1}>(int)",
+            "void k<f()::[lambda() (instance 2)]::operator ()() lambda(float) (instance 1)]>(int)",
+        ),
+        ("std::enable_if<!(false), void>::type a::k<6>(P)", "enable_if<!T3, void>::type k<6>(T5)"),
     ],
 )
 def test_spellings_of_one_kernel(one, other):
     assert normalise(one) == normalise(other)
+
+
+@pytest.mark.parametrize("name", ["enable_if<!T3, void>::type k<6>(T5)", "void unnamed>::k<unnamed>::B<2>>(T1)"])
+def test_a_name_that_ncu_has_clipped_is_labelled_by_its_function(name):
+    assert function_of(name) == "k"
+
+
+def section(path, *durations_ns, **figures):
+    build = Builder("ncu", path)
+    for duration_ns in durations_ns:
+        shape = {"name": "k", "grid": (9, 1, 1), "block": (32, 1, 1)}
+        if duration_ns:
+            build.add("kernels", duration_ns=duration_ns, **shape)
+        row = build.add("counters", duration_ns=duration_ns, **shape, **figures)
+        build.add("advice", counter=row, rule=path, message="own")
+        build.add("advice", counter=row, rule="shared", message="in every file")
+    return build.finish()
+
+
+def test_the_sections_of_a_launch_join_in_any_order():
+    files = [
+        section("a", 70, 90, compute_pct=10, memory_pct=80),
+        section("b", None, None, achieved_occupancy_pct=11.3),
+        section("c", 75, l2_hit_pct=50),
+    ]
+    for order in permutations(files):
+        view = view_of(join(order))
+        found = bound(view, "k")
+        assert (found.measured_launches, found.memory_pct, found.l2_hit_pct) == (2, 80, 50)
+        assert sorted(rule.rule for rule in found.advice) == ["a", "b", "shared"]
+        assert [(row.occupancy_pct, row.time_ns) for row in occupancy(view).kernels] == [(pytest.approx(11.3), 160)]
 
 
 def test_other_template_arguments_or_parameters_are_another_kernel():

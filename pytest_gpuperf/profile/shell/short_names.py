@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from pytest_gpuperf.profile.kernel_identity import mangled_function
+from pytest_gpuperf.profile.kernel_identity import ANONYMOUS, RETURN_TYPE, mangled_function
 from pytest_gpuperf.records.ids import TestId
 
-_RETURN_TYPE = re.compile(r"^(?:void|std::enable_if<.{0,200}?>::type) ")
-_NOISE = re.compile(r"\(anonymous namespace\)::|<unnamed>::|\b\w+::|\((?:unsigned )?(?:int|bool|long)\)(?=-?\d)")
-_FUNCTION = re.compile(r"(?:\(anonymous namespace\)::|<unnamed>::|\w+::)*(\w+)(?=[<(]|\[v\d)")
+_RETURN_TYPE = re.compile(RETURN_TYPE)
+_NOISE = re.compile(rf"{ANONYMOUS}|\b\w+::|\((?:unsigned )?(?:int|bool|long)\)(?=-?\d)")
+_FUNCTION = re.compile(rf"(?:{ANONYMOUS}|\w+::)*(\w+)(?=[<(]|\[v\d)")
 _WORD = re.compile(r"\w+")
 _FUNCTOR = re.compile(r"Functor|_kernel_(?:cuda|impl)$")  # in PyTorch, these name what a generic kernel computes
 _MARK_WIDTH = 5
