@@ -1,4 +1,9 @@
-"""The file that `save NAME` writes. Later releases must go on opening it: see docs/reference/explorer.md."""
+"""The file that `save NAME` writes. Later releases must go on opening it.
+
+Three lines hold the signature, the format's number, and JSON that describes the tables. The columns' values follow in
+that order, where a single value stands for a whole column, and then a CRC-32 of all before it. All are little-endian. A
+release skips the tables and columns that it does not know, and gives absent ones their defaults.
+"""
 
 import zlib
 from pathlib import Path
