@@ -4,7 +4,6 @@ Unrolling multiplies every count in a loop and costs nothing. So no rule goes by
 or have moved into a loop, or have grown against the data that the code moves.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -239,6 +238,6 @@ def _inside(code: Code, *names: str) -> int:
 def _lines(code: Code, *names: str) -> dict[str, list[int]]:
     by_file: dict[str, set[int]] = {}
     for name in names:
-        for file, numbers in re.findall(r" ?(.+?):([\d,]+)(?= |$)", code.lines.get(name, "")):
-            by_file.setdefault(file, set()).update(map(int, filter(None, numbers.split(","))))
+        for file, numbers in code.source_lines.get(name, {}).items():
+            by_file.setdefault(file, set()).update(numbers)
     return {file: sorted(numbers) for file, numbers in by_file.items()}

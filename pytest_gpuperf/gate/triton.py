@@ -33,7 +33,7 @@ class _Kernel:
 
     @property
     def function(self) -> str:
-        return self.work.name.partition("[")[0].partition(" #")[0]
+        return self.work.function or self.work.name
 
     @property
     def operations(self) -> set[str]:

@@ -32,8 +32,8 @@ class Code(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The part of `mix` that lies inside loops."""
     loop_depth: int = 0
     """How deeply the loops that read or write global memory are nested."""
-    lines: dict[str, str] = {}
-    """The source lines behind the classes that a failure can name, such as "scale.cu:7,12"."""
+    source_lines: dict[str, dict[str, list[int]]] = {}
+    """The lines behind the classes that a failure can name, by class and then by file."""
 
 
 class FindingText(Struct, frozen=True, omit_defaults=True):
@@ -132,8 +132,10 @@ class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Of a Triton kernel, like the next two. Triton counts them as words of local memory for each thread."""
     num_warps: int | None = None
     num_stages: int | None = None
+    function: str | None = None
+    """Of a Triton kernel that was only compiled, like the rest: its name, without a configuration or a number."""
     config: str | None = None
-    """Of a Triton kernel that was only compiled, like the next two: its configuration, if an autotuner has several."""
+    """Its configuration, if an autotuner has several."""
     operands: str | None = None
     """The types and shapes of its tensors."""
     operations: str | None = None

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pytest_gpuperf.records.benchmark import Benchmark, Run
@@ -50,7 +50,17 @@ class _Relative(Struct, frozen=True):
     reference_runs: tuple[Run, ...] = ()
 
 
+class _Code(Struct):
+    lines: dict[str, str] = {}
+    """For each class, text such as "scale.cu:7,12"."""
+
+
+class _Footprint(Struct, frozen=True):
+    code: dict[str, _Code] = {}
+
+
 class _Benchmark(Struct):
+    footprint: _Footprint = field(default_factory=_Footprint)
     relative: _Relative | None = None
 
 
@@ -71,12 +81,30 @@ def decode(text: str, version: int) -> Document:
     if version == 1:
         benchmarks = (replace(each, runs=tuple(map(_with_mean, each.runs))) for each in document.benchmarks)
         document = replace(document, failed_tests=_failed_tests(document), benchmarks=tuple(benchmarks))
+    document = replace(document, benchmarks=tuple(map(_with_text_as_data, document.benchmarks, former.benchmarks)))
     absences = tuple(replace(each, kind=_kind(each.reason)) for each in document.absences)
     document = replace(document, absences=absences, verdicts=tuple(map(_with_kind, document.verdicts)))
     document = _with_speedup_runs(_with_races(document, former.races), former)
     if may_hold_credentials(text):
         document = cleaned(document, document.benchmarks)
     return _with_values_in_ids(document)
+
+
+def _with_text_as_data(benchmark: Benchmark, former: _Benchmark) -> Benchmark:
+    """Read source lines from their text, and each function from a name such as "softmax[BLOCK=64] #2"."""
+    footprint, code = benchmark.footprint, {}
+    for name, old in former.footprint.code.items():
+        lines = {kind: _lines(text) for kind, text in old.lines.items()}
+        code[name] = replace(footprint.code[name], source_lines=lines)
+    work = footprint.work
+    if footprint.dry_run:
+        work = tuple(replace(each, function=re.split(r"\[| #", each.name)[0]) for each in work)
+    return replace(benchmark, footprint=replace(footprint, code=code, work=work))
+
+
+def _lines(text: str) -> dict[str, list[int]]:
+    places = re.findall(r" ?(.+?):(\d{1,9}(?:,\d{1,9})*)(?= |$)", text)
+    return {file: list(map(int, numbers.split(","))) for file, numbers in places}
 
 
 def _with_speedup_runs(document: Document, former: _Former) -> Document:

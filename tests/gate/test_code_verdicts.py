@@ -36,7 +36,7 @@ SAME = "the machine code, launch shape and arguments are the same"
 
 def doubles(count=1, line=12):
     mix = {"instruction": 30, "fp64 addition": count}
-    return replace(PLAIN, digest=f"{count} {line}", mix=mix, lines={"fp64 addition": f"scale.cu:{line}"})
+    return replace(PLAIN, digest=f"{count} {line}", mix=mix, source_lines={"fp64 addition": {"scale.cu": [line]}})
 
 
 def footprint(code, name="scale", scalars=("7",), **resources):

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from pytest_gpuperf.gate.resources import kernel_changes
 from pytest_gpuperf.records.footprint import Code, Footprint, Work
@@ -14,9 +15,9 @@ SCALE, SOFTMAX = "Add Mult arange load store", "Add Div Mult Sub arange exp load
 
 
 def kernel(name, mix, operations=SCALE, operands="float32[8]", count=1, blocks=256):
-    config = name.partition("[")[2] or None
-    work = Work(name=name, count=count, operands=operands, operations=operations, config=config, grid=(blocks,))
-    return work, Code(digest=mix, mix=MIXES[mix])
+    config = name.partition("[")[2].partition("]")[0] or None
+    work = Work(name=name, function=name[0], config=config, count=count, grid=(blocks,))
+    return replace(work, operands=operands, operations=operations), Code(digest=mix, mix=MIXES[mix])
 
 
 def footprint(kernels, **more):

@@ -16,9 +16,15 @@ PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/baseline.schema.json")
 FILES = sorted(path for folder in (FORMAT_1, FORMAT_2) for path in folder.rglob("*.json") if path.stem != "races")
 
 
+def as_text(files):
+    return " ".join(f"{file}:{','.join(map(str, numbers))}" for file, numbers in files.items())
+
+
 def within(old, new):
-    """What `new` has of the fields that `old` has. Later versions add fields."""
+    """What `new` has of the fields that `old` has. Later versions add fields, and keep source lines as data."""
     if isinstance(old, dict):
+        lines = {kind: as_text(files) for kind, files in new.get("source_lines", {}).items()}
+        new = {"lines": lines} | new
         return {key: within(old[key], new[key]) for key in old}
     return [within(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
 

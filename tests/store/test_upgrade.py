@@ -63,3 +63,13 @@ def test_runs_that_were_kept_apart_join_their_benchmarks(tmp_path):
     assert [each.origin for each in reference.runs] == ["main", "main", "confirmation"]
     assert [round(each.runs[-1].summary.median_s * 1e6) for each in (reference, rival)] == [9, 7]
     assert rival.relative.reference_case == "[(1,)]"
+
+
+def test_source_lines_and_functions_are_read_from_their_text(tmp_path):
+    work = [{"name": name, "count": 1} for name in ("scale[BLOCK=64] #2", "scale #2", "scale")]
+    code = {"scale": {"digest": "a", "lines": {"barrier": "my ops.py:7,12 standard.py:191"}}}
+    footprint = {"dry_run": True, "work": work, "code": code}
+    path = old_file(tmp_path / "old.json", benchmark(), edit=lambda entries: entries[0].update(footprint=footprint))
+    found = format.read(path).benchmarks[0].footprint
+    assert [each.function for each in found.work] == ["scale"] * 3
+    assert found.code["scale"].source_lines == {"barrier": {"my ops.py": [7, 12], "standard.py": [191]}}

@@ -59,7 +59,7 @@ class Mix(NamedTuple):
     counts: dict[str, int]
     in_loops: dict[str, int]
     loop_depth: int
-    lines: dict[str, str]
+    lines: dict[str, dict[str, list[int]]]
 
 
 def classify(routines: list[Routine], callees: dict[int, str]) -> Mix:
@@ -84,7 +84,7 @@ def classify(routines: list[Routine], callees: dict[int, str]) -> Mix:
                 if name == "function call":
                     callee = _callee(instruction)
                     called_at[callee] = max(called_at.get(callee, (False, 0)), (in_loop, depth))
-    located = {name: _written(lines[name]) for name in sorted(lines) if not _UNLOCATED.fullmatch(name)}
+    located = {name: _by_file(lines[name]) for name in sorted(lines) if not _UNLOCATED.fullmatch(name)}
     return Mix(dict(sorted(counts.items())), dict(sorted((+in_loops).items())), deepest, located)
 
 
@@ -155,9 +155,9 @@ def _call(callee: str) -> tuple[str, ...]:
     return (SYSTEM_CALLS.get(callee, "function call"),)
 
 
-def _written(in_loop: dict[tuple[str, int], bool]) -> str:
-    """Where there are too many lines, those in loops are kept."""
+def _by_file(in_loop: dict[tuple[str, int], bool]) -> dict[str, list[int]]:
+    """Group the lines by file. Where there are too many, those in loops are kept."""
     by_file = defaultdict(list)
     for file, line in sorted(sorted(in_loop, key=lambda place: (not in_loop[place], place))[:MOST_LINES]):
-        by_file[file].append(str(line))
-    return " ".join(f"{file}:{','.join(numbers)}" for file, numbers in by_file.items())
+        by_file[file].append(line)
+    return dict(by_file)

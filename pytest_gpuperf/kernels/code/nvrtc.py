@@ -9,8 +9,6 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-from msgspec.structs import replace
-
 from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.kernels.code import occupancy, reader, sources
 from pytest_gpuperf.kernels.code.cubin import Cubin
@@ -100,9 +98,11 @@ def machine_code(source: Any, name: str, arch: str) -> dict[str, Code]:
         if located.outline(symbol) == cubin.outline(symbol):  # line information may change the code
             cubin = located
     code = reader.read_all(cubin.image, [symbol])[symbol]
-    file = f"{re.sub(r'<.*', '', name).rpartition('::')[2]}.cu:"
-    own = re.compile(rf"(?<!\S){re.escape(_FILE)}:")
-    return {name: replace(code, lines={key: own.sub(file, places) for key, places in code.lines.items()})}
+    own = f"{re.sub(r'<.*', '', name).rpartition('::')[2]}.cu"
+    for files in code.source_lines.values():
+        if _FILE in files:
+            files[own] = files.pop(_FILE)
+    return {name: code}
 
 
 def _built(program: _Program, name: str, arch: str) -> tuple[_Build, str]:

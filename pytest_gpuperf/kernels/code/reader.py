@@ -118,7 +118,7 @@ def _record(cubin: Cubin, name: str, routines: list[Routine]) -> Code:
         mix=found.counts,
         in_loops=found.in_loops,
         loop_depth=found.loop_depth,
-        lines=found.lines,
+        source_lines=found.lines,
     )
 
 

@@ -51,7 +51,7 @@ def test_the_mix_tells_widths_loops_and_lines_apart(code):
     assert (vectors.loop_depth, code["nested"].loop_depth, vectors.compiler[:3]) == (1, 2, "13.")
     assert (divides.in_loops["integer division"], divides.in_loops["fp32 division"]) == (1, 1)
     assert (divides.mix["fp32 square root"], divides.in_loops.get("fp32 square root")) == (1, None)
-    assert divides.lines["fp32 division"] == "source.cu:8"
+    assert divides.source_lines["fp32 division"] == {"source.cu": [8]}
     assert {"global atomic", "barrier"} <= code["nested"].in_loops.keys()
     assert {"tensor core instruction", "asynchronous copy"} <= code["tensor"].mix.keys()
     assert code["uses_first"].mix["printf call"] == 1

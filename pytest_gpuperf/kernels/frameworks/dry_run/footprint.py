@@ -44,7 +44,7 @@ def footprint(launches: Sequence[Compiled], stopped_at: str | None) -> Footprint
         seen[name] += 1
         if seen[name] > 1:
             name += f" #{seen[name]}"
-        work.append(replace(each, name=name, count=count))
+        work.append(replace(each, name=name, function=each.name, count=count))
         if found := reader.read(cubin, each.name):
             code[name] = found
     registers = max((each.registers or 0 for each in work), default=None)
