@@ -296,7 +296,7 @@ class Settings:
     )
     host_threshold: float | None = _setting(
         parse_percent,
-        "Also fail if the [host's time](../how-to/write-benchmarks.md#host-time) grows by this much",
+        "Also fail if the [host's time](../how-to/write-benchmarks.md#choose-a-timer) grows by this much",
         metavar="PERCENT",
         judges=True,
     )
