@@ -134,6 +134,10 @@ def _words(value: object) -> tuple[str, ...]:
     return tuple(word for part in parts for word in text(part).replace(",", " ").split())
 
 
+def _adapters(value: object) -> frozenset[object]:
+    return frozenset(map(_one_of("benchmark", "do_bench"), _words(value)))
+
+
 def _collective(value: object) -> object:
     from pytest_gpuperf.records.ranks import BUS_FACTORS
 
@@ -190,6 +194,9 @@ MODES = (
 
 # How a session measures and compares.
 SESSION = (
+    Option("adopt", "TOOLS", _adapters,
+           "[Measure existing benchmarks](../how-to/move-from-other-tools.md) as they are: `benchmark` for "
+           "pytest-benchmark's fixture, `do_bench` for Triton's function and its `perf_report` scripts, or both"),
     Option("runs", "N", whole(1),
            "The number of processes to measure in. Without it, a save takes 5 and a gate starts with 1",
            needs_measuring=True),
