@@ -21,7 +21,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 
 NO_KERNEL = "the compile backend checks only kernels, CUDA's and Triton's; auto also times other callables, on the host"
 _NO_GPU_NOTE = "gpuperf: this was a dry run with no GPU, where tensors are on the CPU and most of torch.cuda is missing"
-_MEASURING = ("kernel", "resources", "assert_faster", "options")
+_MEASURING = ("kernel", "resources", "binary", "assert_faster", "options")
 
 
 class CompiledOnly(BaseException):

@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import os
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from numbers import Real
 from types import MappingProxyType, ModuleType
@@ -66,6 +67,12 @@ class GpuBench:
         """Compile a kernel without launching it, and save or gate its resources. Returns them by architecture."""
         chosen = self._settings.updated(settings, "gpu_bench.resources")
         return self._recorder.check(kernel, _launch(kernel, function, 1, block, shared_mem), None, chosen)
+
+    def binary(self, source: str | os.PathLike[str] | bytes, **settings: Any) -> None:
+        """Save or gate every kernel of a library, an object, a wheel, a folder or a cubin's bytes. It needs no GPU."""
+        if not isinstance(source, str | os.PathLike | bytes) or source == "":
+            raise GpuperfError(f"gpu_bench.binary takes a path or the bytes of a file, got {source!r:.60}")
+        self._recorder.binary(source, self._settings.updated(settings, "gpu_bench.binary"))
 
     def assert_faster(
         self,

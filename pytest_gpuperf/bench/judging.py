@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from pytest_gpuperf.bench import verdict_hook
@@ -23,13 +22,11 @@ from pytest_gpuperf.gate.timing import RETRIES
 from pytest_gpuperf.measure.protocol import Outcome, Request, Stop
 from pytest_gpuperf.measure.selection import CollectedTests, RunSelection
 from pytest_gpuperf.measure.series import Series, Share
-from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.annotations import SourceLine
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.junit import properties
-from pytest_gpuperf.store import files
 from pytest_gpuperf.store.storage import Baseline
 
 _SEEDS = ("randomly_seed", "random_order_seed")  # plugins choose these afresh in each process
@@ -63,7 +60,8 @@ def measure_and_judge(
     # A plain save shows the change from what it replaces, and fails only a test's own claims.
     fail_on, allow = (options.fail_on, options.allow) if options.gating else (frozenset[Verdict](), ALLOWANCES)
     gate = Gate(entries, fail_on, allow=allow)
-    series = Series(shares, _request(config, options, entries, scratch), scratch, tell)
+    series = Series(shares, _request(config), scratch, tell)
+    series.expect(entries)
 
     series.first_run("run 1")
     series.outcomes = {test: series.outcomes[test] for test in items if test in series.outcomes}  # not by GPU
@@ -111,16 +109,9 @@ def _baseline(options: Options) -> Baseline | None:
     return Baseline(document, options.baseline) if document else None
 
 
-def _request(config: pytest.Config, options: Options, entries: Sequence[Benchmark], scratch: Path) -> Request:
-    files.write_atomically(scratch / "entries.json", msgspec.json.encode(entries), durable=False)
-    dry_runs = defaultdict(list)
-    for entry in entries:
-        if entry.footprint.dry_run and entry.target.tag == options.tag:
-            dry_runs[entry.id].append(entry.target.model)
+def _request(config: pytest.Config) -> Request:
     return Request(
         most_failures=config.getoption("maxfail") or 0,
-        baseline=str(scratch / "entries.json"),
-        dry_runs=dry_runs,
         options={name: seed for name in _SEEDS if isinstance(seed := config.getoption(name, None), int | str)},
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuperf import clock
+from pytest_gpuperf import __version__, clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
 from pytest_gpuperf.bench import ids, inputs, out_of_memory, rivals, shared_markers
 from pytest_gpuperf.bench.context import Context
@@ -20,6 +20,7 @@ from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.timekeeper import Timekeeper
 from pytest_gpuperf.device import status_files
 from pytest_gpuperf.gate import acceptance, speedups
+from pytest_gpuperf.kernels.code import binary
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
 from pytest_gpuperf.kernels.frameworks.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.protocol import Outcome
@@ -52,7 +53,7 @@ class BenchmarkRecorder:
         self._launched = False
         self._item = item
         self._context = context
-        self._dry_runs = timekeeper.request.dry_runs if timekeeper else {}
+        self._stored = timekeeper.compiled_entries if timekeeper else lambda name: []
         self._keeper = timekeeper if timekeeper and timekeeper.times else None
 
     @property
@@ -74,7 +75,8 @@ class BenchmarkRecorder:
         name = self._reserve_name(settings)
         launch = partial(self._launch, name, call, settings, kernel)
         label = settings.name or getattr(call.function, "__name__", "the callable")
-        stored = self._dry_runs.get(ids.benchmark_id(self.test, settings), ())
+        entries = self._stored(ids.benchmark_id(self.test, settings))
+        stored = [entry.target.model for entry in entries if entry.footprint.dry_run]
         if compiled := self.dry_calls.launch_or_compile(call, label, self.backend(settings), launch, stored):
             self._check_triton(compiled, settings)
         return self.measurements.setdefault(name, CompiledMeasurement())
@@ -153,6 +155,35 @@ class BenchmarkRecorder:
                 workload = ids.workload(self._item, call)
                 self._keep_compiled(settings, architecture, workload=workload, launch=launch, footprint=footprint)
         return found
+
+    def binary(self, source: binary.Source, settings: Settings) -> None:
+        """Keep the machine code of the binary's kernels, as a benchmark for each architecture."""
+        self._reserve_name(settings)
+        if (keeper := self._keeper) is None:
+            return
+        wanted, stored = (
+            self._context.backends.compiler().architectures,
+            self._stored(ids.benchmark_id(self.test, settings)),
+        )
+        # Another release of this plugin may count other things in the same code.
+        usable = [entry for entry in stored if entry.environment.versions.get("pytest-gpuperf") == __version__]
+        with binary.opened(source, lambda doing, share: keeper.tell(f"{doing}, {share:.0%}")) as file:
+            found = binary.by_architecture(file.kernels(wanted))
+            lost = [
+                name for entry in stored if (name := entry.target.model) not in found and binary.is_wanted(name, wanted)
+            ]
+            warnings = [*file.warnings, *(f"it no longer has code for {name}, as the baseline has" for name in lost)]
+            for architecture, kernels in found.items():
+                known = (entry.footprint.code for entry in usable if entry.target.model == architecture)
+                code = binary.machine_code(file, kernels, next(known, {}).values())
+                registers = max(each.registers or 0 for each in code.values())
+                self._keep_compiled(
+                    settings,
+                    architecture,
+                    workload=ids.workload(self._item, Call(lambda: None, ())),
+                    footprint=Footprint(binary=True, code=code, kernels=len(code), registers=registers),
+                    notes=tuple(Note("unchecked", text) for text in warnings),
+                )
 
     def assert_faster(self, candidate: Call, reference: Call, times: float, settings: Settings) -> Speedup | None:
         """Make two named measurements, the candidate with `min_speedup`, and return this process's speed-up."""

@@ -96,10 +96,19 @@ class Timekeeper:
         result = msgspec.convert(ranks.first("a verdict", replace(decide(), benchmark=None)), Result)
         return lambda: result
 
+    def compiled_entries(self, name: str) -> list[Benchmark]:
+        """Return what the baseline has for this benchmark from the compile backend, for each architecture."""
+        tag = self._context.options.tag
+        return [entry for entry in self._entries if entry.id == name and not entry.runs and entry.target.tag == tag]
+
+    @cached_property
+    def _entries(self) -> list[Benchmark]:
+        file = self.request.baseline
+        return msgspec.json.decode(Path(file).read_bytes(), type=list[Benchmark]) if file else []
+
     @cached_property
     def _gate(self) -> Gate:
-        file = self.request.baseline
-        return Gate(msgspec.json.decode(Path(file).read_bytes(), type=list[Benchmark]) if file else (), frozenset())
+        return Gate(self._entries, frozenset())
 
     @cached_property
     def _shared_environment(self) -> Environment:

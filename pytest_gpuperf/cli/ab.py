@@ -20,7 +20,9 @@ def declare_ab(parser: argparse.ArgumentParser) -> None:
         metavar="OTHER",
         help="a git revision (main... is the merge base), a folder, or another Python interpreter",
     )
-    parser.add_argument("--pairs", type=int, default=6, metavar="N", help="processes for each side (default: 6)")
+    parser.add_argument(
+        "--pairs", type=int, default=6, metavar="N", help="processes for each side, if anything is timed (default: 6)"
+    )
     parser.add_argument("--build", metavar="COMMAND", help="a shell command to run first at the top of each side")
     declare_gate(parser)
     parser.set_defaults(pytest_args=())
@@ -45,7 +47,7 @@ def run_ab(options: argparse.Namespace) -> int:
     measured = {result.benchmark.test for result in report.results if result.benchmark}
     problems = []
     for absence in old.absences:
-        text = f"on {sides.old.name}, {absence.test} has no time, since {absence.reason}"
+        text = f"on {sides.old.name}, {absence.test} was not measured, since {absence.reason}"
         if absence.test in measured - compared and absence.kind in ("failed", "skipped"):
             problems.append(RunProblem(f"{text}. So it was not compared", "no-baseline"))
         elif absence.test in old.failed_tests:
@@ -57,8 +59,9 @@ def run_ab(options: argparse.Namespace) -> int:
 
 def _measure_in_turns(sides: Sides, pairs: int) -> list[str]:
     """Measure both sides, and return the warnings on their imports. Ctrl-C after the first pair keeps the runs."""
-    for suite in (sides.old, sides.new):
-        suite.measure(1, pairs)
+    sides.old.measure(1, pairs)
+    sides.new.series.expect([benchmark for benchmark in sides.old.benchmarks() if not benchmark.runs])
+    sides.new.measure(1, pairs)
     checked, warnings = sides.verify_imports()
     print(wrapped(checked), end="\n\n", flush=True)
     with suppress(KeyboardInterrupt):

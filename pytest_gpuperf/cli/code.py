@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -10,14 +11,15 @@ import msgspec
 from pytest_gpuperf.cli import FAILED, OK
 from pytest_gpuperf.gate import code as rules
 from pytest_gpuperf.gate.findings import worded
-from pytest_gpuperf.kernels.code import fatbins, names, tools
-from pytest_gpuperf.kernels.code.binary import Binary, Kernel, pair
+from pytest_gpuperf.gate.pairing import pair
+from pytest_gpuperf.kernels.code import binary, fatbins, names
+from pytest_gpuperf.kernels.code.binary import Binary, Kernel
 from pytest_gpuperf.kernels.code.names import Architecture
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import BinaryKernel, Code, Status
 from pytest_gpuperf.report import binaries
 from pytest_gpuperf.report.progress import STDERR, Progress, log_to_stderr
-from pytest_gpuperf.report.text import printable
+from pytest_gpuperf.report.text import printable, wrapped
 
 
 def declare_code(parser: argparse.ArgumentParser) -> None:
@@ -36,15 +38,18 @@ def declare_code(parser: argparse.ArgumentParser) -> None:
 
 
 def run_code(options: argparse.Namespace) -> int:
-    for tool in ("cuobjdump", "nvdisasm"):
-        tools.require(tool)
-    wanted = _architectures(options.arch)
-    files = [Binary(path) for path in (options.old, options.new) if path]
-    with Progress(True, log_to_stderr, STDERR) as progress:
-        sides = [_kernels(file, wanted, options.kernel, progress) for file in files]
+    wanted = {str(Architecture.parse(text)) for each in options.arch for text in each.split(",")}
+    with Progress(True, log_to_stderr, STDERR) as progress, ExitStack() as stack:
+        files = [
+            stack.enter_context(binary.opened(path, progress.advance)) for path in (options.old, options.new) if path
+        ]
+        sides = [[kernel for kernel in file.kernels(wanted) if _is_named(kernel, options.kernel)] for file in files]
         if not any(sides):
             raise GpuperfError(f"no kernel has {options.kernel!r} in its name")
-        rows = _compared(files, sides, progress) if options.new else [_row(kernel) for kernel in sides[0]]
+        rows = list(_compared(files, sides) if options.new else map(_row, sides[0]))
+    for file in files:
+        for warning in file.warnings:
+            print(wrapped(f"Warning: {warning}"), file=sys.stderr)
     if options.json:
         print("[", end="")
         for index, row in enumerate(rows):
@@ -53,62 +58,45 @@ def run_code(options: argparse.Namespace) -> int:
     else:
         for line in binaries.changes(rows, options.all) if options.new else binaries.listing(rows):
             print(printable(line))
-    architectures = [{Architecture.parse(kernel.module.architecture).number for kernel in side} for side in sides]
-    if options.new and all(architectures) and not set.intersection(*architectures):
-        print("ERROR: the files are built for different architectures, so nothing was compared", file=sys.stderr)
+    if options.new and all(row.status in ("new", "gone") for row in rows):
+        print("ERROR: the files have no kernel and architecture in common, so nothing was compared", file=sys.stderr)
         return FAILED
     return FAILED if any(row.harmful for row in rows) else OK
 
 
-def _architectures(given: list[str]) -> Callable[[str], bool]:
-    wanted = {Architecture.parse(text) for each in given for text in each.split(",")}
-
-    def is_wanted(name: str) -> bool:
-        architecture = Architecture.parse(name)
-        return not wanted or architecture in wanted or Architecture(architecture.number) in wanted
-
-    return is_wanted
+def _is_named(kernel: Kernel, text: str) -> bool:
+    return text in kernel.name or text in names.signature(kernel.name)
 
 
-def _kernels(file: Binary, wanted: Callable[[str], bool], text: str, progress: Progress) -> list[Kernel]:
-    found = file.kernels(wanted, lambda share: progress.advance(f"reading {file.path.name}", share))
-    return [kernel for kernel in found if text in kernel.name or text in names.signature(kernel.name)]
-
-
-def _compared(files: list[Binary], sides: list[list[Kernel]], progress: Progress) -> list[BinaryKernel]:
-    pairs, gone, new, successors = pair(*sides)
-    differing = [both for both in pairs + successors if both[0].code.digest != both[1].code.digest]
-    total, done = sum(kernel.instruction_bytes for both in differing for kernel in both), 0
-
-    def advance(size: int) -> None:
-        nonlocal done
-        done += size
-        progress.advance(f"disassembling the {len(differing)} kernels that differ", done / max(total, 1))
-
-    read: dict[Kernel, Code] = {}
-    for side, file in enumerate(files):
-        read |= file.disassemble((both[side] for both in differing), advance)
-    earlier, fresh = {after: before for before, after in pairs + successors}, set(new)
-    rows = []
-    for kernel in sides[1]:
-        before = earlier.get(kernel)
-        found = rules.compare(read[before], read[kernel]) if before and kernel in read else []
-        row = _row(kernel, "new" if kernel in fresh else "changed" if found else "same")
-        rows.append(
-            msgspec.structs.replace(
-                row,
+def _compared(files: Sequence[Binary], sides: Sequence[list[Kernel]]) -> Iterator[BinaryKernel]:
+    earlier, later = map(binary.by_architecture, sides)
+    for architecture in earlier | later:
+        old, new = earlier.get(architecture, {}), later.get(architecture, {})
+        before, after = _code(files[0], old, new), _code(files[1], new, old)
+        pairs = pair(before, after)
+        for name, kernel in new.items():
+            found = rules.compare(before[pairs[name]], after[name]) if name in pairs else []
+            previous = old[pairs[name]].name if name in pairs else kernel.name
+            yield msgspec.structs.replace(
+                _row(kernel, "new" if name not in pairs else "changed" if found else "same"),
                 harmful=any(each.harmful for each in found),
                 findings=tuple(map(worded, found)),
-                previous_name=before.name if before and before.name != kernel.name else None,
+                previous_name=None if previous == kernel.name else previous,
             )
-        )
-    return rows + [_row(kernel, "gone") for kernel in gone]
+        yield from (_row(old[name], "gone") for name in sorted(old.keys() - pairs.values()))
+
+
+def _code(file: Binary, own: Mapping[str, Kernel], other: Mapping[str, Kernel]) -> dict[str, Code]:
+    """Return the code of one side's kernels. An outline will do for one that the other side has as it is."""
+    same = {name for name in own.keys() & other.keys() if own[name].code.digest == other[name].code.digest}
+    read = file.disassemble(own[name] for name in own if name not in same) if other.keys() - same else {}
+    return {name: read.get(kernel, kernel.code) for name, kernel in own.items()}
 
 
 def _row(kernel: Kernel, status: Status | None = None) -> BinaryKernel:
     return BinaryKernel(
         name=kernel.name,
-        architecture=kernel.module.architecture,
+        architecture=kernel.architecture,
         status=status,
         demangled=names.signature(kernel.name),
         device_function=kernel.device_function,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pytest_gpuperf.gate.pairing import pair
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.credentials import was_cut_with_credential
 from pytest_gpuperf.records.ranks import Ranks
@@ -31,6 +32,8 @@ def mismatches(old: Benchmark, new: Benchmark) -> list[str]:
     found += [f"parameter {change}" for change in all_changes(was | unknown, now)]
     if old.workload.arguments != new.workload.arguments:
         found.append(f"arguments ({', '.join(old.workload.arguments)}) -> ({', '.join(new.workload.arguments)})")
+    if (old.footprint.binary or new.footprint.binary) and not pair(old.footprint.code, new.footprint.code):
+        found.append("it has no kernel in common with the baseline")
     if new.version < old.version:
         found.append(f"version {old.version} -> {new.version}")
     if new.runs and old.runs and new.runs[0].idle and not old.runs[0].idle:

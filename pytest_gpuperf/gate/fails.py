@@ -95,7 +95,9 @@ def check_run(
         )
         return
     stored = {entry.target for entry in baseline}
-    for target in sorted({result.target for result in gated} - stored):
+    # An architecture that a binary has gained is no other device.
+    chosen = {result.target for result in gated if not (result.benchmark and result.benchmark.footprint.binary)}
+    for target in sorted(chosen - stored):
         text = f"{name} has nothing for {target}, so none of that was compared"
         if others := "; ".join(str(other) for other in sorted(stored) if other.backend == target.backend):
             yield RunProblem(f"{text}. It has only other devices ({others})", "nothing-compared")

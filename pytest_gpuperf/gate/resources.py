@@ -7,11 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.gate import code, triton
+from pytest_gpuperf.gate import code, pairing, triton
 from pytest_gpuperf.gate.findings import Changed, Finding, sentences
+from pytest_gpuperf.kernels.code import names
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
-from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
+from pytest_gpuperf.records.footprint import Footprint, Resources, Work
 from pytest_gpuperf.records.result import Judgement
 from pytest_gpuperf.records.statistics import Verdict
 
@@ -108,7 +109,8 @@ def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
     if not (before and after) and not (old.code and new.code):
         return None
     found: list[Finding] = []
-    for name, was, now in pairs:
+    for name, earlier in pairs.items():
+        was, now, name = old.code[earlier], new.code[name], names.shortened(name) if new.binary else name
         for each in code.compare(replace(was, registers=None) if after else was, now):
             found.append(each if after or each.kind == "compiler" else dataclasses.replace(each, kernel=name))
     if old.code and new.code and not _recorded(new):  # otherwise the causes name a new kernel, with its time
@@ -120,7 +122,8 @@ def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
         if before.spill_store_bytes is not None and (after.spill_store_bytes or 0) > before.spill_store_bytes:
             spills = Finding("spills", {"after": after.spill_store_bytes})
             found = [spills, *(each for each in found if each.kind != "local memory")]
-    relieved = any(code.harmful(now, was) for _, was, now in pairs if was.digest != now.digest)
+    sides = ((old.code[earlier], new.code[name]) for name, earlier in pairs.items())
+    relieved = any(code.harmful(now, was) for was, now in sides if was.digest != now.digest)
     return _changes(found, relieved or verdict is Verdict.IMPROVED)
 
 
@@ -137,19 +140,18 @@ def same_code(old: Footprint, new: Footprint) -> bool:
     return bool(old.code) and digests[0] == digests[1] and _has_all_code(old) and _has_all_code(new)
 
 
-def _paired(old: Footprint, new: Footprint) -> list[tuple[str, Code, Code]]:
-    """By name. If one kernel has gone and one has come, that is the same kernel under another name."""
-    pairs = [(name, old.code[name], now) for name, now in new.code.items() if name in old.code]
-    gone, added = old.code.keys() - new.code.keys(), new.code.keys() - old.code.keys()
-    if len(gone) == len(added) == 1 and _has_all_code(old) and _has_all_code(new):
-        pairs.append((name := added.pop(), old.code[gone.pop()], new.code[name]))
+def _paired(old: Footprint, new: Footprint) -> dict[str, str]:
+    """Return the earlier name of each kernel. If a call lost one kernel and gained one, the two do the same work."""
+    pairs = pairing.pair(old.code, new.code)
+    gone, added = old.code.keys() - pairs.values(), new.code.keys() - pairs.keys()
+    if len(gone) == len(added) == 1 and not new.binary and _has_all_code(old) and _has_all_code(new):
+        pairs[added.pop()] = gone.pop()
     return pairs
 
 
-def _unpaired(old: Footprint, new: Footprint, pairs: list[tuple[str, Code, Code]]) -> Iterator[Finding]:
-    if len(pairs) < max(len(old.code), len(new.code)):
-        yield from (Finding("new", {"name": name}) for name in new.code if name not in old.code)
-        yield from (Finding("gone", {"name": name}) for name in old.code if name not in new.code)
+def _unpaired(old: Footprint, new: Footprint, pairs: dict[str, str]) -> Iterator[Finding]:
+    for kind, left in (("new", new.code.keys() - pairs.keys()), ("gone", old.code.keys() - pairs.values())):
+        yield from (Finding(kind, {"name": names.shortened(name)}) for name in sorted(left))
 
 
 def _has_all_code(footprint: Footprint) -> bool:

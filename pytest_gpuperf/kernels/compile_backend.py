@@ -23,13 +23,13 @@ class CompileBackend(Backend):
     launches = False
 
     def __init__(self, architectures: Sequence[str]) -> None:
-        from pytest_gpuperf.kernels.code import nvrtc
+        from pytest_gpuperf.kernels.code import nvrtc, reader
 
         self._nvrtc = nvrtc
         try:
             self.versions = {"nvrtc": nvrtc.nvrtc_version(), "cupy": import_module("cupy").__version__}
         except BackendUnavailableError:
-            if not util.find_spec("triton"):  # it brings a compiler of its own
+            if not (util.find_spec("triton") or reader.available()):  # neither Triton nor a binary needs NVRTC
                 raise
             self.versions = {}
         check = nvrtc.check_architecture if self.versions else gpu.check_architecture

@@ -31,9 +31,7 @@ class Request(Struct, frozen=True, kw_only=True):
     choices: dict[str, Choices] = {}
     """By benchmark: what its autotuners are to pick."""
     baseline: str | None = None
-    """A file with the entries behind the verdicts that a test can read."""
-    dry_runs: dict[str, list[str]] = {}
-    """By benchmark: the architectures for which the baseline has its Triton kernels."""
+    """A file with the entries that its benchmarks will be compared with."""
     options: dict[str, Any] = {}
     """Options that the parent has settled, such as a random seed."""
     own_processes: int = 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from pytest_gpuperf.gate import comparability
@@ -20,6 +21,7 @@ from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Choices
 from pytest_gpuperf.records.result import Absence, AbsenceKind, Document, Result
+from pytest_gpuperf.store import files
 
 _ABSENCES: dict[str, tuple[AbsenceKind, str]] = {
     "checked": ("not reached", "it was not reached, since its test ends at a kernel that is compiled and not launched"),
@@ -61,6 +63,12 @@ class Series:
     def overrules(self) -> bool:
         """Whether the suite implements `pytest_gpuperf_verdict`."""
         return any(reply.ready and reply.ready.overrules for reply in self.replies)
+
+    def expect(self, entries: Sequence[Benchmark]) -> None:
+        """Tell the processes what their benchmarks will be compared with."""
+        file = self.scratch / "entries.json"
+        files.write_atomically(file, msgspec.json.encode(entries), durable=False)
+        self.request = replace(self.request, baseline=str(file))
 
     def first_run(self, label: str) -> None:
         found = self._run(label, self.request, None)

@@ -72,7 +72,9 @@ class Suite:
 
     def measure(self, number: int, planned: int) -> None:
         """Make one more run. After Ctrl-C the series keeps what it has, and this raises `KeyboardInterrupt`."""
-        series, label = self.series, f"{self.name}, run {number} of {planned}"
+        series, label = self.series, f"{self.name}, run {number}"
+        if number > 1:  # the first shows whether anything is timed, and so needs another
+            label += f" of {planned}"
         with self._launcher.interrupts:
             if number == 1:
                 self._check_version()

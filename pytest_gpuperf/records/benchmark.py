@@ -227,7 +227,8 @@ class Benchmark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Empty for a kernel that was compiled and not launched, which then has no `median_s` or `spread`."""
 
     def __post_init__(self) -> None:
-        if not self.runs and (self.target.timed or not (self.footprint.resources or self.footprint.dry_run)):
+        compiled = self.footprint.resources or self.footprint.dry_run or self.footprint.binary
+        if not self.runs and (self.target.timed or not compiled):
             raise ValueError("it has no runs")
 
     @property

@@ -21,6 +21,8 @@ class Code(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     digest: str
     """Of the instructions. Comments, names, paths and the addresses of variables do not change it."""
+    bytes_digest: str | None = None
+    """Of a binary's kernel as it is stored. While that stays the same, it is not disassembled again."""
     compiler: str | None = None
     """The release of ptxas, such as "13.0.88"."""
     registers: int | None = None
@@ -165,6 +167,8 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The numbers among its arguments. They may change without making timings incomparable."""
     dry_run: bool = False
     """Whether its work is the Triton kernels that it would launch, which were only compiled."""
+    binary: bool = False
+    """Whether its code is all that a binary has for one architecture."""
     stopped_at: str | None = None
     """The file and line at which a call that was only compiled needed real values, so its later work is unknown."""
 

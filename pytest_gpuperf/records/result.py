@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from pytest_gpuperf.records.benchmark import Benchmark, Note, Policy, Relative
 from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.footprint import Code
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 
 AbsenceKind = Literal["gone", "skipped", "out of memory", "failed", "not run", "not reached"]
@@ -113,6 +114,15 @@ FORMAT = "pytest-gpuperf"
 VERSION = 3  # store/upgrade.py reads the earlier ones
 
 
+class StoredKernel(Struct, frozen=True, array_like=True):
+    """One kernel of a binary, on a line of its own so that a diff shows which kernels changed."""
+
+    name: str
+    benchmark: str
+    target: Target
+    code: Code
+
+
 class Document(Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
@@ -122,6 +132,8 @@ class Document(Struct, frozen=True, kw_only=True):
     gated_against: str | None = None
     """The baseline against which the verdicts could fail the run."""
     benchmarks: tuple[Benchmark, ...]
+    kernels: tuple[StoredKernel, ...] = ()
+    """Only in a file. Once that is read, they are in the footprints of their benchmarks."""
     verdicts: tuple[Result, ...] = ()
     absences: tuple[Absence, ...] = ()
     failed_tests: dict[str, str] = {}

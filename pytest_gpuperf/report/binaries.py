@@ -43,8 +43,6 @@ def changes(rows: Sequence[BinaryKernel], whole: bool) -> Iterator[str]:
             f"nvdisasm cannot read the code for {', '.join(sorted(unread, key=Architecture.parse))}, "
             f"so {units.counted(unread.total(), 'changed kernel')} could be judged only by local memory."
         )
-    if not counts["same"] + counts["changed"]:
-        yield "The two files have no kernel and architecture in common."
     totals = ", ".join(f"{counts[status]} {status}" for status in get_args(Status))
     yield f"{totals}; {len(harmful) or 'none'} harmful"
 

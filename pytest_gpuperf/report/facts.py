@@ -36,9 +36,8 @@ def facts(benchmark: Benchmark) -> dict[str, str]:
         "peak memory": units.size(footprint.peak_bytes),
         "work": "; ".join(map(_work, footprint.work)),
         "autotuner": "; ".join(f"{choice.kernel}: {choice.config}" for choice in tuning.usual(benchmark.runs)),
-        "machine code": "; ".join(
-            f"{name} {code.digest} ({findings.describe(code)})" for name, code in footprint.code.items()
-        ),
+        "machine code": not footprint.binary
+        and "; ".join(f"{name} {code.digest} ({findings.describe(code)})" for name, code in footprint.code.items()),
         **rates(benchmark),
         "extra info": pairs(benchmark.extra_info),
     }
@@ -66,6 +65,9 @@ def resource_cells(benchmark: Benchmark | None) -> Sequence[str]:
     if benchmark and benchmark.footprint.dry_run and (work := benchmark.footprint.work):
         shared, local = max(each.shared_bytes or 0 for each in work), max(map(local_bytes, work))
         return str(benchmark.footprint.registers), units.size(shared), units.size(local), units.UNKNOWN, units.UNKNOWN
+    if benchmark and benchmark.footprint.binary:
+        local = max((each.local_bytes or 0 for each in benchmark.footprint.code.values()), default=0)
+        return str(benchmark.footprint.registers), units.UNKNOWN, units.size(local), units.UNKNOWN, units.UNKNOWN
     if benchmark is None or (found := benchmark.footprint.resources) is None:
         return [units.UNKNOWN] * len(RESOURCES)
     return (

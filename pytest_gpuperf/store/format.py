@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain, pairwise
 from pathlib import Path
@@ -12,8 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import FORMAT, VERSION, Document, Result
+from pytest_gpuperf.records.footprint import Code
+from pytest_gpuperf.records.result import FORMAT, VERSION, Document, Result, StoredKernel
 from pytest_gpuperf.store import upgrade
 from pytest_gpuperf.store.gpu_entries import after_git_merge, slot
 from pytest_gpuperf.store.inputs import check_kind, check_size, explaining_json, reading
@@ -43,7 +45,14 @@ def encode(document: Document) -> bytes:
     entry edits no other, unless it becomes the first.
     """
     fields = msgspec.structs.asdict(document)
-    fields["benchmarks"] = tuple(sorted(document.benchmarks, key=slot))
+    entries = sorted(document.benchmarks, key=slot)
+    fields["benchmarks"] = tuple(_with_kernels(entry, {}) for entry in entries)
+    fields["kernels"] = tuple(
+        StoredKernel(name, entry.id, entry.target, code)
+        for entry in entries
+        if entry.footprint.binary
+        for name, code in sorted(entry.footprint.code.items())
+    )
     lines = []
     for name, value in fields.items():
         if not value and name != "benchmarks" and (name, document.kind) != ("failed_tests", "results"):
@@ -54,6 +63,10 @@ def encode(document: Document) -> bytes:
             text = msgspec.json.encode(value)
         lines.append(b'"%s": %s' % (name.encode(), text))
     return b"{\n" + b",\n".join(lines) + b"\n}\n"
+
+
+def _with_kernels(entry: Benchmark, code: dict[str, Code]) -> Benchmark:
+    return replace(entry, footprint=replace(entry.footprint, code=code)) if entry.footprint.binary else entry
 
 
 def _line(entry: Struct) -> bytes:
@@ -91,6 +104,11 @@ def parse(data: bytes) -> Document:
             except msgspec.DecodeError:
                 raise error from None
         document = upgrade.decode(text, version)
+    kernels: dict[Key, dict[str, Code]] = defaultdict(dict)
+    for kernel in document.kernels:
+        kernels[kernel.target, kernel.benchmark][kernel.name] = kernel.code
+    entries = tuple(_with_kernels(entry, kernels[entry.key]) for entry in document.benchmarks)
+    document = replace(document, benchmarks=entries, kernels=())
     if document.kind == "baseline":
         return replace(document, benchmarks=tuple(after_git_merge(document.benchmarks)))
     for (target, name), count in Counter(benchmark.key for benchmark in document.benchmarks).items():

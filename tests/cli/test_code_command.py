@@ -1,9 +1,11 @@
 import json
+import struct
 
 import pytest
 
 from cubins import archive, cubin, fatbin, library
 from pytest_gpuperf.kernels.code import binary, tools
+from workflow_runner import zipped
 
 SCALE = "__global__ void scale(%s* x) { x[threadIdx.x] *= %s; }\n"
 FAST, SLOW = SCALE % ("float", "0.1f"), SCALE % ("float", "0.1")
@@ -33,6 +35,7 @@ def rows(done, *keys):
         lambda a, b: library(fatbin(a) + bytes(8) + fatbin(b)),
         lambda a, b: library(fatbin(a) + fatbin(b), b"__nv_relfatbin"),
         lambda a, b: archive(b"an index", library(fatbin(a)), library(b"", b".text"), b),
+        lambda a, b: zipped({"ops/a.so": library(fatbin(a)), "ops/__init__.py": "", "b.cubin": b, "c": "text"}),
     ],
 )
 @pytest.mark.parametrize("batch_bytes", [1, binary.BATCH_BYTES])
@@ -61,17 +64,15 @@ def test_namesakes_that_swap_their_code_do_not_hide_the_slower_one(code):
 
 def test_nothing_is_disassembled_where_nothing_differs(code, monkeypatch):
     monkeypatch.setattr(binary, "_disassembled", None)
-    done = code(
-        fatbin(cubin(SLOW), cubin(FAST), cubin(A)), fatbin(cubin(FAST), cubin(SLOW), cubin(B)), options=["--json"]
-    )
+    done = code(fatbin(cubin(SLOW), cubin(FAST), cubin(A)), fatbin(cubin(FAST), cubin(SLOW)), options=["--json"])
     assert done.status == 0
-    assert rows(done, "name", "status") == [*[("_Z5scalePf", "same")] * 2, ("b", "new"), ("a", "gone")]
+    assert rows(done, "name", "status") == [*[("_Z5scalePf", "same")] * 2, ("a", "gone")]
 
 
 def test_another_template_argument_does_not_hide_a_change(code):
     tile = "template <int N> __global__ void tile(float* x) { x[N] *= %s; }\ntemplate __global__ void tile<%d>(float*);"
     done = code(cubin(tile % ("0.1f", 128)), cubin(tile % ("0.1", 256)), options=["--json"])
-    assert (done.status, rows(done, "status", "harmful")) == (1, [("new", True), ("gone", None)])
+    assert (done.status, rows(done, "status", "harmful")) == (1, [("changed", True)])
 
 
 def test_files_for_different_architectures_do_not_pass(code):
@@ -79,10 +80,37 @@ def test_files_for_different_architectures_do_not_pass(code):
     assert (done.status, "nothing was compared" in done.text) == (1, True)
 
 
+def test_files_with_no_kernel_in_common_do_not_pass(code):
+    done = code(cubin(FAST), cubin(A))
+    assert (done.status, "nothing was compared" in done.text) == (1, True)
+
+
+def test_a_folder_is_read_whole_and_a_linked_file_once(gpuperf, tmp_path):
+    (tmp_path / "cache/deep").mkdir(parents=True)
+    (tmp_path / "cache/deep/a.so.1").write_bytes(library(fatbin(cubin(A))))
+    (tmp_path / "cache/a.so").symlink_to("deep/a.so.1")
+    (tmp_path / "cache/broken").symlink_to("absent")
+    (tmp_path / "cache/cupy.cubin").write_bytes(b"0" * 40 + cubin(B))
+    assert rows(gpuperf("code", "cache", "--json"), "name") == [("a",), ("b",)]
+    (tmp_path / "cache/deep/b.so").write_bytes(library(fatbin(cubin(B)))[:-8])
+    assert "cache/deep/b.so is cut short" in gpuperf("code", "cache").text
+
+
+def test_an_architecture_that_the_tools_have_dropped_spoils_no_other(code):
+    image = cubin(FAST)
+    kepler = image[:7] + bytes([0x33, 7]) + image[9:48] + struct.pack("<I", 35 << 16 | 0x500 | 35) + image[52:]
+    old, new = fatbin(kepler, architecture=35), fatbin(image)
+    both = new[:8] + struct.pack("<Q", len(old) + len(new) - 32) + old[16:] + new[16:]
+    done = code(both)
+    assert (done.status, "for sm_35 was left out" in done.text, "1 for sm_90" in done.text) == (0, True, True)
+    assert "sm_35" not in code(both, options=["--arch=90"]).text
+    assert "is cut short" in code(fatbin(image, image[:1000])).text
+
+
 def test_other_parameters_do_not_hide_a_change(code):
     done = code(cubin(FAST), cubin(SCALE % ("double", "0.1")), options=["--json"])
     assert done.status == 1
-    assert rows(done, "status", "harmful", "previous_name") == [("new", True, "_Z5scalePf"), ("gone", None, None)]
+    assert rows(done, "status", "harmful", "previous_name") == [("changed", True, "_Z5scalePf")]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +118,8 @@ def test_other_parameters_do_not_hide_a_change(code):
     [
         (lambda: b"", "is empty"),
         (lambda: b"int main() {}", "is not a shared library"),
-        (lambda: b"PK\3\4", "Unpack it"),
+        (lambda: b"PK\3\4", "is cut short"),
+        (lambda: zipped({"ops.py": "pass"}), "has no device code"),
         (lambda: library(b"", b".text"), "has no device code"),
         (lambda: b"//\n.version 8.0\n.target sm_90\n", "has only PTX"),
         (lambda: library(fatbin(b".version 8.0\n.target sm_90\n", kind=1)), "has only PTX"),

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_gpuperf.kernels.code.cubin import ELF_MAGIC, DamagedError, read_sections
-from pytest_gpuperf.records.errors import GpuperfError
 
-KINDS = "a shared library, an object, an archive, a fatbin or a cubin"
+KINDS = "a shared library, an object, an archive, a fatbin, a cubin, a wheel or a folder"
 ONLY_PTX = (
     "has only PTX, which the driver compiles when it is loaded, and no machine code. "
     "Build it for a real architecture, as with nvcc -arch=sm_90"
@@ -20,30 +19,39 @@ _ENTRY = struct.Struct("<4xIQ")  # the sizes of an entry's header and of its con
 _SECTIONS = (".nv_fatbin", "__nv_relfatbin")  # as for cuobjdump, the second counts only without the first
 _CUDA_MACHINE = struct.pack("<H", 190)
 _ARCHIVE_MAGIC, _MEMBER_HEADER_BYTES = b"!<arch>\n", 60
+_CUPY_HASH_BYTES = 40  # stand before each cubin in its cache
 
 
 def locate(path: Path) -> list[slice]:
-    """The bytes of each fatbin in the file, or of the file itself if it is a cubin."""
-    if not path.is_dir() and not path.stat().st_size:
-        raise GpuperfError(f"{path} is empty")
+    """Find the bytes of each fatbin in the file, or of the file itself if it is a cubin. Any other file has none."""
+    if not path.is_file() or not path.stat().st_size:
+        return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
         image.madvise(mmap.MADV_RANDOM)
         head = image[:4096]
         if head.startswith(_MAGIC):
-            found = list(_fatbins(image, 0, len(image)))
-        elif head.startswith(_ARCHIVE_MAGIC):
-            found = [part for start, end in _members(image) for part in _in_elf(image, start, end)]
-        elif head.startswith(ELF_MAGIC):
-            found = _in_elf(image, 0, len(image))
-        elif re.search(rb"(?m)^\s*\.version\s+\d", head):
-            raise GpuperfError(f"{path} {ONLY_PTX}")
-        elif head.startswith(b"PK\3\4"):
-            raise GpuperfError(f"{path} is a zip file, such as a wheel. Unpack it, and name a library inside it")
-        else:
-            raise GpuperfError(f"{path} is not {KINDS}")
-    if not found:
-        raise GpuperfError(f"{path} has no device code")
-    return found
+            return list(_fatbins(image, 0, len(image)))
+        if head.startswith(_ARCHIVE_MAGIC):
+            return [part for start, end in _members(image) for part in _in_elf(image, start, end)]
+        return _in_elf(image, 0, len(image)) or _in_elf(image, _CUPY_HASH_BYTES, len(image))
+
+
+def why_none(path: Path) -> str:
+    """Say why nothing was located there."""
+    if path.is_dir() or (head := _head(path)).startswith((ELF_MAGIC, _ARCHIVE_MAGIC)):
+        return "has no device code"
+    if re.search(rb"(?m)^\s*\.version\s+\d", head):
+        return ONLY_PTX
+    return f"is not {KINDS}" if head else "is empty"
+
+
+def is_zip(path: Path) -> bool:
+    return not path.is_dir() and _head(path).startswith(b"PK\3\4")
+
+
+def architecture(fatbin: bytes) -> str:
+    """Return that of its first entry."""
+    return f"sm_{struct.unpack_from('<28xI', fatbin, _HEADER.unpack_from(fatbin)[1])[0]}"
 
 
 def is_fatbin(part: bytes) -> bool:
@@ -59,8 +67,13 @@ def entries(fatbin: bytes) -> Iterator[bytes]:
         position += size
 
 
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
+
+
 def _in_elf(image: mmap.mmap, start: int, end: int) -> list[slice]:
-    if image[start : start + len(ELF_MAGIC)] != ELF_MAGIC:  # an archive's index
+    if image[start : start + len(ELF_MAGIC)] != ELF_MAGIC:  # such as an archive's index
         return []
     sections = read_sections(image, start)
     if image[start + 18 : start + 20] == _CUDA_MACHINE:

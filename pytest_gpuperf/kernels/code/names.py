@@ -13,6 +13,9 @@ _LONGEST = 72  # so that a baseline stays small
 _PRIVATE = re.compile(r"(\d+)(_GLOBAL__N_|_INTERNAL_)")
 _SHORTEST_ID = 16
 _STATIC = re.compile(r"^__nv_static_(\d+)_")
+_NUMBA_COUNTER = re.compile(r"B\dv\d+(?=B\d)")  # how many functions the process had compiled before
+# CUB and Thrust put their version and the build's architectures into an inner namespace.
+_VERSIONED = re.compile(r"(?:(?<=3cub)|(?<=6thrust))(\d+)(?=(?:CUB|THRUST|_V)_\d{6}_)")
 
 
 class Architecture(NamedTuple):
@@ -49,17 +52,23 @@ def signature(name: str) -> str:
 
 
 def readable(name: str) -> str:
-    """Demangled and cut short, yet still distinct, and the same in every build."""
-    text = signature(name)
+    """Demangle a name and cut it short. It stays distinct, and the same in every build."""
+    return shortened(signature(name), stable(name))
+
+
+def shortened(text: str, identity: str | None = None) -> str:
     if len(text) <= _LONGEST:
         return text
-    return f"{text[: _LONGEST - 9]}...{hashlib.sha256(stable(name).encode()).hexdigest()[:6]}"
+    return f"{text[: _LONGEST - 9]}...{hashlib.sha256((identity or text).encode()).hexdigest()[:6]}"
 
 
 def stable(name: str) -> str:
     """Still mangled, but without what differs from build to build."""
     if static := _STATIC.match(name):
         name = name[static.end() + int(static[1]) + 1 :]
+    name = _NUMBA_COUNTER.sub("", name)
+    while versioned := _VERSIONED.search(name):
+        name = f"{name[: versioned.start()]}2NS{name[versioned.end() + int(versioned[1]) :]}"
     position = 0
     while private := _PRIVATE.search(name, position):
         # The number may run on from a name that ends in a digit. Two digits are its own if the next name starts there.

@@ -26,6 +26,22 @@ def test_a_name_that_cannot_be_demangled_stays(name):
     assert demangle(name) == name
 
 
+@pytest.mark.parametrize(
+    ("form", "parts", "expected"),
+    [
+        (
+            "_ZN3cub%s4EachEPf",
+            ("25CUB_200700_500_800_900_NS", "17CUB_300001_SM_900", "16_V_300200_SM_900"),
+            "cub::NS::Each",
+        ),
+        ("_ZN6thrust%s4EachEPf", ("20THRUST_200700_900_NS", "23THRUST_300001_SM_800_NS"), "thrust::NS::Each"),
+        ("_ZN3ops5scale%sB4cw51EPf", ("B2v1", "B3v12"), "ops::scale[abi:cw51]"),
+    ],
+)
+def test_versions_and_counters_are_no_part_of_a_name(form, parts, expected):
+    assert {signature(form % part) for part in parts} == {f"{expected}(float*)"}
+
+
 def test_profiles_are_matched_without_a_cxx_runtime(project):
     code = """
 import ctypes, numpy
