@@ -87,6 +87,8 @@ class Reporting:
         else:
             stop = self._judge_once(session, options)
         if stop and stop.kind == "refusal" and not self._worker:
+            if self._ranks and self._ranks.place.rank:  # rank 0 gives the reason
+                raise pytest.UsageError
             raise pytest.UsageError(f"gpuperf: {stop.reason}")
         if stop and stop.kind == "refusal":  # a worker cannot end the run with a message
             self._share(stop.reason)

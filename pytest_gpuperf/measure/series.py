@@ -150,6 +150,8 @@ class Series:
                 return found
             if culprit := _culprit(reply):
                 self._fatal.add(culprit.test)
+                if wanted is None and culprit.test not in left:  # it has its first outcome, and was only called
+                    culprit = _joined(found[culprit.test], culprit, (), "extra")
                 found[culprit.test] = culprit
                 continue
             return found | {test: _unreached(test, reply, share) for test in left if test not in found}

@@ -127,6 +127,25 @@ def test_each_way_that_a_child_can_let_a_test_down_fails_that_test_alone(project
     assert suite.children == 2
 
 
+def test_a_crash_in_an_untimed_call_keeps_what_the_first_process_reported(project):
+    Suite(
+        project,
+        """
+        def test_a(gpu_bench):
+            if os.path.exists("measured"): os._exit(1)
+            gpu_bench(work)
+            open("measured", "w").close()
+
+        def test_b(gpu_bench): os._exit(1)
+        def test_c(gpu_bench): gpu_bench(work)
+        """,
+    )
+    result = project.pytest("--gpuperf-backend=scripted", "--gpuperf-json=run.json")
+    result.assert_outcomes(failed=2, passed=1)
+    assert "test_a could not be measured in another process: its process ended" in result.text
+    assert [name.partition("::")[2] for name in project.stored("run.json")] == ["test_a", "test_c"]
+
+
 def test_a_child_that_cannot_start_is_not_tried_again_for_each_test(project):
     tests = "assert not CHILD, 'broken import'\n@pytest.mark.parametrize('n', range(4))\n"
     suite = Suite(project, tests + "def test_a(gpu_bench, n): gpu_bench(work)")
