@@ -34,8 +34,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 # What only a real GPU can settle, in eight minutes. Fails if there is none. The frameworks are gigabytes and would
-# slow down `make test`, so they have their own environment.
+# slow down `make test`, so they have their own environment. pip 23.2 cannot resolve PyTorch's extras of cuda-toolkit.
 card:
+	$(MAKE) VENV=$(CARD_VENV) $(CARD_VENV)/bin/python
+	$(CARD_VENV)/bin/python -m pip install --quiet --upgrade pip
 	$(MAKE) VENV=$(CARD_VENV) $(CARD_VENV)/installed-card
 	$(CARD_VENV)/bin/python benchmarks/on_card.py $(ARGS)
 
