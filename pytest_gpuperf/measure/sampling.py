@@ -125,6 +125,8 @@ class Sampler:
     def _steady(self, durations_ns: list[float]) -> bool:
         if len(durations_ns) < self._schedule.warmup_launches:
             return False
+        if (np.diff(durations_ns[-self._schedule.warmup_launches :]) < 0).all():
+            return False  # among so few launches, `stats.warmup` would take a steady fall for noise
         found = stats.warmup(np.array(durations_ns) * 1e-9)
         return found.steady and found.launches <= len(durations_ns) / 2
 

@@ -60,6 +60,11 @@ def test_a_rested_gpu_is_sampled_down_to_the_noise_between_processes_and_no_furt
     assert run.summary.median_s == pytest.approx(ns * 1e-9, rel=0.003, abs=50e-9)
 
 
+def test_the_warm_up_goes_on_while_each_long_launch_is_faster_than_the_last():
+    run = sample(gpu_timer("rested", lambda timer: 4_000_000 + 64_000 * max(0, 20 - len(timer.given))))
+    assert (run.steady, max(run.samples_ns)) == (True, 4_000_000)
+
+
 def test_a_coarse_timer_is_not_sampled_beyond_its_step():
     def launches(step_ns):
         random = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """Real frameworks over the stand-in. They are gigabytes, so the `dev` extra leaves them out."""
 
 import shutil
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +14,8 @@ MEASURE = ("--gpuperf-json=results.json", "--gpuperf-max-time=20ms")
 
 def needs(*modules):
     missing = [module for module in modules if find_spec(module) is None]
+    if "torch" in modules and not missing and metadata.version("torch").endswith("+cpu"):
+        missing = ["a CUDA build of torch"]
     return pytest.mark.skipif(bool(missing), reason=f"{' and '.join(missing)} not installed")
 
 

@@ -46,10 +46,10 @@ def scripted(project, *lines, **durations_ns):
 
 
 def test_identical_code_is_not_called_slower(project):
-    """nvbench 316, warp 1142. Here a 10 us kernel straddles a timer step, and the second host is slow to launch."""
+    """nvbench 316, warp 1142. Here a 10 us kernel straddles a timer step, and the second host is slower to launch."""
     project.write("test_k.py", KERNEL)
     machine = {"kernels": {"work": {"ns": 9728, "noise": 0.03}}, "timer_step_ns": 1024}
-    project.use_standin(**machine, seed=1)
+    project.use_standin(**machine, seed=1, launch_delay_ns=20_000)
     assert project.pytest("--gpuperf-save=baseline", "--gpuperf-runs=1", "--gpuperf-cache=warm").ret == 0
     project.use_standin(**machine, seed=2, launch_delay_ns=30_000)
     result = project.pytest("--gpuperf", "--gpuperf-cache=warm")
