@@ -126,9 +126,10 @@ class EventTimer(CudaTimer):
 
     def _refuse_escapes(self, typical_ns: float) -> None:
         if not self.unheld:
-            if self.method.timer == "events":  # capture itself refuses such a stream
+            replayed = self.method.timer == "graph"
+            if not replayed:  # capture itself refuses such a stream
                 untimed_work.refuse_head_start(self._context, self._call, self._flush, typical_ns)
-            untimed_work.refuse_side_work(self._context, self._call, self._flush, typical_ns)
+            untimed_work.refuse_side_work(self._context, self._call, self._flush, typical_ns, replayed)
         untimed_work.refuse_escapes(self._context, self._call, typical_ns)
 
     def _does_nothing(self, median_ns: float) -> bool:

@@ -1,5 +1,6 @@
 """Detects work that events on our stream do not see: on a side stream, or on another GPU."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -91,7 +92,9 @@ def refuse_head_start(context: TimingContext, call: Call, flush: Callable[[], No
     raise _escaped("a side stream starts on it without waiting for the timed one")
 
 
-def refuse_side_work(context: TimingContext, call: Call, flush: Callable[[], None] | None, typical_ns: float) -> None:
+def refuse_side_work(
+    context: TimingContext, call: Call, flush: Callable[[], None] | None, typical_ns: float, replayed: bool
+) -> None:
     """Hold every stream and time them all on the device, which shows side work too short for the host's clock."""
     if not context.calibration or typical_ns > LONG_NS or not driver.record_every_stream(context.stop.ptr):
         return
@@ -102,10 +105,9 @@ def refuse_side_work(context: TimingContext, call: Call, flush: Callable[[], Non
         driver.record_every_stream(context.stop.ptr)
         context.stream.wait_event(context.stop)  # CUDA does not say that a context's event has a time of its own
 
-    _prepare(call, flush)
-    if (called_ns := context.hold.time_ns(call, _HOLD_S)) is None:
-        return
-    timed_ns = max(typical_ns, called_ns)  # a call can take longer than its graph
+    if replayed:  # a call can take longer than its graph
+        _prepare(call, flush)
+        typical_ns = max(typical_ns, context.hold.time_ns(call, _HOLD_S) or math.inf)
     spans_ns = []
     for _ in _tries():
         _prepare(call, flush)
@@ -113,7 +115,7 @@ def refuse_side_work(context: TimingContext, call: Call, flush: Callable[[], Non
         empty_ns = context.hold.time_ns(lambda: on_every_stream(lambda: context.spin(0)))
         if whole_ns is not None and empty_ns is not None:
             spans_ns.append(whole_ns - empty_ns + context.calibration.floor_ns)
-            if spans_ns[-1] <= SLOWER_FACTOR * timed_ns + JOIN_SLACK_NS:
+            if spans_ns[-1] <= SLOWER_FACTOR * typical_ns + JOIN_SLACK_NS:
                 return
     if len(spans_ns) >= FEWEST_TRIES:
         raise _escaped(f"with its side streams it takes {units.duration(min(spans_ns) * 1e-9)}")

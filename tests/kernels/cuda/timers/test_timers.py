@@ -84,7 +84,7 @@ def test_a_slower_wrapper_fails_only_where_host_time_is_gated(project):
     def test_shown(gpu_bench): gpu_bench(wrapper)
     """
     project.write("test_k.py", KERNEL + tests)
-    project.use_standin()
+    project.use_standin(kernels={"work": 2_048_000})  # a host that took longer than the GPU would fail any test
     assert project.pytest("--gpuperf-save=baseline", "--gpuperf-runs=1", MEASURE[1]).ret == 0
     result = project.pytest("--gpuperf", *MEASURE, env={"EXTRA_S": "500e-6"})
     result.assert_outcomes(failed=1, passed=1)

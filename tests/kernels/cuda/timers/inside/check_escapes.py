@@ -77,7 +77,7 @@ def test_side_work_too_short_for_the_host_to_see_is_refused(gpu_bench, ends):
     gpu.configure(kernels={"work": 5021, "other": 16_021})
     side = on_side_stream(**ends)
     with pytest.raises(GpuperfError, match=r"with its side streams it takes (16|21)"):
-        gpu_bench(lambda: (side(), work()))
+        gpu_bench(lambda: (side(), work(), time.sleep(1e-4)))  # so that all of the side's work is over within the hold
 
 
 def test_side_work_that_ends_within_the_timed_work_is_no_escape(gpu_bench):
@@ -106,14 +106,14 @@ def test_a_slow_host_is_no_escape(gpu_bench):
 
 @pytest.mark.parametrize("afterwards_ns", [51_200, 819_200])
 def test_a_change_of_speed_after_sampling_is_no_escape(gpu_bench, monkeypatch, afterwards_ns):
-    verify = Sampler.verify
+    verify = Sampler._verify
 
     def changed(*args):
         gpu.configure(kernels={"work": afterwards_ns})
         return verify(*args)
 
     gpu.configure(kernels={"work": 204_800})
-    monkeypatch.setattr(Sampler, "verify", changed)
+    monkeypatch.setattr(Sampler, "_verify", changed)
     gpu_bench(work)
     assert gpu_bench.result.median_s == reads(204_800)
 
