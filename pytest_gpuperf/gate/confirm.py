@@ -33,11 +33,16 @@ def _needs_run(result: Result, runs: int, done: int) -> bool:
         return False
     if len(result.set_aside) == runs:
         return done < RETRIES
+    counted = max(0, done - len(result.set_aside))
+    for each in result.judgements:
+        regressed = each.metric == "time" and each.fails and each.verdict is Verdict.REGRESSED
+        if regressed and each.comparison and not stats.needs_confirmation(each.comparison, counted):
+            return False  # it fails, whatever more runs would make of its other metrics
     for each in result.judgements:
         if each.kind == "unjudged" or (each.metric == "mean" and each.verdict is Verdict.INCONCLUSIVE):
             return True
     return any(
-        stats.needs_confirmation(judgement.comparison, max(0, done - len(result.set_aside)))
+        stats.needs_confirmation(judgement.comparison, counted)
         for judgement in result.judgements
         if judgement.comparison and (judgement.fails or judgement.verdict is Verdict.INCONCLUSIVE)
     )

@@ -154,6 +154,20 @@ def test_the_hosts_time_is_gated_once_it_far_exceeds_the_gpus(gpu_us, host_us, p
     assert Gate([timed(100, 10, 1)], {Verdict.REGRESSED}).judge(timed(gpu_us, host_us, processor)).fails == fails
 
 
+def test_a_proved_regression_is_not_measured_again_for_a_noisy_host():
+    def timed(gpu_us, *hosts_us):
+        origins = ["main", "confirmation", "confirmation"]
+        runs = (
+            run(gpu_us * 1000, host=run(us * 1000).summary, origin=each)
+            for us, each in zip(hosts_us, origins, strict=False)
+        )
+        return benchmark(runs=tuple(runs))
+
+    judge = Gate([timed(50, 100)], {Verdict.REGRESSED})
+    assert suspects(judge, [timed(50, 820, 2091, 150)])
+    assert not suspects(judge, [timed(150, 820, 2091, 150)])
+
+
 def test_runs_made_in_place_are_one_observation():
     runs = [run(300_000), run(100_000), run(200_000), run(origin="extra")]
     assert observations(runs) == [runs[2].summary, runs[3].summary]

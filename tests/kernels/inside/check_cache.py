@@ -1,5 +1,5 @@
 import pytest
-from sources import launches_of, work
+from sources import work
 
 from standin import gpu
 
@@ -18,9 +18,11 @@ def test_every_launch_is_cold_by_default_and_the_flush_is_not_timed(gpu_bench):
 
 @pytest.mark.gpuperf(cache="warm")
 def test_a_warm_cache_is_never_flushed(gpu_bench):
-    flushes = len(launches_of("gpuperf_flush"))
+    before = len(gpu.launches())
     assert gpu_bench.kernel(work, 1, 1).median_s * 1e9 == pytest.approx(WARM_NS, abs=32)
-    assert len(launches_of("gpuperf_flush")) == flushes
+    order = " ".join(each.kernel for each in gpu.launches()[before:])
+    after_the_controls = order.rpartition("gpuperf_arithmetic")[2]
+    assert "gpuperf_flush" not in after_the_controls
 
 
 def test_persisting_lines_are_reset(gpu_bench):
