@@ -106,8 +106,8 @@ def test_bisect_skips_what_it_cannot_judge_and_finds_the_slow_commit(project, tm
     git("init", "-qb", "main")
     commit("release", 100_000)
     assert project.quick("--gpuperf-save=good", "--gpuperf-runs=1", *options).ret == 0
-    commit("too close to the threshold to tell", 102_990)
-    doubtful = project.python(*gate)
+    commit("the same", 100_000)
+    doubtful = project.python(*gate, "--gpuperf-threshold=0.005%")  # finer than one run can show
     assert (doubtful.status, "1 inconclusive" in doubtful.text) == (125, True)
     commit("fine", 100_000)
     commit("slow", 300_000)
