@@ -136,7 +136,7 @@ def test_another_interpreter_uses_what_it_has_installed(project, outside):
 
     assert "1 improved" in done.text
     assert "Both took these from the working tree: shared, test_a, test_b." in done.text
-    assert re.search("test_b.py::test_b failed.*: AssertionError: wrong sum", done.text), done.output
+    assert "FAILED tests/test_b.py::test_b: AssertionError: wrong sum" in done.text
     assert done.status == 1
     assert snapshot(project.path) == before
 
