@@ -63,8 +63,8 @@ class Call:
         match fresh:
             case None:
                 pass
-            case (tuple() as args, dict() as kwargs) if isinstance(fresh, tuple):
-                self.args, self.kwargs = args, self.kwargs | kwargs
+            case (tuple() | list() as args, dict() as kwargs) if isinstance(fresh, tuple):
+                self.args, self.kwargs = tuple(args), self.kwargs | kwargs
             case tuple():
                 self.args = fresh
             case _ if self._takes_setups_value:

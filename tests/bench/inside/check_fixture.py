@@ -45,7 +45,13 @@ def test_named_measurements_do_not_share_their_options(gpu_bench):
 
 @pytest.mark.parametrize(
     ("fresh", "args", "expected"),
-    [(None, (1000,), 1000), (2000, (), 2000), ((3000, 1), (1000,), 3001), (((4000,), {"extra": 2}), (), 4002)],
+    [
+        (None, (1000,), 1000),
+        (2000, (), 2000),
+        ((3000, 1), (1000,), 3001),
+        (((4000,), {"extra": 2}), (), 4002),
+        (([5000], {}), (), 5000),
+    ],
 )
 def test_a_setup_may_return_arguments(gpu_bench, fresh, args, expected):
     assert gpu_bench.options(setup=lambda: fresh)(lambda ns, extra=0: ns + extra, *args) == expected
