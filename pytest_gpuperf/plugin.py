@@ -31,14 +31,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     """A conftest.py may compile a kernel or ask about the GPU as it is imported, before the options are parsed."""
-    if any(arg.startswith("--gpuperf") for arg in args) or early_config.pluginmanager.has_plugin(flags.CHILD_PLUGIN):
+    plugins = early_config.pluginmanager
+    if asked := any(arg.startswith("--gpuperf") for arg in args) or plugins.has_plugin(flags.CHILD_PLUGIN):
         from pytest_gpuperf.kernels.code.sources import track_headers
 
         track_headers()
     if flags.early(early_config, "backend") == "compile":
         from pytest_gpuperf.bench.dry_imports import DryImports
 
-        early_config.pluginmanager.register(DryImports(early_config))
+        plugins.register(DryImports(early_config))
+    # The ini key alone leaves a plain run to the tools that the suite was written for.
+    adopted = flags.early(early_config, "adopt", strict=True) or ()
+    if "benchmark" in adopted and (asked or not hasattr(early_config.known_args_namespace, "benchmark_disable")):
+        from pytest_gpuperf.bench.adopt_benchmark import BenchmarkHooks
+
+        plugins.register(BenchmarkHooks())
+    if "do_bench" in adopted and asked:
+        from pytest_gpuperf.bench.adopt_do_bench import DoBenchHooks
+
+        plugins.register(DoBenchHooks(early_config))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -70,13 +70,15 @@ def ini_value(config: pytest.Config, key: str) -> object:
         return find_project(config.inipath.parent if config.inipath else config.rootpath).settings.get(key)
 
 
-def early(config: pytest.Config, name: str) -> Any:
-    """Read an option before the tests are collected. A bad value gives the default, and is refused later."""
+def early(config: pytest.Config, name: str, strict: bool = False) -> Any:
+    """Read an option before the tests are collected. Unless `strict`, a bad value gives the default for now."""
     option = OPTIONS[name]
     given = vars(config.option).get(option.key) or vars(config.known_args_namespace).get(option.key)
     try:
-        return option.read(given or ini_value(config, option.key) or None, option.flag)
-    except GpuperfError:
+        return option.read(given or ini_value(config, option.key) or None, option.flag if given else option.key)
+    except GpuperfError as error:
+        if strict:
+            raise pytest.UsageError(f"gpuperf: {error}") from None
         return option.read(None, option.flag)
 
 
@@ -96,6 +98,12 @@ def is_benchmark(item: pytest.Item) -> bool:
 
 def uses_fixture(item: pytest.Item) -> bool:
     return "gpu_bench" in getattr(item, "fixturenames", ())
+
+
+def give_fixture(item: pytest.Item) -> None:
+    """Have `gpu_bench` set up first for a test that does not name it."""
+    if not uses_fixture(item):
+        item.fixturenames.insert(0, "gpu_bench")  # type: ignore[attr-defined]
 
 
 def asks_for_fixture(item: pytest.Item) -> bool:

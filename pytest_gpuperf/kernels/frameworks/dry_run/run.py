@@ -44,7 +44,7 @@ class DryRun(ExitStack):
         self._torch_patches: ExitStack | None = None
         self._recording: Recording | None = None
         self._in_call = self._on_host = False
-        sys.meta_path.insert(0, finder := _AfterImport(("torch", "triton", _DYNAMO), self._start))
+        sys.meta_path.insert(0, finder := AfterImport(("torch", "triton", _DYNAMO), self._start))
         self.callback(sys.meta_path.remove, finder)
         self._start()
 
@@ -179,7 +179,7 @@ class ImportRun(DryRun):
         self.enter_context(torch_cuda.describing(gpu, lambda: False, only_imports=True))
 
 
-class _AfterImport:
+class AfterImport:
     """An entry for `sys.meta_path`, since fixtures and tests often import what they use."""
 
     def __init__(self, names: tuple[str, ...], callback: Callable[[], None]) -> None:
@@ -187,7 +187,7 @@ class _AfterImport:
         self._callback = callback
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        others = (finder.find_spec(name, path) for finder in sys.meta_path if not isinstance(finder, _AfterImport))
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if not isinstance(finder, AfterImport))
         spec = next(filter(None, others), None) if name in self._names else None
         if spec and (loader := spec.loader):
             execute = loader.exec_module
