@@ -53,6 +53,7 @@ class Job:
     runner: str
     failed: bool = False
     log: str = ""
+    actions: list = field(default_factory=list)
 
 
 @dataclass
@@ -133,6 +134,7 @@ class Runner:
             if stopped or step.get("name") in self.skipped_steps or not _holds(step, contexts):
                 continue
             if "uses" in step:
+                done.actions.append(step["uses"].partition("@")[0])
                 found = self._action(step["uses"], _filled(step["with"], contexts), work, contexts["github"])
             else:
                 assert "${{" not in step["run"], "a value from outside would be read as shell code"
@@ -146,7 +148,7 @@ class Runner:
                     capture_output=True,
                     text=True,
                 )
-                done.failed |= ended.returncode != 0
+                done.failed |= ended.returncode != 0 and _filled(step.get("continue-on-error", ""), contexts) != "true"
                 done.log += ended.stdout + ended.stderr
                 found = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
             contexts["steps"][step.get("id")] = {"outputs": found}
@@ -161,14 +163,14 @@ class Runner:
                 "fetch",
                 "--quiet",
                 self.repository,
-                given["ref"] or github["ref"],
+                given.get("ref") or github["ref"],
                 "refs/heads/*:refs/remotes/origin/*",
             )
             git(work, "checkout", "--quiet", "FETCH_HEAD")
-        elif action.startswith("actions/upload-artifact@") and (path := Path(given["path"])).exists():
+        elif action.startswith("actions/upload-artifact@") and (path := work / given["path"]).exists():
             if given.get("archive") == "false":
                 return {"artifact-url": self.github.add_artifact(github["run_id"], path.name, path.read_bytes())}
-            data = zipped({file.name: file.read_bytes() for file in path.iterdir()})
+            data = zipped({file.name: file.read_bytes() for file in (path.iterdir() if path.is_dir() else [path])})
             return {"artifact-url": self.github.add_artifact(github["run_id"], given["name"], data)}
         return {}
 

@@ -1,5 +1,5 @@
 # The performance gate of pytest-gpuperf, for another workflow to call, once or many times.
-# `gpuperf init` copies it, with a workflow that calls it and one that turns its reports into a comment.
+# It adds stored timings to what `gpuperf init` sets up, whose gpuperf-comment.yml also posts these reports.
 name: gate
 
 on:
@@ -187,6 +187,14 @@ jobs:
       - *check-out
       - *set-up-python
       - *install
+      - uses: actions/cache@v4
+        if: inputs.commit == '' # a requested run would save a fork's files for the default branch
+        with:
+          path: |
+            ~/.triton/cache
+            ~/.cache/gpuperf
+          key: gpuperf-compile-${{ github.sha }}
+          restore-keys: gpuperf-compile-
       - name: Check kernel resources
         env:
           ARCH: ${{ inputs.arch }}

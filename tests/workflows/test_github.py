@@ -1,4 +1,4 @@
-"""The workflows that `gpuperf init` writes, step by step with the real gh, against a mock. GitHub has not run them."""
+"""The workflows of `gpuperf init` and the reusable one, with the real gh against a mock. GitHub has not run them."""
 
 import os
 import re
@@ -20,12 +20,15 @@ pytestmark = pytest.mark.slow
 
 FORK, PULL = "guest/kernels", 7
 # Measuring takes a dozen processes. This notes what would be measured, and writes a report with a link.
-MEASURE = """#!/bin/sh
+MEASURE = """#!/bin/bash
 echo "ran $(basename "$0") $* on $(cat kernel) with the key '$AWS_SECRET_ACCESS_KEY'"
-echo page >"$RUNNER_TEMP/gpuperf/report.html"
-echo "## gpuperf: [$(cat kernel) $PYTEST_ADDOPTS]($GPUPERF_PAGE_URL#open=a)" >"$RUNNER_TEMP/gpuperf/report.md"
+for word; do case $word in
+  *html=*) echo page >"${word#*=}" ;;
+  *markdown=*) echo "## gpuperf: [$(cat kernel) ${PYTEST_ADDOPTS:-${*: -1}}]($GPUPERF_PAGE_URL#open=a)" >"${word#*=}" ;;
+esac; done
 [ "$(cat kernel)" != slow ]
 """
+ROOT = Path(__file__).parents[2]
 
 
 class Repository:
@@ -34,8 +37,14 @@ class Repository:
     def __init__(self, runner):
         self.runner, self.github, self.path, self.runs = runner, runner.github, runner.repository, 0
         self.workflow = runner.load("gpuperf.yml")
-        self.call = self.workflow["jobs"]["performance"]
-        self.base = git(self.path, "rev-parse", "HEAD")[:10]
+
+    def call_reusable(self):
+        """Have the workflow call the one that can store timings, and return that call."""
+        shutil.copy(ROOT / ".github/workflows/gate.yml", self.path / ".github/workflows")
+        commit(self.path)
+        inputs = {"install": "true", "pytest-args": "benchmarks", "commit": "${{ inputs.commit }}"}
+        self.workflow["jobs"] = {"performance": {"uses": "gate.yml", "with": inputs}}
+        return self.workflow["jobs"]["performance"]
 
     def push(self, kernel, source=REPOSITORY):
         git(self.path, "checkout", "--quiet", "--detach", "main")
@@ -77,10 +86,10 @@ class Repository:
 
 
 @pytest.fixture
-def repository(gpuperf, tmp_path, tmp_path_factory):
+def repository(gpuperf, tmp_path, tmp_path_factory, request):
     git(tmp_path, "init", "--quiet", "--initial-branch=main")
     (tmp_path / "kernel").write_text("base")
-    assert gpuperf("init", f"--source={tmp_path}").status == 0
+    assert gpuperf("init", f"--source={tmp_path}", *getattr(request, "param", ())).status == 0
     commit(tmp_path)
     scratch = tmp_path_factory.mktemp("runner")
     for name in ("pytest", "gpuperf"):
@@ -92,13 +101,13 @@ def repository(gpuperf, tmp_path, tmp_path_factory):
     github.close()
 
 
-@pytest.mark.usefixtures("repository")
-def test_actionlint_finds_nothing(tmp_path):
+@pytest.mark.parametrize("repository", [(), ["--no-gpu"]], indirect=True)
+def test_actionlint_finds_nothing(repository):
     if not shutil.which("actionlint"):
         pytest.skip("actionlint is not on PATH")
-    for folder in (tmp_path, Path(__file__).parents[2]):
+    for folder in (repository.path, ROOT):
         files = [file for file in folder.glob(".github/workflows/*.yml") if file.name != "card.yml"]
-        linted = subprocess.run(["actionlint", "-shellcheck=", *files], cwd=folder, capture_output=True, text=True)
+        linted = subprocess.run(["actionlint", "-shellcheck=", '-ignore=label "gpu"', *files], cwd=folder, capture_output=True, text=True)
         assert linted.returncode == 0, linted.stdout
 
 
@@ -108,7 +117,7 @@ def test_one_comment_is_kept_up_to_date_and_links_to_the_page(repository):
         github.add_comment(PULL, login, body)
     slow = repository.push("slow")
     (job,) = repository.gate().values()
-    assert f"ran gpuperf ab {repository.base} " in job.log
+    assert "ran gpuperf ab HEAD^ " in job.log
     body = repository.comment()
     assert f"fails** for commit {slow}" in body
     (page,) = re.findall(r"\[slow benchmarks]\(http.*/runs/1/artifacts/(\d+)#open=a\)", body)
@@ -129,41 +138,57 @@ def test_a_fork_fails_until_a_maintainer_asks_for_a_run_of_the_reviewed_commit(r
     reviewed = repository.push("reviewed", FORK)
     (job,) = repository.gate().values()
     assert (job.name, job.runner, job.failed) == ("untimed", "ubuntu-latest", True)
-    assert f"gh workflow run gpuperf.yml --repo {REPOSITORY} -f commit={reviewed}\n" in repository.comment()
+    assert f"gh workflow run gpuperf.yml --repo {REPOSITORY} -f commit={reviewed}`" in repository.comment()
     repository.gate(reviewed)
     assert "[reviewed benchmarks]" in repository.comment()
     assert [state for commit, _, state in repository.github.statuses if commit == reviewed] == ["failure", "success"]
 
     repository.push("pushed after the review", FORK)
-    repository.call["with"]["storage"] = "s3://timings"
     (job,) = repository.gate(reviewed).values()
-    assert re.search(f"ran gpuperf ab {repository.base} .* on reviewed with the key ''", job.log)
+    assert re.search(r"ran gpuperf ab origin/main\.\.\. .* on reviewed with the key ''", job.log)
     assert repository.github.permissions == {"contents": "read"}
+    assert "actions/cache" not in job.actions
 
 
-@pytest.mark.parametrize("flaw", ["full hash", "secret"])
-def test_a_request_with_a_moving_name_or_a_secret_runs_nothing(repository, flaw):
+@pytest.mark.parametrize(("reusable", "flaw"), [(False, "full hash"), (True, "full hash"), (True, "secret")])
+def test_a_request_with_a_moving_name_or_a_secret_runs_nothing(repository, reusable, flaw):
+    call = repository.call_reusable() if reusable else None
     head = repository.push("fast", FORK)
     if flaw == "secret":
-        repository.call["secrets"] = {"aws-secret-access-key": "${{ secrets.KEY }}"}
+        call["secrets"] = {"aws-secret-access-key": "${{ secrets.KEY }}"}
     (job,) = repository.gate(head if flaw == "secret" else head[:10]).values()
     assert (job.failed, flaw in job.log, "ran " in job.log) == (True, True, False)
 
 
-def test_a_fork_gets_the_compile_check_and_no_key(repository):
-    repository.call["with"]["arch"] = "sm_90"
-    repository.call["secrets"] = {"aws-secret-access-key": "${{ secrets.KEY }}"}
-    repository.push("fast", FORK)
+@pytest.mark.parametrize("repository", [["--no-gpu"]], indirect=True)
+def test_with_no_gpu_a_fork_is_checked_and_a_push_only_fills_the_cache(repository):
+    repository.push("slow", FORK)
+    (job,) = repository.gate().values()
+    assert (job.runner, job.failed, "actions/cache" in job.actions) == ("ubuntu-latest", True, True)
+    assert re.search(r"ran gpuperf ab HEAD\^ .* -- benchmarks --gpuperf-backend=compile on slow", job.log)
+    assert re.search(r"(?s)check fails.*\[slow .*/artifacts/1#open=a", repository.comment())
+    assert repository.workflow[True]["push"] == {"branches": ["main"]}
+    (pushed,), _ = repository.runner.run(repository.workflow, "push", {}, ref=f"refs/pull/{PULL}/head", run_id=9)
+    assert (pushed.failed, "on slow" in pushed.log) == (False, True)
+
+
+def test_the_reusable_workflow_gives_a_fork_the_compile_check_and_no_key_or_storage(repository):
+    call = repository.call_reusable()
+    call["with"] |= {"arch": "sm_90", "storage": "s3://timings"}
+    call["secrets"] = {"aws-secret-access-key": "${{ secrets.KEY }}"}
+    reviewed = repository.push("fast", FORK)
     jobs = repository.gate()
     assert [(name, job.runner, job.failed) for name, job in jobs.items()] == [
         ("compile", "ubuntu-latest", False),
         ("untimed", "ubuntu-latest", False),
     ]
     assert re.search("--gpuperf-arch=sm_90 .* on fast with the key ''", jobs["compile"].log)
+    del call["secrets"]
+    assert re.search("ran gpuperf ab .* on fast with the key ''", repository.gate(reviewed)["timing"].log)
 
 
 def test_several_calls_share_the_comment_and_a_rerun_replaces_its_own_part(repository):
-    call = repository.call
+    call = repository.call_reusable()
     calls = {name: call | {"with": call["with"] | {"pytest-args": name[0]}} for name in ("a", "b", "b again")}
     repository.push("first")
     repository.workflow["jobs"] = calls
@@ -198,7 +223,8 @@ def test_a_run_without_a_report_never_passes(repository):
     repository.finish()
     assert re.search("check fails.*\n.*left no report", repository.comment())
     (repository.runner.scratch / "gpuperf").write_text("#!/bin/sh\n")
-    assert repository.gate()["timing"].failed
+    repository.gate()
+    assert re.search("check fails.*\n.*left no report", repository.comment())
 
 
 def test_with_storage_the_main_branch_saves_and_a_pull_request_is_compared_with_it(repository):
@@ -209,9 +235,9 @@ def test_with_storage_the_main_branch_saves_and_a_pull_request_is_compared_with_
     runner.environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TMPDIR": str(runner.scratch)}
     source = "def test_a(gpu_bench): gpu_bench(abs, 1000 if open('kernel').read() == 'base' else 1000.0)"
     (repository.path / "test_a.py").write_text(source)
-    commit(repository.path)
+    call = repository.call_reusable()
     arguments = "test_a.py --gpuperf-backend=scripted --gpuperf-runs=1"
-    repository.call["with"] |= {"storage": str(runner.scratch / "timings"), "pytest-args": arguments}
+    call["with"] |= {"storage": str(runner.scratch / "timings"), "pytest-args": arguments}
     (saved,), _ = runner.run(repository.workflow, "push", {}, run_id=0)
     assert not saved.failed, saved.log
     repository.push("changed")

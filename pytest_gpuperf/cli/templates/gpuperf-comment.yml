@@ -1,25 +1,16 @@
-# Keeps one comment on each pull request up to date with the reports of the gpuperf workflow.
+# Keeps one comment on each pull request up to date with the reports of the gpuperf workflow. It needs no edits.
 # It has a write token also for forks, so it checks out nothing, runs nothing of theirs, and reads their reports as text.
 name: gpuperf comment
 
 on:
-  workflow_run:
-    workflows: [gpuperf]
-    types: [completed]
+  workflow_run: { workflows: [gpuperf], types: [completed] }
 
-permissions:
-  actions: read
-  pull-requests: write
-  statuses: write
+permissions: { actions: read, pull-requests: write, statuses: write }
 
 # One at a time for a commit, so that two runs do not both add a comment.
 concurrency: >-
   comment on ${{ github.event.workflow_run.event == 'workflow_dispatch' && github.event.workflow_run.display_title
   || format('gpuperf of {0}', github.event.workflow_run.head_sha) }}
-
-defaults:
-  run:
-    shell: bash
 
 jobs:
   comment:
@@ -33,59 +24,39 @@ jobs:
       RUN: ${{ github.event.workflow_run.id }}
       RUN_URL: ${{ github.event.workflow_run.html_url }}
       CONCLUSION: ${{ github.event.workflow_run.conclusion }}
+      EVENT: ${{ github.event.workflow_run.event }}
+      TITLE: ${{ github.event.workflow_run.display_title }}
+      COMMIT: ${{ github.event.workflow_run.head_sha }}
+      SOURCE: ${{ github.event.workflow_run.head_repository.full_name }}
     steps:
-      # From GitHub's own record of the run, and never from an artifact, which could name any pull request.
-      # The event lists no pull requests for a fork. One that has moved on to a later commit is left alone.
-      - name: Find the commit and its pull requests
-        id: find
-        env:
-          EVENT: ${{ github.event.workflow_run.event }}
-          TITLE: ${{ github.event.workflow_run.display_title }}
-          COMMIT: ${{ github.event.workflow_run.head_sha }}
-          SOURCE: ${{ github.event.workflow_run.head_repository.full_name }}
+      - shell: bash
         run: |
+          # The commit comes from GitHub's own record of the run, never from an artifact, which could name any.
           if [ "$EVENT" = workflow_dispatch ]; then
-            if [[ ! $TITLE =~ ^gpuperf\ of\ ([0-9a-f]{40})$ ]]; then
-              echo "The run names no commit, so there is nothing to comment on."
-              exit 0
-            fi
+            [[ $TITLE =~ ^gpuperf\ of\ ([0-9a-f]{40})$ ]] || { echo "The run names no commit."; exit 0; }
             COMMIT=${BASH_REMATCH[1]}
           fi
           pulls=$(gh api --paginate "$API/pulls?state=open&per_page=100" --jq '.[]
-            | select(.head.sha == env.COMMIT and (env.EVENT == "workflow_dispatch" or .head.repo.full_name == env.SOURCE))
-            | .number')
-          if [ -z "$pulls" ]; then echo "No open pull request ends at $COMMIT, so there is nothing to comment on."; fi
-          printf 'commit=%s\npulls=%s\n' "$COMMIT" "${pulls//$'\n'/ }" >>"$GITHUB_OUTPUT"
+            | select(.head.sha == env.COMMIT and (env.EVENT == "workflow_dispatch" or .head.repo.full_name == env.SOURCE)).number')
+          [ -n "$pulls" ] || { echo "No open pull request ends at $COMMIT."; exit 0; }
 
-      - name: Join the reports
-        id: join
-        if: steps.find.outputs.pulls != ''
-        env:
-          COMMIT: ${{ steps.find.outputs.commit }}
-        run: |
-          cd "$RUNNER_TEMP"
-          # After a re-run, each job of each call counts with its latest attempt.
+          # After a re-run, each job counts with its latest attempt.
           gh api --paginate "$API/actions/runs/$RUN/artifacts?per_page=100" --jq '.artifacts[]' | jq -rs '
             map(select(.expired | not) | {id} + (.name | capture("^gpuperf-results-(?<job>.+)-(?<attempt>[0-9]+)-[0-9]+$")))
             | map(.attempt |= tonumber) | group_by(.job)[] | (map(.attempt) | max) as $latest
             | .[] | select(.attempt == $latest) | .id' >all
           mapfile -t -n 50 artifacts <all
           count=${#artifacts[@]}
-
           if [ "$CONCLUSION" = success ] && ((count)); then state=success verdict=passes; else state=failure verdict=fails; fi
-          echo "state=$state" >>"$GITHUB_OUTPUT"
           printf '%s\n**The performance check %s** for commit %s ([log](%s)).\n' "$MARKER" "$verdict" "$COMMIT" "$RUN_URL" >comment.md
-          if ((!count)); then echo "The run left no report, and GitHub gives its conclusion as \`$CONCLUSION\`." >>comment.md; fi
+          if ((!count)); then echo "The run left no report. Its log says why." >>comment.md; fi
           if (($(wc -l <all) > count)); then echo "Only the first $count reports are shown." >>comment.md; fi
-
           for artifact in "${artifacts[@]}"; do
             room=$((64000 / count - 200)) # a comment holds 65,536 characters
             gh api "$API/actions/artifacts/$artifact/zip" >artifact.zip
-            # Nothing is unpacked to disk. `head` may end the pipe early, and a bad archive gives no text.
-            { unzip -p artifact.zip report.md 2>/dev/null || true; } | head -c $((room + 1)) >part.md
-            if [ ! -s part.md ]; then
-              echo "One report could not be read." >part.md
-            elif (($(wc -c <part.md) > room)); then
+            { unzip -p artifact.zip report.md 2>/dev/null || true; } | head -c $((room + 1)) >part.md # unpacks nothing to disk
+            [ -s part.md ] || echo "One report could not be read." >part.md
+            if (($(wc -c <part.md) > room)); then
               sed -i '$d' part.md
               if [[ $(grep -aE '^</?details>' part.md | tail -n 1) == "<details>"* ]]; then printf '\n</details>\n' >>part.md; fi
               printf '\n**Cut to fit a comment.** The summary of the run has the rest.\n' >>part.md
@@ -93,17 +64,9 @@ jobs:
             { echo; cat part.md; } >>comment.md
           done
 
-      - name: Post the comment and the status
-        if: steps.find.outputs.pulls != ''
-        env:
-          COMMIT: ${{ steps.find.outputs.commit }}
-          PULLS: ${{ steps.find.outputs.pulls }}
-          STATE: ${{ steps.join.outputs.state }}
-        run: |
-          cd "$RUNNER_TEMP"
-          # A requested run belongs to the main branch, so this status is how its verdict reaches the pull request.
-          gh api --silent "$API/statuses/$COMMIT" -f context=gpuperf -f state="$STATE" -f target_url="$RUN_URL"
-          for pull in $PULLS; do
+          # A requested run belongs to the default branch, so this status is how its verdict reaches the pull request.
+          gh api --silent "$API/statuses/$COMMIT" -f context=gpuperf -f state="$state" -f target_url="$RUN_URL"
+          for pull in $pulls; do
             ours=$(gh api --paginate "$API/issues/$pull/comments?per_page=100" \
               --jq '.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARKER))) | .id')
             if [ -n "$ours" ]; then
