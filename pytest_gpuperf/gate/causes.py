@@ -5,26 +5,24 @@ from statistics import median
 
 from pytest_gpuperf.gate import tuning
 from pytest_gpuperf.gate.comparability import all_changes, changes, on_other_gpu
-from pytest_gpuperf.gate.findings import sentences
+from pytest_gpuperf.gate.findings import CONTEXT, sentences
 from pytest_gpuperf.gate.ranks import rank_causes
 from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.footprint import Footprint, Resources, Work
+from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Cause
 
 CLOCK_CHANGE = 0.01  # boost moves in steps of under this
 GROWTH_SHARE = 0.25  # a kernel is named if it makes up this much of all that the call's kernels gained
 GROWTH_NOISE = 0.03  # and if it grew by more than a median of three launches varies
-_COMPILERS = {"nvrtc": "NVRTC or CuPy", "cupy": "NVRTC or CuPy", "triton": "Triton"}
-_SPILLS = "registers that spill go through memory, which probably costs time"
 
 # Each finder yields causes with whether they point towards a slowdown. Those that do not go last.
 _Found = Iterator[tuple[Cause, bool]]
 
 
 def causes(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
-    in_the_call = (_code, _kernels, _registers, _launch, _scalars, _tuning, _work, _memory)
+    in_the_call = (_code, _kernels, _launch, _scalars, _tuning, _work, _memory)
     finders = (rank_causes, *in_the_call, _clocks, _neighbours, _source, _environment, _same_call)
     found = [pair for finder in finders for pair in finder(old, new)]
     return tuple(cause for cause, _ in sorted(found, key=lambda pair: not pair[1]))
@@ -36,11 +34,7 @@ def _kernels(old: Benchmark, new: Benchmark) -> _Found:
     earlier = {each.name: each for each in old.footprint.work}
     for each in new.footprint.work:
         if (was := earlier.get(each.name)) and (found := changes(kernel_facts(was), kernel_facts(each))):
-            yield Cause("resources", f"{each.name}: {', '.join(found)}", _kernel_guess(was, each)), True
-
-
-def _kernel_guess(before: Work, after: Work) -> str | None:
-    return _SPILLS if before.spills is not None and (after.spills or 0) > before.spills else None
+            yield Cause("resources", f"{each.name}: {', '.join(found)}"), True
 
 
 def _tuning(old: Benchmark, new: Benchmark) -> _Found:
@@ -51,35 +45,11 @@ def _tuning(old: Benchmark, new: Benchmark) -> _Found:
 def _code(old: Benchmark, new: Benchmark) -> _Found:
     if (found := kernel_changes(old.footprint, new.footprint)) is None or not found.reason:
         return
-    figures = any(each.kind == "resources" for each in found.others)
-    guess = _resources_guess(old.footprint.resources, new.footprint.resources)
+    figures = any(each.kind in ("resources", "worse resources") for each in found.findings)
     kind = "resources" if found.harm or figures else "code"
-    yield Cause(kind, found.reason, guess, metric="resources"), bool(found.harm) or not figures
-    if found.harm and (rest := [each for each in found.others if each.kind != "compiler"]):
+    yield Cause(kind, found.reason, metric="resources"), bool(found.harm) or not figures
+    if found.harm and (rest := [each for each in found.findings if not each.harmful and each.kind not in CONTEXT]):
         yield Cause("code", sentences(rest)), True
-
-
-def _resources_guess(before: Resources | None, after: Resources | None) -> str | None:
-    if before is None or after is None:
-        return None
-    if (after.spill_store_bytes or 0) > (before.spill_store_bytes or 0):
-        return _SPILLS
-    if after.local_bytes > before.local_bytes:
-        return "an array indexed at run time, or a call that is not inlined, may have moved data to local memory"
-    return "fewer resident warps may hide less latency" if (after.occupancy or 0) < (before.occupancy or 0) else None
-
-
-def _registers(old: Benchmark, new: Benchmark) -> _Found:
-    if old.footprint.resources and new.footprint.resources:
-        return
-    registers = old.footprint.registers, new.footprint.registers
-    listed = [
-        {each.name for each in side.footprint.work if each.registers == most}
-        for side, most in zip((old, new), registers, strict=True)
-    ]
-    if registers[0] and registers[1] and registers[0] != registers[1] and not listed[0] & listed[1]:
-        fact = f"most registers in any kernel {registers[0]} -> {registers[1]}"
-        yield Cause("resources", fact), registers[1] > registers[0]
 
 
 def _scalars(old: Benchmark, new: Benchmark) -> _Found:
@@ -188,15 +158,8 @@ def _environment(old: Benchmark, new: Benchmark) -> _Found:
     if on_other_gpu(old, new):
         usual = "GPUs of one model usually differ by 2 to 3%"
         yield Cause("card", "the baseline is from another physical GPU", usual), True
-    before, after = old.environment.versions, new.environment.versions
-    if found := changes(before, after):
-        other = [
-            text
-            for name, text in _COMPILERS.items()
-            if name in before and before[name] != after.get(name, before[name])
-        ]
-        guess = f"another {other[0]} may compile the same source to other code" if other else None
-        yield Cause("versions", ", ".join(found), guess), True
+    if found := changes(old.environment.versions, new.environment.versions):
+        yield Cause("versions", ", ".join(found)), True
     if found := all_changes(old.environment.metadata, new.environment.metadata):
         yield Cause("metadata", ", ".join(found)), False
 

@@ -16,6 +16,7 @@ LONGER = 2.0  # the same loads and stores with this many times the instructions 
 LONGER_BY = 40  # and by this many at least, which a bounds check or an activation function stays under
 FMA_FOR_MMA = 8  # multiply-adds that must appear for each tensor core instruction that goes; a real swap brings 32
 SPILL_NOISE_BYTES = 32  # a kernel that spills already gains or loses a few words with any edit, even of brackets
+BUSY_SHARE = 1 / 3  # loops with this share of multiply-adds wait for those; see benchmarks/README.md
 VECTOR_BITS = 128  # no scalar type is this wide, so such an access is always a vector
 
 _FP64 = ("fp64 multiplication", "fp64 multiply-add", "fp64 addition", "fp64 comparison", "fp64 conversion")
@@ -35,24 +36,26 @@ _STALLS = ("global atomic", _SWAP, "memory fence", "volatile access", "function 
 
 
 def compare(old: Code, new: Code) -> list[Finding]:
-    """The harmful changes first, then all else that differs. Empty if the code is the same."""
+    """The changes that can hurt first, then all else that differs. Empty if the code is the same."""
     if old.digest == new.digest:
         return []
-    found = harmful(old, new)
+    found = suspects(old, new)
     found.append(_summary(old, new))
     if old.compiler and new.compiler and not _same_release(old.compiler, new.compiler):
         found.append(Finding("compiler", {"before": old.compiler, "after": new.compiler}))
     return found
 
 
-def harmful(old: Code, new: Code) -> list[Finding]:
+def suspects(old: Code, new: Code) -> list[Finding]:
     rules = (_fp64, _tensor_cores, _copies, _widths, _slow_paths, _stalls, _shared_work, _debugging)
     known = bool(old.mix and new.mix)
     found = [*(finding for rule in rules if known for finding in rule(old, new)), *_local_memory(old, new)]
     return found or (list(_length(old, new)) if known else [])
 
 
-def spills_more(before_bytes: int, after_bytes: int) -> bool:
+def spills_more(before_bytes: float | None, after_bytes: float | None) -> bool:
+    if before_bytes is None or after_bytes is None:
+        return False
     return after_bytes > (before_bytes + SPILL_NOISE_BYTES if before_bytes else 0)
 
 
@@ -103,7 +106,7 @@ def _widths(old: Code, new: Code) -> Iterator[Finding]:
             figures = {"direction": direction, "wide": wide, "narrow": narrow}
             figures |= {"lost": -gain[wide], "before": _count(old, access(wide, direction))}
             kind = "some narrower" if wide in left else "narrower"
-            yield Finding(kind, figures, _lines(new, access(narrow, direction)))
+            yield Finding(kind, figures, _lines(new, access(narrow, direction)), excused=_busy(old, new))
 
 
 def _one_for_one(gain: dict[int, int], wide: int) -> bool:
@@ -159,7 +162,7 @@ def _debugging(old: Code, new: Code) -> Iterator[Finding]:
 def _local_memory(old: Code, new: Code) -> Iterator[Finding]:
     if _count(new, "printf call") > _count(old, "printf call") == 0:
         return  # its arguments lie there, and it is named itself
-    if old.local_bytes is not None and new.local_bytes is not None and spills_more(old.local_bytes, new.local_bytes):
+    if spills_more(old.local_bytes, new.local_bytes):
         yield Finding("local memory", {"before": old.local_bytes, "after": new.local_bytes}, _lines(new, *_LOCAL))
 
 
@@ -173,7 +176,13 @@ def _length(old: Code, new: Code) -> Iterator[Finding]:
         return
     expected = was * _bits(after) / _bits(before)  # a longer loop is often unrolled less
     if now >= max(LONGER * expected, expected + LONGER_BY):
-        yield Finding("longer loops" if new.loop_depth else "longer", {"before": was, "after": now})
+        kind = "longer loops" if new.loop_depth else "longer"
+        yield Finding(kind, {"before": was, "after": now}, excused=_busy(old, new))
+
+
+def _busy(*sides: Code) -> bool:
+    """Whether multiply-adds fill the loops, as in a matrix product. The width of a load then says nothing of speed."""
+    return all(_inside(code, "fp32 multiply-add") > BUSY_SHARE * _inside(code, "instruction") > 0 for code in sides)
 
 
 def _grew(old: Code, new: Code, name: str) -> bool:

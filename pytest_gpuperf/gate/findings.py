@@ -11,6 +11,7 @@ from pytest_gpuperf.records import units
 from pytest_gpuperf.records.footprint import Code, FindingText
 
 MOST_FINDINGS = 6  # a new release of a library changes every kernel of a call
+CONTEXT = ("no better", "winner", "compiler")  # these do no harm, and are told with whatever does
 
 Changed = Mapping[str, tuple[Any, Any]]
 """Figures by name, each before and after."""
@@ -26,18 +27,25 @@ class Finding:
     kernel: str | None = None
     """Where the benchmark may have several."""
     triton: bool = False
+    excused: bool = False
+    """Its kind can hurt, but is not known to here, as in a configuration that an autotuner can pass over."""
+
+    @property
+    def suspect(self) -> bool:
+        return KINDS[self.kind].suspect
 
     @property
     def harmful(self) -> bool:
-        return KINDS[self.kind].harmful
+        """Whether it is known to cost time, and so fails where there is no timing."""
+        return self.suspect and not self.excused
 
 
 @dataclass(frozen=True)
 class Kind:
     topic: str
     """What `gpuperf code --json` calls it."""
-    harmful: bool
-    """Whether it is known to cost time."""
+    suspect: bool
+    """Whether it can cost time. Tokens are digests of such findings, so excuse a kind and never change this."""
     fact: str | Callable[..., str]
     """A template or a function, which is given the finding's figures by name."""
     guess: str | None = None
@@ -134,7 +142,7 @@ KINDS = {
     "global atomics": Kind("stall", True, "shared atomics became global ones"),
     "local memory": Kind("local memory", True, _local_memory, _REGISTERS, _WARPS),
     "more spills": Kind("local memory", True, "spills {after} bytes, up from {before}", None, _WARPS),
-    "spills": Kind("spills", True, "spills {after} bytes"),
+    "spills": Kind("spills", True, "spills {after} bytes", "too few registers?"),
     "longer": Kind("length", True, f"it takes {_LONGER}", _COSTLY),
     "longer loops": Kind("length", True, f"its loops take {_LONGER}", _COSTLY),
     "worse resources": Kind("resources", True, _resources),
@@ -157,6 +165,8 @@ KINDS = {
         "it now waits for a kernel's results before its work is done, at {place}",
         "an `.item()`, or an `if` on a tensor?",
     ),
+    "no better": Kind("kernel", False, "no configuration is as good as {name} was"),
+    "winner": Kind("kernel", False, "the autotuner picked that configuration when it was timed"),
     "launches": Kind("kernel", False, _launches),
     "new": Kind("kernel", False, "{name} is new"),
     "new and spilling": Kind("kernel", False, "{name} is new, and spills {after} bytes"),
@@ -192,12 +202,12 @@ def worded(finding: Finding) -> FindingText:
         fact += f", at {_listed(places)}"
     classes = figures.get("gained") or [figures.get("name")]
     guess = next((_CLASS_GUESSES[name] for name in classes if name in _CLASS_GUESSES), kind.guess)
-    return FindingText(kind.topic, fact, kind.harmful, kind.triton_guess if finding.triton else guess)
+    return FindingText(kind.topic, fact, finding.harmful, kind.triton_guess if finding.triton else guess)
 
 
 def sentences(findings: Sequence[Finding]) -> str:
-    """Word the first few findings, with the compiler always among them."""
-    shown = [each for index, each in enumerate(findings) if index < MOST_FINDINGS or each.kind == "compiler"]
+    """Word the first few findings, and always their context."""
+    shown = [each for index, each in enumerate(findings) if index < MOST_FINDINGS or each.kind in CONTEXT]
     said = [str(worded(each)) for each in shown]
     if len(shown) < len(findings):
         said.append(f"and {units.counted(len(findings) - len(shown), 'more change')}")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import asdict, replace
 
-from pytest_gpuperf.gate import acceptance, comparability, resources
+from pytest_gpuperf.gate import acceptance, comparability, resources, tuning
 from pytest_gpuperf.gate.causes import causes
 from pytest_gpuperf.gate.fails import fails
 from pytest_gpuperf.gate.timing import HOST_THRESHOLD, Timing, host_side, is_unjudged, pooled_noise
@@ -41,6 +41,7 @@ class Gate:
         self._gpus = gpu_entries.by_benchmark(entry for entry in baseline if not entry.test_failed)
         self.entries = {key: entries[-1] for key, entries in self._gpus.items()}
         """The latest entry of each benchmark, whichever GPU it is from."""
+        self._tuned = [entry for entry in self.entries.values() if tuning.usual(entry.runs)]
         self._fail_on = fail_on
         self._allow = allow
         self._paired = paired
@@ -123,7 +124,7 @@ class Gate:
             return _without_figures(new, judgement)
         result = self._timed(old, new) if new.runs and old.runs else Result(id=new.id, target=new.target, judgements=())
         # Resources stand in for a timing. Where there is one, it has the say, and they are a warning or its cause.
-        code = resources.judge_resources(old, new)
+        code = resources.judge_resources(old, new, [entry for entry in self._tuned if entry.id == old.id])
         if code and code.verdict is Verdict.REGRESSED and result.judgements and result.verdict != Verdict.INCONCLUSIVE:
             code = replace(code, excuse="timed")
         judgements = (*result.judgements, *filter(None, (code, resources.judge_memory(old, new))))

@@ -26,12 +26,15 @@ _SENTENCES = {
 
 
 def harm_done(old: Footprint, new: Footprint) -> list[object]:
-    """Return what an acceptance is tied to. Source lines and registers are left out, since harmless edits move them."""
+    """Return what an acceptance is tied to. Source lines and registers are left out, since harmless edits move them.
+
+    Excused findings count, so that a token which was printed while they failed still accepts the rest of its change.
+    """
     found: list[object] = []
-    for each in changes.harm if (changes := kernel_changes(old, new)) else ():
+    for each in changes.findings if (changes := kernel_changes(old, new)) else ():
         if each.kind == "worse resources":
             found.append([costs(side.resources) for side in (old, new) if side.resources])
-        else:
+        elif each.suspect:
             found.append(f"{each.kernel}: {_text(each)}" if each.kernel else _text(each))
     return found
 

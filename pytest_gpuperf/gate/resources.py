@@ -1,14 +1,14 @@
 """Verdicts on what does not depend on noise: kernel resources and code, memory, and the limits of a test."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_gpuperf.gate import code, pairing, triton
-from pytest_gpuperf.gate.findings import Changed, Finding, sentences
+from pytest_gpuperf.gate.findings import CONTEXT, Changed, Finding, sentences
 from pytest_gpuperf.kernels.code import names
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
@@ -19,33 +19,14 @@ from pytest_gpuperf.records.statistics import Verdict
 MEMORY_THRESHOLD = 0.10  # allocators round sizes and split blocks, so a peak can move a little with no change in code
 MEMORY_FLOOR_BYTES = 1 << 20  # under the default threshold only: any scratch array is an infinite growth from nothing
 
-# For each limit: what it bounds, the figure, how to write it, and what it takes to have the figure at all.
-_LIMITS: dict[str, tuple[str, Callable[[Footprint], float | None], Callable[[Any], str], str]] = {
-    "max_registers": ("registers", lambda found: found.registers, "{:.0f}".format, "a RawKernel or CUPTI"),
-    "min_occupancy": (
-        "occupancy",
-        lambda found: found.resources.occupancy if found.resources else None,
-        units.share,
-        "a RawKernel on a known architecture",
-    ),
-    "max_memory": (
-        "peak memory",
-        lambda found: found.peak_bytes,
-        units.size,
-        "the inspection, and an allocator that counts",
-    ),
-    "max_allocations": (
-        "allocations",
-        lambda found: found.allocations,
-        "{:.0f}".format,
-        "the inspection, and an allocator that counts",
-    ),
-    "max_kernels": (
-        "kernels",
-        lambda found: found.kernels,
-        "{:.0f}".format,
-        "CUPTI (the cupti extra), with no other profiler using it",
-    ),
+_ALLOCATOR = "the inspection, and an allocator that counts"
+# For each limit: what it bounds, where a footprint has it, how to write it, and what it takes to have it at all.
+_LIMITS: dict[str, tuple[str, str, Callable[[Any], str], str]] = {
+    "max_registers": ("registers", "registers", "{:.0f}".format, "a RawKernel or CUPTI"),
+    "min_occupancy": ("occupancy", "occupancy", units.share, "a RawKernel on a known architecture"),
+    "max_memory": ("peak memory", "peak_bytes", units.size, _ALLOCATOR),
+    "max_allocations": ("allocations", "allocations", "{:.0f}".format, _ALLOCATOR),
+    "max_kernels": ("kernels", "kernels", "{:.0f}".format, "CUPTI (the cupti extra), with no other profiler using it"),
 }
 
 
@@ -76,35 +57,27 @@ def kernel_facts(work: Work) -> dict[str, object]:
     return {name: fact for name, fact in facts.items() if fact is not None}
 
 
-def resource_verdict(old: Resources, new: Resources) -> Verdict:
-    """Registers and shared memory cost nothing by themselves: only spills, local memory and occupancy count."""
-    pairs = zip(costs(old), costs(new), strict=True)
-    growth = [after - before for before, after in pairs if before is not None and after is not None]
-    if max(growth) > 0:
-        return Verdict.REGRESSED
-    return Verdict.IMPROVED if min(growth) < 0 else Verdict.UNCHANGED
-
-
 @dataclass(frozen=True)
 class Changes:
     """How the kernels of one benchmark differ from the baseline's, in resources and in machine code."""
 
-    verdict: Verdict
-    harm: list[Finding]
-    """The changes that are known to hurt."""
-    others: list[Finding]
+    findings: list[Finding]
+
+    @property
+    def harm(self) -> list[Finding]:
+        return [each for each in self.findings if each.harmful]
 
     @property
     def reason(self) -> str | None:
-        """What hurts, with any change of compiler; or if nothing hurts, all that changed."""
-        compilers = [each for each in self.others if each.kind == "compiler"]
-        return sentences([*self.harm, *compilers] if self.harm else self.others) or None
+        """What hurts, with its context; or if nothing hurts, all that changed."""
+        context = [each for each in self.findings if each.kind in CONTEXT]
+        return sentences([*self.harm, *context] if self.harm else self.findings) or None
 
 
-def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
-    """None if nothing is known on both sides."""
+def kernel_changes(old: Footprint, new: Footprint, timed: Sequence[Benchmark] = ()) -> Changes | None:
+    """Compare two footprints, unless nothing is known on both sides. `timed` entries name an autotuner's winners."""
     if old.dry_run and new.dry_run:
-        return _changes(*triton.compare(old, new))
+        return _changes(triton.compare(old, new, timed))
     before, after, pairs = old.resources, new.resources, _paired(old, new)
     if not (before and after) and not (old.code and new.code):
         return None
@@ -115,23 +88,22 @@ def kernel_changes(old: Footprint, new: Footprint) -> Changes | None:
             found.append(each if after or each.kind == "compiler" else dataclasses.replace(each, kernel=name))
     if old.code and new.code and not _recorded(new):  # otherwise the causes name a new kernel, with its time
         found += _unpaired(old, new, pairs)
-    verdict = resource_verdict(before, after) if before and after else Verdict.UNCHANGED
     if before and after and (figures := resource_changes(before, after)):
-        kind = "worse resources" if verdict is Verdict.REGRESSED else "resources"
-        found.append(Finding(kind, {"changed": figures, "limiter": after.limiter}))
-        if before.spill_store_bytes is not None and (after.spill_store_bytes or 0) > before.spill_store_bytes:
-            spills = Finding("spills", {"after": after.spill_store_bytes})
+        kind = "worse resources" if any(map(_grew, costs(before), costs(after))) else "resources"
+        excused = not any(map(code.spills_more, costs(before)[:3], costs(after)[:3]))
+        found.append(Finding(kind, {"changed": figures, "limiter": after.limiter}, excused=excused))
+        if _grew(before.spill_store_bytes, after.spill_store_bytes):
+            spills = Finding("spills", {"after": after.spill_store_bytes}, excused=excused)
             found = [spills, *(each for each in found if each.kind != "local memory")]
-    sides = ((old.code[earlier], new.code[name]) for name, earlier in pairs.items())
-    relieved = any(code.harmful(now, was) for was, now in sides if was.digest != now.digest)
-    return _changes(found, relieved or verdict is Verdict.IMPROVED)
+    return _changes(found)
 
 
-def _changes(found: list[Finding], improved: bool) -> Changes:
-    found = list({repr(each): each for each in found}.values())
-    harm = [each for each in found if each.harmful]
-    verdict = Verdict.REGRESSED if harm else Verdict.IMPROVED if improved else Verdict.UNCHANGED
-    return Changes(verdict, harm, [each for each in found if not each.harmful])
+def _grew(before: float | None, after: float | None) -> bool:
+    return before is not None and after is not None and after > before
+
+
+def _changes(found: list[Finding]) -> Changes:
+    return Changes(list({repr(each): each for each in found}.values()))
 
 
 def same_code(old: Footprint, new: Footprint) -> bool:
@@ -164,10 +136,15 @@ def _recorded(footprint: Footprint) -> bool:
     return any(each.duration_ns is not None for each in footprint.work)
 
 
-def judge_resources(old: Benchmark, new: Benchmark) -> Judgement | None:
-    if (found := kernel_changes(old.footprint, new.footprint)) is None:
+def judge_resources(old: Benchmark, new: Benchmark, timed: Sequence[Benchmark]) -> Judgement | None:
+    """Only a timing could show an improvement, so a change that is not known to hurt is merely called one."""
+    if (found := kernel_changes(old.footprint, new.footprint, timed)) is None:
         return None
-    return Judgement(metric="resources", verdict=found.verdict, reason=found.reason)
+    if found.harm:
+        return Judgement(metric="resources", verdict=Verdict.REGRESSED, reason=found.reason)
+    if found.findings:
+        return Judgement(metric="resources", verdict=Verdict.UNCHANGED, kind="changed", reason=found.reason)
+    return Judgement(metric="resources", verdict=Verdict.UNCHANGED)
 
 
 def code_notes(old: Benchmark, new: Benchmark) -> Iterator[Note]:
@@ -205,10 +182,11 @@ def judge_limits(new: Benchmark) -> Iterator[Judgement | Note]:
         yield Judgement(metric="budget", verdict=Verdict.REGRESSED, reason=reason)
     if new.policy.min_speedup and not new.runs:
         yield Note("unchecked", "min_speedup is not checked on the compile backend")
-    for name, (what, figure, write, needs) in _LIMITS.items():
+    for name, (what, field, write, needs) in _LIMITS.items():
         if (limit := new.policy.limits.get(name)) is None:
             continue
-        if (value := figure(new.footprint)) is None and not new.target.on_gpu:
+        value = getattr(new.footprint.resources if field == "occupancy" else new.footprint, field, None)
+        if value is None and not new.target.on_gpu:
             yield Note("unchecked", f"{name} is not checked on the {new.target.backend} backend")
         elif value is None:
             reason = f"{name} cannot be checked without {needs}"

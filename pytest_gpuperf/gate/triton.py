@@ -5,15 +5,14 @@ the launch that it most probably was.
 """
 
 import math
-import operator
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import product
 
-from pytest_gpuperf.gate import code
+from pytest_gpuperf.gate import code, tuning
 from pytest_gpuperf.gate.findings import Finding
+from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Code, Footprint, Work
 
 EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of operation, as when `*` becomes `/`
@@ -28,39 +27,91 @@ _WORD_BYTES = 4
 class _Kernel:
     work: Work
     code: Code | None
+    function: str
+    site: object
+    """The same for all configurations that an autotuner tries for one launch."""
     unpaired: int
     """How many of its launches."""
-
-    @property
-    def function(self) -> str:
-        return self.work.function or self.work.name
 
     @property
     def operations(self) -> set[str]:
         return set((self.work.operations or "").split())
 
 
+_Pair = tuple[_Kernel, _Kernel]
+
+
 def local_bytes(work: Work) -> int:
     return _WORD_BYTES * (work.spills or 0)
 
 
-def compare(old: Footprint, new: Footprint) -> tuple[list[Finding], bool]:
-    """What differs, and whether anything that is known to hurt has gone."""
-    before, after = ([_Kernel(each, side.code.get(each.name), each.count) for each in side.work] for side in (old, new))
-    pairs = _pairs(before, after)
-    found = [_named(now, finding) for was, now in pairs for finding in _differences(was, now)]
+def compare(old: Footprint, new: Footprint, timed: Sequence[Benchmark]) -> list[Finding]:
+    before, after = _kernels(old), _kernels(new)
+    differences = {(was, now): list(_differences(was, now)) for was, now in _pairs(before, after)}
+    context = []
+    for old_site, new_site in dict.fromkeys((was.site, now.site) for was, now in differences):
+        offered = [each for each in before if each.site == old_site], [each for each in after if each.site == new_site]
+        if max(map(len, offered)) > 1:
+            context += _judge_by_best(*offered, differences, timed)
+    found = [_named(now, finding) for (_, now), findings in differences.items() for finding in findings] + context
     found += _repeated(before, after)
-    found += [_added(each) for each in after if each.unpaired]
+    found += [_unpaired(each, added=True) for each in after if each.unpaired]
     if before and not after and not new.stopped_at:
         found.append(Finding("no kernel", {"names": list(dict.fromkeys(each.function for each in before))}))
     elif not new.stopped_at:
-        found += [_removed(each) for each in before if each.unpaired]
+        found += [_unpaired(each, added=False) for each in before if each.unpaired]
     elif not old.stopped_at or any(each.unpaired for each in before):
         found.append(Finding("waits", {"place": new.stopped_at}))
-    return found, any(_harm(now, was) for was, now in pairs)
+    return found
 
 
-def _pairs(before: list[_Kernel], after: list[_Kernel]) -> list[tuple[_Kernel, _Kernel]]:
+def _kernels(footprint: Footprint) -> list[_Kernel]:
+    found, seen = [], Counter[object]()
+    for work in footprint.work:
+        function = work.function or work.name
+        seen[function, work.operands, work.config] += 1
+        site = function, work.operands, seen[function, work.operands, work.config]
+        found.append(_Kernel(work, footprint.code.get(work.name), function, site, work.count))
+    return found
+
+
+def _judge_by_best(
+    before: list[_Kernel], after: list[_Kernel], differences: dict[_Pair, list[Finding]], timed: Sequence[Benchmark]
+) -> list[Finding]:
+    """Excuse the harm that an autotuner can pass over. If it cannot, leave that of one configuration, and say why."""
+    harmed = [pair for pair in product(before, after) if any(each.harmful for each in differences.get(pair, ()))]
+    unharmed = [now for now in after if all(now is not pair[1] for pair in harmed)]
+    winners = [was for was in before if any(_won(was, entry) for entry in timed)]
+    best = winners or [was for was in before if not any(_worse(one, was) and not _worse(was, one) for one in before)]
+    if failing := next((pair for pair in harmed if pair[0] in winners), None):
+        context = [Finding("winner")]
+    elif any(not _worse(was, now) for was, now in product(best or before, unharmed)):
+        context = []
+    else:
+        pairs = harmed or product(best or before, after)  # with none harmed, the best ones were removed
+        failing = min(pairs, key=lambda pair: (pair[0] not in best, len(_harm(*pair)), local_bytes(pair[1].work)))
+        differences[failing] = list(_differences(*failing))
+        context = [Finding("no better", {"name": failing[0].work.name})]
+    for pair in harmed:
+        differences[pair] = [replace(each, excused=each.excused or pair != failing) for each in differences[pair]]
+    return context
+
+
+def _worse(was: _Kernel, now: _Kernel) -> bool:
+    return any(each.harmful for each in _harm(was, now))
+
+
+def _won(kernel: _Kernel, entry: Benchmark) -> bool:
+    """Whether a timing ran this configuration. Other registers tell of another architecture, or of older source."""
+    picked = any(
+        (each.kernel, each.config) == (kernel.function, kernel.work.config) for each in tuning.usual(entry.runs)
+    )
+    return picked and (kernel.function, kernel.work.registers) in {
+        (each.name, each.registers) for each in entry.footprint.work
+    }
+
+
+def _pairs(before: list[_Kernel], after: list[_Kernel]) -> list[_Pair]:
     gone = [each for each in before if each.function not in {each.function for each in after}]
     candidates = [
         (was, now)
@@ -107,7 +158,7 @@ def _same_code(was: _Kernel, now: _Kernel) -> bool:
 
 def _harm(was: _Kernel, now: _Kernel) -> list[Finding]:
     if was.code and now.code:
-        return [] if _same_code(was, now) else code.harmful(was.code, now.code)
+        return [] if _same_code(was, now) else code.suspects(was.code, now.code)
     before, after = local_bytes(was.work), local_bytes(now.work)
     return [Finding("more spills", {"before": before, "after": after})] if code.spills_more(before, after) else []
 
@@ -124,18 +175,19 @@ def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:
 
 
 def _repeated(before: list[_Kernel], after: list[_Kernel]) -> Iterator[Finding]:
-    was, now = map(_launches, (before, after))
-    for function in now:
-        if was[function] and now[function] >= MORE_LAUNCHES * was[function]:
-            yield Finding("many launches", {"name": function, "before": was[function], "after": now[function]})
+    for function in dict.fromkeys(each.function for each in after):
+        was, now = _launches(before, function), _launches(after, function)
+        if was and now >= MORE_LAUNCHES * was:
+            yield Finding("many launches", {"name": function, "before": was, "after": now})
 
 
-def _launches(kernels: list[_Kernel]) -> Counter[str]:
-    """Of each function. Only one of an autotuner's configurations would run."""
-    by_config: dict[str | None, Counter[str]] = defaultdict(Counter)
+def _launches(kernels: list[_Kernel], function: str) -> int:
+    """Count a function's launches. Only one of an autotuner's configurations would run."""
+    by_config = Counter[str | None]()
     for each in kernels:
-        by_config[each.work.config][each.function] += each.work.count
-    return reduce(operator.or_, by_config.values(), Counter())
+        if each.function == function:
+            by_config[each.work.config] += each.work.count
+    return max(by_config.values(), default=0)
 
 
 def _named(kernel: _Kernel, finding: Finding) -> Finding:
@@ -144,15 +196,10 @@ def _named(kernel: _Kernel, finding: Finding) -> Finding:
     return replace(finding, kernel=kernel.work.name, triton=True)
 
 
-def _added(kernel: _Kernel) -> Finding:
+def _unpaired(kernel: _Kernel, added: bool) -> Finding:
     work = kernel.work
     if kernel.unpaired < work.count:
-        return Finding("launches", {"name": work.name, "change": kernel.unpaired})
-    return Finding("new and spilling" if work.spills else "new", {"name": work.name, "after": local_bytes(work)})
-
-
-def _removed(kernel: _Kernel) -> Finding:
-    work = kernel.work
-    if kernel.unpaired < work.count:
-        return Finding("launches", {"name": work.name, "change": -kernel.unpaired})
+        return Finding("launches", {"name": work.name, "change": kernel.unpaired if added else -kernel.unpaired})
+    if added:
+        return Finding("new and spilling" if work.spills else "new", {"name": work.name, "after": local_bytes(work)})
     return Finding("configuration gone" if work.config else "gone", {"name": work.name})

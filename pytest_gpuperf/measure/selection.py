@@ -134,7 +134,7 @@ class FileSelection:
 
     def why_absent(self, entry: Benchmark) -> Absence | None:
         if (told := self._missing.get(entry.key)) and told.reason:
-            kind = None if told.kind in ("synchronises", "unjudged") else told.kind
+            kind = None if told.kind in ("synchronises", "unjudged", "changed") else told.kind
             policy = self._absences[entry.test].policy if entry.test in self._absences else None
             return Absence(test=entry.test, kind=kind, reason=told.reason, policy=policy)
         if self._targets and entry.target not in self._targets:

@@ -32,8 +32,8 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     metric: str
     verdict: Verdict
-    kind: AbsenceKind | Literal["synchronises", "unjudged"] | None = None
-    """The case, where a verdict has several that do not fail alike."""
+    kind: AbsenceKind | Literal["synchronises", "unjudged", "changed"] | None = None
+    """The case, where a verdict has several that do not fail or read alike."""
     excuse: Excuse | None = None
     """A token accepts it, or a timing has the say in its place."""
     fails: bool = False
@@ -43,6 +43,8 @@ class Judgement(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def label(self) -> str:
+        if self.kind == "changed":  # other code, which is not known to be slower or faster
+            return "changed"
         return "not judged" if self.kind == "unjudged" and self.fails else self.verdict.value
 
     @property

@@ -77,6 +77,8 @@ def _row(result: Result, references: speedups.References) -> dict[str, object]:
 def _warnings(result: Result) -> list[str]:
     """Return the codes of the warnings, after a word for each thing that the main verdict does not say."""
     words = [f"{other.metric} {other.verdict}" for other in result.judgements[1:] if other.verdict != Verdict.UNCHANGED]
+    if result.judgements[0].kind == "changed":
+        words.append("code changed")
     if result.benchmark and not result.benchmark.policy.gate:
         words.append("not gated")
     if result.benchmark and result.benchmark.test_failed and not result.fails:

@@ -6,7 +6,7 @@ from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.result import Cause, Judgement, Result
+from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
 CAUSES = "What differs from the baseline, most likely cause first"
@@ -41,22 +41,16 @@ def explanation(result: Result, old: Benchmark | None) -> Explanation:
     told = [main, *(other for other in others if other.fails or other.verdict is not Verdict.UNCHANGED)]
     told.sort(key=lambda judgement: not judgement.fails)
     metrics = {judgement.metric for judgement in told}
-    causes = [_cause(cause, cause.metric in metrics) for cause in result.causes]
-    if result.comparison and main.verdict is Verdict.REGRESSED and not causes:
+    unstated = (each for each in result.causes if each.metric not in metrics)
+    causes = [f"{each.fact} (a guess: {each.guess})" if each.guess else each.fact for each in unstated]
+    if result.comparison and main.verdict is Verdict.REGRESSED and not result.causes:
         causes = ["nothing else that is recorded"]
     return Explanation(
         statements=[_statement(judgement, old, result.benchmark) for judgement in told],
-        causes=[cause for cause in causes if cause],
+        causes=causes,
         warnings=[note.text for note in result.notes],
         accept=None if old and tool_of([old]) else acceptance.marker(result, old),
     )
-
-
-def _cause(cause: Cause, stated: bool) -> str:
-    """Word a cause. One that a statement has `stated` already adds only its guess."""
-    if cause.guess:
-        return f"{f'the {cause.metric} above' if stated else cause.fact} (a guess: {cause.guess})"
-    return "" if stated else cause.fact
 
 
 def _statement(judgement: Judgement, old: Benchmark | None, new: Benchmark | None) -> Statement:
@@ -64,6 +58,8 @@ def _statement(judgement: Judgement, old: Benchmark | None, new: Benchmark | Non
     found = judgement.comparison
     if found is None:
         reason = judgement.reason or ("the baseline does not have it" if judgement.verdict is Verdict.NEW else None)
+        if judgement.metric == "resources" and reason and new and new.launch:
+            reason = f"{new.launch.kernel}: {reason}"  # the findings name the kernel only where there may be several
         return Statement(judgement, f"{label}: {reason}" if reason else label)
     figures = f"{units.duration(found.baseline_s)} -> {units.duration(found.candidate_s)}"
     details = [

@@ -15,6 +15,7 @@ from pytest_gpuperf.report import plots
 from pytest_gpuperf.report.explanation import CAUSES, Statement, explanation
 from pytest_gpuperf.report.text import printable, wrapped
 
+_UNTIMED_LINES = 10
 _BINS = 60
 _LEVELS = " .:-=+*#"
 _ORIGINS = {
@@ -29,10 +30,10 @@ def failure_message(result: Result, old: Benchmark | None, baseline: str | None,
     why, new = explanation(result, old), result.benchmark
     failing = [each for each in why.statements if each.judgement.fails]
     lines = [line for each in failing if not each.judgement.absolute for line in _stated(each, result, old)]
-    if old and new and lines:
+    if old and new and new.runs and lines:
+        others = [each for each in why.statements if each.judgement.metric == "resources" and each not in failing]
+        lines += [wrapped(str(each), "  ") for each in others]
         if why.causes:
-            others = [each for each in why.statements if each.judgement.metric == "resources" and each not in failing]
-            lines += [wrapped(str(each), "  ") for each in others]
             lines += [f"  {CAUSES}:", *(wrapped(f"- {cause}", "  ") for cause in why.causes)]
         if any(each.judgement.comparison or each.judgement.metric == "mean" for each in failing):
             lines += [*_profiling_advice(result, new), *_histograms(old, new)]
@@ -41,7 +42,16 @@ def failure_message(result: Result, old: Benchmark | None, baseline: str | None,
     lines += [wrapped(f"{result.id} fails: {each.judgement.reason}") for each in failing if each.judgement.absolute]
     lines += [wrapped(f"warning: {text}", "  ") for text in why.warnings]
     lines += _ways_out(result, old, why.accept, baseline, only_compared)
-    return "\n".join(lines)
+    return "\n".join(lines if result.target.timed else _shortened(lines))
+
+
+def _shortened(paragraphs: list[str]) -> list[str]:
+    """Cut the first paragraph, which the summary repeats, as far as it takes to fit."""
+    first, *others = (each.split("\n") for each in paragraphs or [""])
+    room = max(_UNTIMED_LINES - sum(map(len, others)), 3)
+    if len(first) > room:
+        first = [*first[: room - 1], "  ... (the summary has the rest)"]
+    return [*first, *paragraphs[1:]]
 
 
 def _stated(statement: Statement, result: Result, old: Benchmark | None) -> Iterator[str]:

@@ -94,6 +94,8 @@ def _row(row: Row, past: Past, of_history: bool) -> dict[str, object]:
     result = row.result
     new, comparison = result.benchmark, result.comparison
     label, tone, old_s, new_s = row.label, str(view.deciding(result).verdict), row.old_s, row.new_s
+    if label == "changed":
+        tone = label
     change = view.change_with_interval(comparison), comparison.change if comparison else None
     if of_history and (len(past.points) > 1 or len(past.builds) > 1):
         if past.points:

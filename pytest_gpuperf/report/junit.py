@@ -17,6 +17,7 @@ def properties(result: Result) -> Iterator[tuple[str, object]]:
         (benchmark.footprint, ("peak_bytes",)),
     ):
         figures |= {key: getattr(source, key) for key in keys if source}
+    figures["code_changed"] = result.judgements[0].kind == "changed" or None
     figures["fails_on"] = ", ".join(each.metric for each in result.judgements if each.fails) or None
     figures |= {f"extra_info.{key}": value for key, value in benchmark.extra_info.items()}
     prefix = ".".join(filter(None, ("gpuperf", benchmark.measurement, None if benchmark.runs else result.target.model)))

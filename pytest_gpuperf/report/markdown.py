@@ -90,7 +90,7 @@ def _sections(report: Report, pasts: Mapping[Key, history.Past]) -> Iterator[_Se
         result = row.result
         quiet = not result.fails and all(each.verdict is Verdict.UNCHANGED for each in result.judgements[1:])
         if result.verdict is not Verdict.MISSING and not (quiet and (result.target, result.id) in pasts):
-            group = {Verdict.UNCHANGED: unchanged, Verdict.NEW: new}.get(result.verdict, changed) if quiet else changed
+            group = {"unchanged": unchanged, "new": new}.get(view.label(result), changed) if quiet else changed
             group[result.target].append(row)
     for target, members in changed.items():
         header, lines = _table(members)

@@ -125,8 +125,7 @@ def test_each_cause_is_named(project):
     ]
 
     assert causes("mystery") == [same]
-    assert "are the same: look to the data or the machine" in compared.text
-    assert "Nothing else that is recorded differs from the baseline" in compared.text
+    assert "(a guess: the cause lies in the data, or in the machine)" in compared.text
     assert compared.text.count("ncu --set full") == 1
     assert "pytest --gpuperf-profile test_a.py::test_mystery" in compared.text
     baseline, now = (
@@ -138,7 +137,7 @@ def test_each_cause_is_named(project):
     assert failing("harmless") == []
     assert [(each["metric"], each["verdict"]) for each in results["harmless"]["judgements"]][:2] == [
         ("time", "unchanged"),
-        ("resources", "regressed"),
+        ("resources", "unchanged"),
     ]
     assert failing("memory") == ["memory"]
     assert "peak memory 8 MiB -> 12 MiB (+50.0%, threshold 10%)" in compared.text
@@ -162,8 +161,7 @@ def test_a_failure_in_pytest_names_the_other_card_and_the_versions(project):
     result.stdout.fnmatch_lines(
         [
             "*most likely cause first*",
-            "  - the baseline is from another physical GPU",
-            "    (a guess: GPUs of one model *)",
+            "  - the baseline is from another physical GPU (a guess: GPUs of one model *)",
             "  - driver 535.1 -> *",
             "  baseline |*|",
         ]

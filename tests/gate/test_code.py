@@ -85,6 +85,15 @@ def test_changes_that_are_only_shown(old, new):
     assert worded(finding).fact.startswith("the machine code changed: ")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("| ld128=1 fma=64 n=90", "| ld=4 fma=64 n=93"), ("| ld=1 fma=32 n=50", "| ld=1 fma=256 n=280")],
+)
+def test_loops_full_of_multiply_adds_may_be_longer_or_load_less_at_a_time(old, new):
+    [finding] = [each for each in compare(code(old), code(new)) if each.suspect]
+    assert not finding.harmful
+
+
 def test_the_same_code_is_silent_whatever_compiled_it():
     assert compare(Code(digest="a", compiler="12.8"), Code(digest="a", compiler="13.0.88")) == []
 

@@ -15,6 +15,9 @@ from pytest_gpuperf.records.benchmark import Launch, Method, Policy
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
 from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.report import junit, view
+from pytest_gpuperf.report.csv import spreadsheet
+from pytest_gpuperf.report.markdown import markdown
 from pytest_gpuperf.report.summary import summary
 
 RESOURCES = Resources(
@@ -71,14 +74,41 @@ def test_with_no_timing_harm_fails_other_changes_are_shown_and_the_same_code_is_
     assert standing(old, compiled(doubles())) == (True, Verdict.REGRESSED, "1 fp64 addition is new, at scale.cu:12")
     assert standing(old, compiled(LONGER)) == (False, "unchanged", "the machine code changed: instructions 20 -> 22")
     assert standing(old, compiled(PLAIN, source="b")) == (False, Verdict.UNCHANGED, None)
-    assert standing(compiled(doubles()), old)[:2] == (False, Verdict.IMPROVED)
+    assert standing(compiled(doubles()), old)[:2] == (False, Verdict.UNCHANGED)
     assert judge(old, compiled(doubles(), name="renamed")).fails
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (compiled(PLAIN), compiled(LONGER)),
+        (compiled(doubles()), compiled(PLAIN)),
+        (compiled(PLAIN, occupancy=0.5), compiled(PLAIN)),
+        (compiled(PLAIN), compiled(PLAIN, occupancy=0.5)),
+    ],
+)
+def test_with_no_timing_other_code_is_called_neither_the_same_nor_better(old, new):
+    result = judge(old, new)
+    report = Report(results=[result], baseline="baseline")
+    assert (result.fails, view.tally([result])) == (False, "1 changed")
+    for text in summary(report), markdown(report):
+        assert "changed" in text
+        assert not re.search("unchanged|improved", text)
+    assert "code changed" in spreadsheet(report)
+    assert dict(junit.properties(result))["gpuperf.sm_90.code_changed"]
+
+
+@pytest.mark.parametrize(("loads", "fails"), [(72, False), (256, True)])
+def test_more_spill_traffic_in_the_same_frame_fails_beyond_a_few_words(loads, fails):
+    old, new = (compiled(PLAIN, local_bytes=64, spill_store_bytes=64, spill_load_bytes=size) for size in (64, loads))
+    assert judge(old, new).fails == fails
 
 
 def test_spills_and_another_compiler_are_named():
     new = compiled(replace(LONGER, compiler="13.2.51"), spill_store_bytes=412)
     assert standing(compiled(PLAIN), new)[2] == (
-        "spills 412 bytes. spill stores 0 B -> 412 B. another compiler built it: ptxas 13.0.88 -> 13.2.51"
+        "spills 412 bytes; too few registers? spill stores 0 B -> 412 B. "
+        "another compiler built it: ptxas 13.0.88 -> 13.2.51"
     )
 
 
@@ -138,14 +168,14 @@ def test_a_token_accepts_one_change_and_nothing_beyond_it():
     assert (accepted.fails, [note.code for note in accepted.notes]) == (False, ["accepted"])
     assert judge(old, compiled(doubles(2), accept)).fails
     assert judge(old, compiled(doubles(), accept, occupancy=0.5)).fails
-    accept = token(old, compiled(PLAIN, occupancy=0.5))
-    assert [judge(old, compiled(PLAIN, accept, occupancy=share)).fails for share in (0.5, 0.25)] == [False, True]
+    accept = token(old, compiled(PLAIN, local_bytes=64))
+    assert [judge(old, compiled(PLAIN, accept, local_bytes=size)).fails for size in (64, 128)] == [False, True]
 
 
 def test_a_token_that_names_no_test_still_holds_once():
-    accept = ("code:97839a@d87655",)
-    assert not judge(compiled(PLAIN), compiled(PLAIN, accept, occupancy=0.5)).fails
-    assert judge(compiled(PLAIN, accept), compiled(PLAIN, accept, occupancy=0.5)).fails
+    accept = ("code:d4eaca@d87655",)
+    assert not judge(compiled(PLAIN), compiled(doubles(), accept)).fails
+    assert judge(compiled(PLAIN, accept), compiled(doubles(), accept)).fails
 
 
 def test_a_token_is_spent_once_a_baseline_is_saved_under_it():

@@ -1,8 +1,14 @@
 import pytest
 from msgspec.structs import replace
 
+from factories import benchmark
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.resources import kernel_changes
-from pytest_gpuperf.records.footprint import Code, Footprint, Work
+from pytest_gpuperf.records.benchmark import Method
+from pytest_gpuperf.records.device import Target
+from pytest_gpuperf.records.footprint import Choice, Code, Footprint, Work
+from pytest_gpuperf.records.statistics import Verdict
+from pytest_gpuperf.report.failure import failure_message
 
 WIDE = {"128-bit load": 1, "128-bit store": 1}
 MIXES = {
@@ -16,7 +22,7 @@ SCALE, SOFTMAX = "Add Mult arange load store", "Add Div Mult Sub arange exp load
 
 def kernel(name, mix, operations=SCALE, operands="float32[8]", count=1, blocks=256):
     config = name.partition("[")[2].partition("]")[0] or None
-    work = Work(name=name, function=name[0], config=config, count=count, grid=(blocks,))
+    work = Work(name=name, function=name[0], config=config, count=count, grid=(blocks,), registers=32)
     return replace(work, operands=operands, operations=operations), Code(digest=mix, mix=MIXES[mix])
 
 
@@ -26,6 +32,8 @@ def footprint(kernels, **more):
     )
 
 
+TUNED = [kernel("a[1]", "wide"), kernel("a[2]", "other wide")]
+ONE_GOOD = [kernel("a[1]", "wide"), kernel("a[2]", "narrow")]
 HARMFUL = {
     "no kernel left": ([kernel("a", "wide")], []),
     "on one block": ([kernel("a", "wide")], [kernel("a", "wide", blocks=1)]),
@@ -42,9 +50,14 @@ HARMFUL = {
         [kernel("a", "wide"), kernel("a #2", "narrow", operands="float32[1]")],
         [kernel("a", "narrow"), kernel("a #2", "wide", operands="float32[1]")],
     ),
-    "in a replaced configuration": (
-        [kernel("a[1]", "wide"), kernel("a[2]", "other wide")],
-        [kernel("a[1]", "wide"), kernel("a[3]", "narrow")],
+    "in every configuration": (TUNED, [kernel("a[1]", "divides"), kernel("a[2]", "narrow")]),
+    "in the only good configuration": (ONE_GOOD, [kernel("a[1]", "divides"), kernel("a[2]", "narrow")]),
+    "the only good configuration removed": (ONE_GOOD, [kernel("a[2]", "narrow")]),
+    "the only good configuration replaced": (ONE_GOOD, [kernel("a[2]", "narrow"), kernel("a[3]", "narrow")]),
+    "fixed to a poor configuration": (ONE_GOOD, [kernel("a", "narrow")]),
+    "in every configuration of a second launch": (
+        [*TUNED, kernel("a[1] #2", "wide"), kernel("a[2] #2", "other wide")],
+        [*TUNED, kernel("a[1] #2", "narrow"), kernel("a[2] #2", "divides")],
     ),
 }
 HARMLESS = {
@@ -62,6 +75,10 @@ HARMLESS = {
         [kernel("a", "wide"), kernel("b", "divides", SCALE.replace("Mult", "Div"))],
         [kernel("c", "divides", f"Div {SCALE}")],
     ),
+    "in one configuration": (TUNED, ONE_GOOD),
+    "in a replaced configuration": (TUNED, [kernel("a[1]", "wide"), kernel("a[3]", "narrow")]),
+    "one of two good configurations removed": (TUNED, TUNED[1:]),
+    "a poor configuration removed": (ONE_GOOD, ONE_GOOD[:1]),
     "a poor configuration added": ([kernel("a[1]", "wide")], [kernel("a[0]", "narrow"), kernel("a[1]", "wide")]),
     "autotuned from now on": ([kernel("a", "wide")], [kernel("a[0]", "narrow"), kernel("a[1]", "other wide")]),
 }
@@ -69,12 +86,39 @@ HARMLESS = {
 
 @pytest.mark.parametrize("edit", HARMFUL)
 def test_no_other_kernel_hides_harm(edit):
-    assert kernel_changes(*map(footprint, HARMFUL[edit])).verdict == "regressed"
+    assert kernel_changes(*map(footprint, HARMFUL[edit])).harm
 
 
 @pytest.mark.parametrize("edit", HARMLESS)
 def test_kernels_may_come_and_go(edit):
-    assert kernel_changes(*map(footprint, HARMLESS[edit])).verdict == "unchanged"
+    assert not kernel_changes(*map(footprint, HARMLESS[edit])).harm
+
+
+def dry(kernels):
+    untimed = {"processes": 0, "target": Target("compile", "sm_90"), "method": Method("none", "none")}
+    return benchmark(footprint=footprint(kernels), **untimed)
+
+
+def judge(baseline, new):
+    return Gate(baseline, frozenset([Verdict.REGRESSED])).judge(new)
+
+
+@pytest.mark.parametrize(("winner", "registers", "fails"), [("2", 32, True), ("1", 32, False), ("2", 40, False)])
+def test_harm_to_the_configuration_that_won_a_timing_of_the_same_code_fails(winner, registers, fails):
+    choices = (Choice(kernel="a", config=winner, offered="", source=""),)
+    work = Work(name="a", count=1, registers=registers)
+    timed = benchmark(footprint=Footprint(work=(work,)), each_run={"choices": choices})
+    assert judge([dry(TUNED), timed], dry(ONE_GOOD)).fails == fails
+
+
+def test_a_failure_leads_with_one_configuration_and_fits_in_ten_lines():
+    names = [f"{function}[BLOCK_M=128 BLOCK_N=64 num_warps={warps}]" for function in "abcd" for warps in (1, 2, 4)]
+    old, new = (dry([kernel(name, mix) for name in names]) for mix in ("wide", "narrow"))
+    result = judge([old], new)
+    lines = failure_message(result, old, "baseline").splitlines()
+    assert lines[0].startswith(f"resources regressed: {names[0]}: 128-bit loads")
+    assert (len(lines), lines[-1].endswith("--gpuperf-save baseline")) == (10, True)
+    assert names[1] not in result.judgements[0].reason
 
 
 def test_a_call_may_stop_only_where_it_did():

@@ -156,12 +156,17 @@ def test_a_changed_nvrtc_is_named_as_a_possible_cause(project):
     path = project.path / ".gpuperf/baseline.json"
     stored = json.loads(path.read_text())
     stored["benchmarks"][0]["environment"]["versions"]["nvrtc"] = "12.4"
-    stored["benchmarks"][0]["footprint"]["resources"]["occupancy"] = 1.0
+    stored["benchmarks"][0]["footprint"]["code"]["twice"] |= {
+        "digest": "a",
+        "compiler": "12.4",
+        "mix": {"bulk copy": 1},
+    }
     path.write_text(json.dumps(stored))
 
     result = project.pytest("--gpuperf", COMPILE)
     result.assert_outcomes(failed=1)
-    assert "nvrtc 12.4 -> 13.0 (a guess: another NVRTC or CuPy may compile" in result.text
+    assert "another compiler built it: ptxas 12.4 -> 13.0" in result.text
+    assert "nvrtc 12.4 -> 13.0" in result.text
 
 
 def test_the_demo_names_the_instructions_and_leaves_nothing_behind(project):

@@ -4,10 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pytest_gpuperf.kernels.code.disassembly import Instruction, Routine, loops
-from pytest_gpuperf.records.footprint import access
+from pytest_gpuperf.records.footprint import Code, access
 
 MOST_LINES = 6  # kept for each class, so that a baseline stays small
 
@@ -55,15 +56,8 @@ _SINE_LIMIT = "105615"  # sinf and its kin reduce an argument beyond this in a l
 _QUOTIENT = re.compile(r"U?R\d+, U?R\d+(\.reuse)?, (U?R\d+(\.reuse)?|c\[.*\]), U?RZ\s*$")
 
 
-class Mix(NamedTuple):
-    counts: dict[str, int]
-    in_loops: dict[str, int]
-    loop_depth: int
-    lines: dict[str, dict[str, list[int]]]
-
-
-def classify(routines: list[Routine], callees: dict[int, str]) -> Mix:
-    """`callees` names the function of each call that goes through an address, by the call's own address."""
+def classify(outline: Code, routines: list[Routine], callees: dict[int, str]) -> Code:
+    """Add the mix to a kernel's record. `callees` names the function of each call through an address, by its own."""
     counts, in_loops = Counter[str](), Counter[str]()
     lines: dict[str, dict[tuple[str, int], bool]] = defaultdict(dict)
     called_at: dict[str, tuple[bool, int]] = {}
@@ -85,7 +79,8 @@ def classify(routines: list[Routine], callees: dict[int, str]) -> Mix:
                     callee = _callee(instruction)
                     called_at[callee] = max(called_at.get(callee, (False, 0)), (in_loop, depth))
     located = {name: _by_file(lines[name]) for name in sorted(lines) if not _UNLOCATED.fullmatch(name)}
-    return Mix(dict(sorted(counts.items())), dict(sorted((+in_loops).items())), deepest, located)
+    mix, in_any_loop = dict(sorted(counts.items())), dict(sorted((+in_loops).items()))
+    return replace(outline, mix=mix, in_loops=in_any_loop, loop_depth=deepest, source_lines=located)
 
 
 def _nesting(

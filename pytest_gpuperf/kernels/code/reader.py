@@ -111,15 +111,7 @@ def _record(cubin: Cubin, name: str, routines: list[Routine]) -> Code:
         for holder in holders:
             encoded[holder.address : holder.address + _INSTRUCTION_BYTES] = bytes(_INSTRUCTION_BYTES)
     digest = hashlib.sha256(encoded + cubin.literals(name) + "".join(map(repr, described)).encode())
-    found = mix.classify(routines, callees)
-    return replace(
-        cubin.outline(name),
-        digest=digest.hexdigest()[:DIGEST_LENGTH],
-        mix=found.counts,
-        in_loops=found.in_loops,
-        loop_depth=found.loop_depth,
-        source_lines=found.lines,
-    )
+    return mix.classify(replace(cubin.outline(name), digest=digest.hexdigest()[:DIGEST_LENGTH]), routines, callees)
 
 
 def _last_move(code: list[Instruction], register: str) -> tuple[Instruction, int] | None:
