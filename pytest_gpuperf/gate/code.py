@@ -53,7 +53,7 @@ def suspects(old: Code, new: Code) -> list[Finding]:
     return found or (list(_length(old, new)) if known else [])
 
 
-def spills_more(before_bytes: float | None, after_bytes: float | None) -> bool:
+def spills_more(before_bytes: int | None, after_bytes: int | None) -> bool:
     if before_bytes is None or after_bytes is None:
         return False
     return after_bytes > (before_bytes + SPILL_NOISE_BYTES if before_bytes else 0)

@@ -70,7 +70,8 @@ class Changes:
     @property
     def reason(self) -> str | None:
         """What hurts, with its context; or if nothing hurts, all that changed."""
-        context = [each for each in self.findings if each.kind in CONTEXT]
+        launches = {("launch", each.kernel) for each in self.harm}
+        context = [each for each in self.findings if each.kind in CONTEXT or (each.kind, each.kernel) in launches]
         return sentences([*self.harm, *context] if self.harm else self.findings) or None
 
 
@@ -90,7 +91,7 @@ def kernel_changes(old: Footprint, new: Footprint, timed: Sequence[Benchmark] = 
         found += _unpaired(old, new, pairs)
     if before and after and (figures := resource_changes(before, after)):
         kind = "worse resources" if any(map(_grew, costs(before), costs(after))) else "resources"
-        excused = not any(map(code.spills_more, costs(before)[:3], costs(after)[:3]))
+        excused = not code.spills_more(before.local_bytes, after.local_bytes)  # occupancy and spill traffic mislead
         found.append(Finding(kind, {"changed": figures, "limiter": after.limiter}, excused=excused))
         if _grew(before.spill_store_bytes, after.spill_store_bytes):
             spills = Finding("spills", {"after": after.spill_store_bytes}, excused=excused)

@@ -98,16 +98,16 @@ def test_with_no_timing_other_code_is_called_neither_the_same_nor_better(old, ne
     assert dict(junit.properties(result))["gpuperf.sm_90.code_changed"]
 
 
-@pytest.mark.parametrize(("loads", "fails"), [(72, False), (256, True)])
-def test_more_spill_traffic_in_the_same_frame_fails_beyond_a_few_words(loads, fails):
-    old, new = (compiled(PLAIN, local_bytes=64, spill_store_bytes=64, spill_load_bytes=size) for size in (64, loads))
-    assert judge(old, new).fails == fails
+@pytest.mark.parametrize(("frame", "fails"), [(64, False), (96, False), (100, True)])
+def test_more_spill_traffic_fails_only_in_a_frame_that_grew_by_over_a_few_words(frame, fails):
+    old = compiled(PLAIN, local_bytes=64, spill_store_bytes=64, spill_load_bytes=64)
+    assert judge(old, compiled(PLAIN, local_bytes=frame, spill_store_bytes=256, spill_load_bytes=256)).fails == fails
 
 
 def test_spills_and_another_compiler_are_named():
-    new = compiled(replace(LONGER, compiler="13.2.51"), spill_store_bytes=412)
+    new = compiled(replace(LONGER, compiler="13.2.51"), spill_store_bytes=412, local_bytes=412)
     assert standing(compiled(PLAIN), new)[2] == (
-        "spills 412 bytes; too few registers? spill stores 0 B -> 412 B. "
+        "spills 412 bytes; too few registers? spill stores 0 B -> 412 B, local memory 0 B -> 412 B. "
         "another compiler built it: ptxas 13.0.88 -> 13.2.51"
     )
 

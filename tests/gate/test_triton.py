@@ -121,6 +121,12 @@ def test_a_failure_leads_with_one_configuration_and_fits_in_ten_lines():
     assert names[1] not in result.judgements[0].reason
 
 
+def test_harm_is_told_with_the_change_of_its_own_launch():
+    old = footprint([kernel("a", "wide"), kernel("b", "wide")])
+    reason = kernel_changes(old, footprint([kernel("a", "narrow", blocks=64), kernel("b", "wide", blocks=128)])).reason
+    assert ("a: grid (256,) -> (64,)" in reason, "b:" in reason) == (True, False)
+
+
 def test_a_call_may_stop_only_where_it_did():
     both = [kernel("a", "wide"), kernel("b", "narrow")]
     whole, stopped, earlier = footprint(both), footprint(both, stopped_at="w:9"), footprint(both[:1], stopped_at="w:5")
