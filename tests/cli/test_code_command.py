@@ -89,7 +89,7 @@ def test_a_folder_is_read_whole_and_a_linked_file_once(gpuperf, tmp_path):
     (tmp_path / "cache/deep").mkdir(parents=True)
     (tmp_path / "cache/deep/a.so.1").write_bytes(library(fatbin(cubin(A))))
     (tmp_path / "cache/a.so").symlink_to("deep/a.so.1")
-    (tmp_path / "cache/broken").symlink_to("absent")
+    (tmp_path / "cache/broken").symlink_to("broken")
     (tmp_path / "cache/cupy.cubin").write_bytes(b"0" * 40 + cubin(B))
     assert rows(gpuperf("code", "cache", "--json"), "name") == [("a",), ("b",)]
     (tmp_path / "cache/deep/b.so").write_bytes(library(fatbin(cubin(B)))[:-8])
@@ -119,6 +119,7 @@ def test_other_parameters_do_not_hide_a_change(code):
         (lambda: b"", "is empty"),
         (lambda: b"int main() {}", "is not a shared library"),
         (lambda: b"PK\3\4", "is cut short"),
+        (lambda: zipped({"a": ""}).replace(b"PK\1\2\24\3\24", b"PK\1\2\24\3\377"), "is cut short or damaged"),
         (lambda: zipped({"ops.py": "pass"}), "has no device code"),
         (lambda: library(b"", b".text"), "has no device code"),
         (lambda: b"//\n.version 8.0\n.target sm_90\n", "has only PTX"),

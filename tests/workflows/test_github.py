@@ -107,7 +107,9 @@ def test_actionlint_finds_nothing(repository):
         pytest.skip("actionlint is not on PATH")
     for folder in (repository.path, ROOT):
         files = [file for file in folder.glob(".github/workflows/*.yml") if file.name != "card.yml"]
-        linted = subprocess.run(["actionlint", "-shellcheck=", '-ignore=label "gpu"', *files], cwd=folder, capture_output=True, text=True)
+        linted = subprocess.run(
+            ["actionlint", "-shellcheck=", '-ignore=label "gpu"', *files], cwd=folder, capture_output=True, text=True
+        )
         assert linted.returncode == 0, linted.stdout
 
 

@@ -27,6 +27,7 @@ from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.footprint import Code
 
 BATCH_BYTES = 4 << 20  # of fatbins, which can unpack to thirty times that
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)  # the last for a password or an unknown method
 _TEMPORARY = re.compile(r"( in)? '[^']*input'")
 _EXTRACTED = re.compile(r"Extracting ELF file +\d+: (.*\.(sm_\w+)\.cubin)$")
 
@@ -74,7 +75,9 @@ class Binary:
         self._refused: dict[str, tools.ToolError] = {}
         self._batches: list[tuple[Path, list[slice]]] = []
         # A library often has several links to it.
-        inside = {file.resolve(): f"{name}/{file.relative_to(path)}" for file in sorted(path.rglob("*"))}
+        inside = {
+            file.resolve(): f"{name}/{file.relative_to(path)}" for file in sorted(path.rglob("*")) if file.is_file()
+        }
         for file, label in inside.items() if path.is_dir() else [(path, name)]:
             with _explained(label):
                 self._batches += [(file, batch) for batch in _batches(fatbins.locate(file))]
@@ -198,7 +201,7 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise GpuperfError(f"cannot read {name}: {error.strerror}") from None
-    except (DamagedError, tools.ToolError, struct.error, IndexError, zipfile.BadZipFile, zlib.error) as error:
+    except (DamagedError, tools.ToolError, struct.error, IndexError, *_ZIP_ERRORS) as error:
         raise GpuperfError(f"{name} is cut short or damaged: {_TEMPORARY.sub('', str(error))}") from None
 
 
