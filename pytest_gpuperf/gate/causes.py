@@ -47,7 +47,7 @@ def _code(old: Benchmark, new: Benchmark) -> _Found:
         return
     figures = any(each.kind in ("resources", "worse resources") for each in found.findings)
     kind = "resources" if found.harm or figures else "code"
-    yield Cause(kind, found.reason, metric="resources"), bool(found.harm) or not figures
+    yield Cause(kind, found.reason, metric="resources"), any(each.suspect for each in found.findings) or not figures
     if found.harm and (rest := [each for each in found.findings if not each.harmful and each.kind not in CONTEXT]):
         yield Cause("code", sentences(rest)), True
 

@@ -104,7 +104,7 @@ def test_each_cause_is_named(project):
 
     same = ("same code", "the machine code, launch shape and arguments are the same")
     assert compared.status == 1
-    assert [kind for kind, _ in causes("registers")] == ["resources", "code", "source"]
+    assert [kind for kind, _ in causes("registers")] == ["resources", "source"]
     assert "occupancy 100% -> " in causes("registers")[0][1]
     assert "(limited by registers)" in causes("registers")[0][1]
     assert "spill stores 0 B -> " in causes("spills")[0][1]

@@ -138,6 +138,11 @@ def test_a_timing_has_the_say_and_the_code_is_its_first_cause():
     assert (slower.fails, slower.causes[0].fact) == (True, "1 fp64 addition is new, at scale.cu:12")
 
 
+def test_lower_occupancy_is_the_first_cause_of_a_measured_slowdown():
+    result = judge(timed(100_000), timed(200_000, LONGER, occupancy=0.25, source="b"))
+    assert [cause.kind for cause in result.causes] == ["resources", "source"]
+
+
 def test_the_same_code_is_said_and_passes_no_slowdown():
     result = judge(timed(100_000), timed(200_000, source="a comment"))
     assert (result.fails, [cause.fact for cause in result.causes]) == (True, [SAME])
