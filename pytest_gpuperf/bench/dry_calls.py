@@ -1,27 +1,29 @@
 """The callables of a test that has no GPU: which are compiled, which are left to the host, and how the test ends."""
 
-import ast
-import inspect
-import textwrap
+import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import pytest
 
 from pytest_gpuperf.backends import Backend, Call
 from pytest_gpuperf.bench import ids
 from pytest_gpuperf.bench.measurement import Measurement
-from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, TritonLaunch, ValuesNeeded
+from pytest_gpuperf.kernels.frameworks import steps
+from pytest_gpuperf.kernels.frameworks.dry_run.cupy_driver import CUDA
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import DeadEnd, Gpu, ValuesNeeded
 from pytest_gpuperf.kernels.frameworks.dry_run.run import DryRun, Recording
 from pytest_gpuperf.records.benchmark import Note, Workload
 from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import Footprint
 
-NO_KERNEL = "the compile backend checks only kernels, CUDA's and Triton's; auto also times other callables, on the host"
+NO_WORK = "the compile backend checks only CuPy's, PyTorch's and Triton's work; auto times other callables on the host"
 _NO_GPU_NOTE = "gpuperf: this was a dry run with no GPU, where tensors are on the CPU and most of torch.cuda is missing"
-_MEASURING = ("kernel", "resources", "binary", "assert_faster", "options")
+_NUMPY_ONLY = "`gpu_bench.xp` is NumPy here, and its arrays become CuPy's only as the call's own arguments"
+_NEED_A_GPU = ("cupy_backends.", "cupy.cuda.cufft.", "torch.cuda.", "numba.cuda.", "cuda.")
 
 
 class CompiledOnly(BaseException):
@@ -40,167 +42,121 @@ class CompiledMeasurement(Measurement):
 
 
 class Compiled(NamedTuple):
-    architecture: str
     workload: Workload
-    recording: Recording
-    stop: ValuesNeeded | None
+    footprint: Footprint
+    stop: DeadEnd | None
 
 
 class DryCalls:
-    def __init__(self, item: pytest.Item, architectures: Callable[[], tuple[str, ...]]) -> None:
+    def __init__(self, item: pytest.Item, architecture: Callable[[], str], measuring: bool) -> None:
+        """Only a process that is `measuring` shows its GPU to every module, and so can blame the user's code."""
+        self.architecture = architecture
         self.checked = False
-        """Whether any callable's kernels were compiled."""
+        """Whether any callable's work was recorded."""
+        self.lent_xp = False
+        """Whether the test has taken `gpu_bench.xp`, so that its NumPy arrays stand for CuPy's."""
         self.notes: list[Note] = []
         """On what the test left unchecked."""
         self._item = item
-        self._architectures = architectures
+        self._measuring = measuring
         self._run: DryRun | None = None
 
     def start(self, backend: Backend) -> None:
         """For the rest of the test, which may call its wrapper before it measures it."""
         if self._run is None and (backend.replaces_gpu or not backend.launches):
-            self._run = DryRun(lambda: self._architectures()[0], eager=not backend.launches)
+            self._run = DryRun(lambda: Gpu(self.architecture()), eager=not backend.launches)
             self._item.addfinalizer(self._run.close)
 
-    def launch_or_compile(
-        self, call: Call, name: str, backend: Backend, launch: Callable[[], None], expected: Collection[str]
-    ) -> list[Compiled]:
-        """Empty if the call was launched, or has been noted as one that cannot be checked.
+    def compile(self, call: Call, backend: Backend, launch: Callable[[], None], expected: bool) -> Compiled | None:
+        """Make a dry run of the call, or `launch` it where the backend can. `expected` says that the baseline has one.
 
-        `expected` has the architectures for which the baseline has a dry run of it. Those are compared even if the
-        call now launches no kernel.
+        With no GPU, `auto` keeps a dry run that reaches a Triton kernel, and times any other call on the host.
         """
         self.start(backend)
-        if (run := self._run) is None:
-            launch()
-            return []
-        failure = None
-        if backend.launches and not run.skipped_launches and not (expected and run.load()):
-            try:
-                if self.launch(launch):
-                    return []
-            except Exception as error:  # such as `assert x.is_cuda`
-                if isinstance(error, GpuperfError) or not (run.started and _involves_triton(error)):
-                    raise
-                run.forget_answers(failure := error)
-        elif not run.load():
-            pytest.skip(f"{NO_KERNEL}. {run.obstacle}" if run.obstacle else NO_KERNEL)
-        found = [self._compile(run, call, each, each in expected) for each in self._architectures()]
-        if compiled := [each for each in found if each.recording.launches or each.architecture in expected]:
+        run, first, again = self._run, Recording(), Recording()
+        if run is None or (not run.load_triton() and backend.launches):
+            self.launch(launch)
+            return None
+        if run.obstacle:
+            _skip(run.obstacle)
+        if self.lent_xp and CUDA.installed and "cupy" in sys.modules:
+            call.convert = lambda args: tuple(map(_on_gpu, args))
+            call.kwargs = {name: _on_gpu(value) for name, value in call.kwargs.items()}
+        workload, stop = Workload(), None
+        with run.on_gpu():
+            for recording in (first, again):
+                try:
+                    call.prepare()
+                    workload = ids.workload(self._item, call) if recording is first else workload
+                    run.call(call, recording, warm=recording is again)
+                except DeadEnd as end:
+                    stop = end
+                except Exception as error:
+                    if first.launches or expected or not backend.launches:  # or else the host will tell
+                        stop = self._dead_end(error, reached_kernel=bool(first.launches))
+                if backend.launches and not (first.launches or expected):
+                    break
+            if again.uses_dynamo and not stop:
+                run.trace_graphs(call, (first, again))
+        footprint = first.footprint(again, stop)
+        if first.launches or expected or (footprint.steps and not backend.launches):
             self.checked = True
-            self._note_imports()
-            return compiled
-        if stop := next((each.stop for each in found if each.stop), None):
+            return Compiled(workload, footprint, stop)
+        if stop:
             _skip(str(stop))
-        if failure:
-            raise failure
-        has_values = not any(each.recording.used_unknown_values for each in found)
-        if not (backend.launches and has_values and self.launch(launch)):
-            self.leave_out(f"{name} launches no Triton kernel")
-        return []
+        if backend.launches and not first.used_unknown_values:
+            self.launch(launch)
+        return None
 
-    def launch(self, launch: Callable[[], None]) -> bool:
-        """False if it came to a Triton kernel that has no GPU to run on."""
+    def reaches_kernel(self, call: Call, backend: Backend) -> bool:
+        """Say whether a backend that launches would make a dry run of the call."""
+        return self.compile(call, backend, lambda: None, expected=False) is not None
+
+    def launch(self, launch: Callable[[], None]) -> None:
         if self._run is None:
             launch()
-            return True
-        try:
-            with self._run.on_host():
-                launch()
-        except TritonLaunch as signal:
-            self._run.forget_answers(signal)
-            return False
-        return True
+            return
+        with self._run.on_host():
+            launch()
 
-    def stop(self, stop: ValuesNeeded) -> NoReturn:
-        """Ends a test whose callable was checked in part, and has returned nothing."""
-        self.notes.append(Note("unchecked", f"only the kernels before this were checked: {stop}"))
+    def stop(self, stop: DeadEnd) -> NoReturn:
+        """End a test whose callable was checked in part, and has returned nothing."""
+        self.notes.append(Note("unchecked", f"only its work before this was checked: {stop}"))
         _skip(str(stop))
-
-    def leave_out(self, reason: str) -> None:
-        """The test goes on, since a later callable may have kernels."""
-        if not (self._run and self._run.started):
-            pytest.skip(NO_KERNEL)
-        self.notes.append(Note("unchecked", f"{reason}, so it was not checked"))
 
     @contextmanager
     def ending(self, measured: Callable[[], bool]) -> Iterator[None]:
         """Around the test's body."""
         try:
             yield
-        except ValuesNeeded as stop:
+        except DeadEnd as stop:
             if not self.checked:
-                _skip(NO_KERNEL if self.notes and not measured() else str(stop))
-            if lines := ", ".join(map(str, _lines_not_reached(self._item, stop))):
-                text = f"what {self._item.path.name} measures on line {lines} was not reached: {stop}"
-                self.notes.append(Note("unchecked", text))
+                _skip(NO_WORK if self.notes and not measured() else str(stop))
             raise CompiledOnly from None
         if self.notes and not measured():
-            _skip(NO_KERNEL)
+            _skip(NO_WORK)
 
-    def _note_imports(self) -> None:
-        for place, architecture in list(Gpu.asked_at_import.items())[:1]:
-            text = (
-                f"{place} asked about the GPU as it was imported, so it takes every architecture for {architecture}. "
-                "Give each --gpuperf-arch a run of its own"
-            )
-            if len(self._architectures()) > 1 and Note("unchecked", text) not in self.notes:
-                self.notes.append(Note("unchecked", text))
+    def _dead_end(self, error: Exception, reached_kernel: bool) -> DeadEnd:
+        """Return where the call needs a GPU, if that is what the error means. Any other is raised."""
+        if (errors := sys.modules.get("triton.errors")) and isinstance(error, errors.TritonError):
+            cause = f"\n{error.__cause__}" if isinstance(error.__cause__, errors.TritonError) else ""
+            raise GpuperfError(f"Triton refuses a kernel for {self.architecture()}: {error}{cause}") from None
+        frames = list(traceback.walk_tb(error.__traceback__))
+        at = next((each for each in reversed(frames) if not steps.is_library(each[0])), None)
+        module, summary = f"{frames[-1][0].f_globals.get('__name__')}.", f"{type(error).__name__}: {error}"
+        if module.startswith(_NEED_A_GPU) or (isinstance(error, ImportError) and module.startswith("cupy")):
+            return DeadEnd(f"needs a GPU ({summary.splitlines()[0]})", at)
+        if isinstance(error, TypeError) and self.lent_xp and module.startswith("cupy."):
+            return DeadEnd(f"may mix NumPy with CuPy ({summary}). {_NUMPY_ONLY}", at)
+        if not (self._measuring or reached_kernel or isinstance(error, GpuperfError)):
+            return DeadEnd(f"raised {summary}. Under --gpuperf, more of the code finds a GPU", at)
+        error.add_note(_NO_GPU_NOTE)
+        raise error
 
-    def _compile(self, run: DryRun, call: Call, architecture: str, expected: bool) -> Compiled:
-        from triton.errors import TritonError
 
-        recording, workload = Recording(), Workload()
-        try:
-            with run.targeting(architecture):
-                call.prepare()
-                workload = ids.workload(self._item, call)
-                with run.recording(recording):
-                    call()
-        except ValuesNeeded as stop:
-            return Compiled(architecture, workload, recording, stop)
-        except TritonError as error:
-            cause = f"\n{error.__cause__}" if isinstance(error.__cause__, TritonError) else ""
-            raise GpuperfError(f"Triton refuses a kernel for {architecture}: {error}{cause}") from None
-        except Exception as error:
-            if expected or recording.launches or isinstance(error, GpuperfError) or _involves_triton(error):
-                error.add_note(_NO_GPU_NOTE)
-                raise
-            pytest.skip(f"{NO_KERNEL}. This one reached no Triton kernel, and raised {error!r}")
-        return Compiled(architecture, workload, recording, None)
+def _on_gpu(value: Any) -> Any:
+    return sys.modules["cupy"].asarray(value) if isinstance(value, np.ndarray) else value
 
 
 def _skip(reason: str) -> NoReturn:
     raise pytest.skip.Exception(reason, _use_item_location=True) from None
-
-
-def _involves_triton(error: BaseException) -> bool:
-    """Whether it came through a module that uses Triton, and so may be the failure of a wrapper."""
-    return any(
-        str(value.__name__ if type(value) is ModuleType else type(value).__module__).partition(".")[0] == "triton"
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-        for value in list(frame.f_globals.values())
-    )
-
-
-def _lines_not_reached(item: pytest.Item, stop: BaseException) -> list[int]:
-    """Those of the test's own function that would still have measured something."""
-    code = getattr(inspect.unwrap(getattr(item, "function", print)), "__code__", None)
-    lines = [line for frame, line in traceback.walk_tb(stop.__traceback__) if frame.f_code is code]
-    if code is None or not lines:
-        return []
-    source, first = inspect.getsourcelines(code)
-    tree = ast.increment_lineno(ast.parse("if True:\n" + textwrap.indent("".join(source), " ")), first - 2)
-    loops = [
-        node.lineno
-        for node in ast.walk(tree)
-        if isinstance(node, ast.For | ast.While) and node.lineno <= lines[0] <= (node.end_lineno or 0)
-    ]
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and _measures(node.func))
-    return sorted({node.lineno for node in calls if node.lineno > min([lines[0], *loops])})
-
-
-def _measures(function: ast.expr) -> bool:
-    if isinstance(function, ast.Attribute) and function.attr in _MEASURING:
-        function = function.value
-    return isinstance(function, ast.Name) and function.id == "gpu_bench"

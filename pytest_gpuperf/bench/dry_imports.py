@@ -1,4 +1,4 @@
-"""On the compile backend, modules of Triton kernels find a GPU while pytest imports conftest.py and the tests."""
+"""On the compile backend, the code under test finds a GPU while pytest imports conftest.py and the tests."""
 
 from contextlib import suppress
 
@@ -6,18 +6,21 @@ import pytest
 
 from pytest_gpuperf.bench import flags
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
-from pytest_gpuperf.kernels.frameworks.dry_run.gpu import check_architecture
-from pytest_gpuperf.kernels.frameworks.dry_run.run import ImportRun
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, check_architecture
+from pytest_gpuperf.kernels.frameworks.dry_run.run import ImportRun, replace_cuda_for_cupy
 from pytest_gpuperf.records.errors import GpuperfError
 
 
 class DryImports:
     def __init__(self, config: pytest.Config) -> None:
-        architecture = DEFAULT_ARCHITECTURE
-        if names := flags.early(config, "arch"):
+        request = getattr(config.pluginmanager.get_plugin(flags.CHILD_PLUGIN), "request", None)
+        gpu = Gpu(DEFAULT_ARCHITECTURE, only_benchmarks=request is not None)
+        if name := (request and request.architecture) or next(iter(flags.early(config, "arch") or ()), None):
             with suppress(GpuperfError):  # a bad one is refused once the tests are collected
-                architecture = check_architecture(names[0])
-        self._run = ImportRun(lambda: architecture)
+                gpu.architecture = check_architecture(name)
+        if request and not request.needs_cuda:
+            replace_cuda_for_cupy(gpu)
+        self._run = ImportRun(gpu)
         config.add_cleanup(self._run.close)
 
     @pytest.hookimpl(tryfirst=True)

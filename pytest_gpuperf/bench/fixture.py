@@ -98,6 +98,7 @@ class GpuBench:
     @property
     def xp(self) -> ModuleType:
         """`cupy` on the cuda backend, `numpy` on the others."""
+        self._recorder.dry_calls.lent_xp = True
         return self._recorder.backend(self._settings).xp
 
     @property

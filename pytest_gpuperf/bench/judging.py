@@ -1,7 +1,7 @@
 """The shape of a run: measure in fresh processes, confirm the suspects, and judge once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -60,7 +60,7 @@ def measure_and_judge(
     # A plain save shows the change from what it replaces, and fails only a test's own claims.
     fail_on, allow = (options.fail_on, options.allow) if options.gating else (frozenset[Verdict](), ALLOWANCES)
     gate = Gate(entries, fail_on, allow=allow)
-    series = Series(shares, _request(config), scratch, tell)
+    series = Series(shares, _request(config, items.values()), scratch, tell)
     series.expect(entries)
 
     series.first_run("run 1")
@@ -109,8 +109,10 @@ def _baseline(options: Options) -> Baseline | None:
     return Baseline(document, options.baseline) if document else None
 
 
-def _request(config: pytest.Config) -> Request:
+def _request(config: pytest.Config, items: Iterable[pytest.Item]) -> Request:
+    backends = [marker.kwargs.get("backend") for item in items for marker in item.iter_markers("gpuperf")]
     return Request(
+        needs_cuda=any(name not in (None, "compile", "host") for name in backends),
         most_failures=config.getoption("maxfail") or 0,
         options={name: seed for name in _SEEDS if isinstance(seed := config.getoption(name, None), int | str)},
     )

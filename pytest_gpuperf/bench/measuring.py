@@ -120,12 +120,13 @@ class Measuring:
             backends = [context.backends.get(name) for name in dict.fromkeys(names)]
         except BackendUnavailableError as error:
             raise GpuperfError(f"{error}. {NO_GPU_HINT}") from None
-        if context.options.architectures:
-            context.backends.compiler()  # an unknown one is told once, not by every test
+        # An unknown architecture is told once, and not by every test.
+        architectures = context.backends.compiler().architectures if context.options.architectures else ()
         return Ready(
             tests=tuple(self._tests.values()),
             collected=collected,
             models={backend.name: backend.device().model for backend in backends},
+            architectures=architectures,
             overrules=verdict_hook.is_implemented(self._config),
         )
 

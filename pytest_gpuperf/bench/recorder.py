@@ -14,7 +14,7 @@ from pytest_gpuperf import __version__, clock
 from pytest_gpuperf.backends import Backend, Call, TimerOptions
 from pytest_gpuperf.bench import ids, inputs, out_of_memory, rivals, shared_markers
 from pytest_gpuperf.bench.context import Context
-from pytest_gpuperf.bench.dry_calls import Compiled, CompiledMeasurement, CompiledOnly, DryCalls
+from pytest_gpuperf.bench.dry_calls import CompiledMeasurement, CompiledOnly, DryCalls
 from pytest_gpuperf.bench.extra_info import ExtraInfo
 from pytest_gpuperf.bench.measurement import Measurement
 from pytest_gpuperf.bench.timekeeper import Timekeeper
@@ -22,7 +22,6 @@ from pytest_gpuperf.device import status_files
 from pytest_gpuperf.gate import acceptance, speedups
 from pytest_gpuperf.kernels.code import binary
 from pytest_gpuperf.kernels.compile_backend import DEFAULT_ARCHITECTURE
-from pytest_gpuperf.kernels.frameworks.dry_run.footprint import footprint as compiled_footprint
 from pytest_gpuperf.measure.protocol import Outcome
 from pytest_gpuperf.measure.sampling import WARMUP_SHARE, Sampler
 from pytest_gpuperf.options import Settings
@@ -43,7 +42,10 @@ class BenchmarkRecorder:
         """With no `timekeeper`, or one that does not time this test, each call is made once."""
         self.test = ids.test_key(context.options.project, item)
         self.measurements: dict[str, Measurement] = {}
-        self.dry_calls = DryCalls(item, lambda: context.backends.compiler().architectures or (DEFAULT_ARCHITECTURE,))
+        wanted = timekeeper.request.architecture if timekeeper else None
+        self.dry_calls = DryCalls(
+            item, lambda: wanted or context.backends.compiler().device().model, measuring=timekeeper is not None
+        )
         self.extra_info = ExtraInfo()
         self._benchmarks: list[Benchmark] = []
         self._timelines: list[tuple[Activity, ...]] = []
@@ -74,11 +76,19 @@ class BenchmarkRecorder:
     def measure(self, call: Call, settings: Settings, kernel: tuple[Any, Launch] | None = None) -> Measurement:
         name = self._reserve_name(settings)
         launch = partial(self._launch, name, call, settings, kernel)
-        label = settings.name or getattr(call.function, "__name__", "the callable")
         entries = self._stored(ids.benchmark_id(self.test, settings))
-        stored = [entry.target.model for entry in entries if entry.footprint.dry_run]
-        if compiled := self.dry_calls.launch_or_compile(call, label, self.backend(settings), launch, stored):
-            self._check_triton(compiled, settings)
+        expected = any(
+            each.footprint.dry_run and each.target.model == self.dry_calls.architecture() for each in entries
+        )
+        if compiled := self.dry_calls.compile(call, self.backend(settings), launch, expected):
+            workload, footprint, stop = compiled
+            if self._keeper:
+                self._keep_compiled(settings, self.dry_calls.architecture(), workload=workload, footprint=footprint)
+            if stop:
+                self.dry_calls.stop(stop)
+        elif name not in self.measurements:
+            label = settings.name or getattr(call.function, "__name__", "the callable")
+            self._leave_out(name, f"{label} does no work that a dry run can see")
         return self.measurements.setdefault(name, CompiledMeasurement())
 
     @contextmanager
@@ -116,12 +126,10 @@ class BenchmarkRecorder:
             self.measurements[name] = Measurement(timed)
         self._launched = True
 
-    def _check_triton(self, compiled: list[Compiled], settings: Settings) -> None:
-        for architecture, workload, recording, stop in compiled if self._keeper else ():
-            footprint = compiled_footprint(recording.launches, stop.place if stop else None)
-            self._keep_compiled(settings, architecture, workload=workload, footprint=footprint)
-        if stop := next((each.stop for each in compiled if each.stop), None):
-            self.dry_calls.stop(stop)
+    def _leave_out(self, name: str, reason: str) -> None:
+        """The test goes on, since a later callable may have kernels."""
+        self.dry_calls.notes.append(Note("unchecked", f"{reason}, so it was not checked"))
+        self._absences.append(Absence(test=self.test, measurement=name, kind="not reached", reason=reason))
 
     def _keep_compiled(self, settings: Settings, architecture: str, **found: Any) -> None:
         assert self._keeper
@@ -189,21 +197,17 @@ class BenchmarkRecorder:
         """Make two named measurements, the candidate with `min_speedup`, and return this process's speed-up."""
         own, theirs = self._rival_names(candidate, reference, settings.name)
         both = dataclasses.replace(settings, relative_to=theirs, min_speedup=None, asserted=True)
-        before = len(self._benchmarks)
-
-        def launch() -> None:
-            for call, chosen in (
-                (reference, dataclasses.replace(both, name=theirs, gate=False)),
-                (candidate, dataclasses.replace(both, name=own, min_speedup=times)),
-            ):
-                name = self._reserve_name(chosen)
-                self._launch(name, call, chosen, None)
-                del self.measurements[name]  # `gpu_bench.result` stays the test's own latest
-
-        if not (self.backend(settings).launches and self.dry_calls.launch(launch)):
-            del self._benchmarks[before:]
-            self.dry_calls.leave_out("assert_faster needs timings")
+        backend = self.backend(settings)
+        if not backend.launches or any(self.dry_calls.reaches_kernel(call, backend) for call in (candidate, reference)):
+            self._leave_out(own, "assert_faster needs timings")
             return None
+        for call, chosen in (
+            (reference, dataclasses.replace(both, name=theirs, gate=False)),
+            (candidate, dataclasses.replace(both, name=own, min_speedup=times)),
+        ):
+            name = self._reserve_name(chosen)
+            self.dry_calls.launch(partial(self._launch, name, call, chosen, None))
+            del self.measurements[name]  # `gpu_bench.result` stays the test's own latest
         if not self.timed:
             return None
         found = speedups.ratio(self._benchmarks[-1], self._benchmarks[-2])

@@ -15,6 +15,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_gpuperf.gate import work
 from pytest_gpuperf.gate.comparability import GPU_SPREAD
 from pytest_gpuperf.gate.harm_digest import harm_done
 from pytest_gpuperf.gate.resources import MEMORY_THRESHOLD
@@ -29,8 +30,9 @@ from pytest_gpuperf.records.statistics import Verdict
 _SHARE = re.compile(r"\+?\d+(?:\.\d+)?%@[0-9a-f]{6}")  # may still stand in a marker, and accepts nothing
 _TIMES = re.compile(r"(?:(tail|host|mean):)?([\d.]+[num]?s)->([\d.]+[num]?s)@([0-9a-f]{6})")
 _SIZES = re.compile(r"([\d.]+(?:[KMG]i)?B)->([\d.]+(?:[KMG]i)?B)@([0-9a-f]{6})")
-_CODE = re.compile(r"code:([0-9a-f]{6})@([0-9a-f]{6})")
+_CODE = re.compile(r"(code|work):([0-9a-f]{6})@([0-9a-f]{6})")
 _NAMES = {"tail": "99th percentile", "host": "host time", "mean": "mean", "memory": "peak memory"}
+_SUBJECTS = {"resources": "code", "work": "work"}
 _LAST_DIGIT = 1.001  # of a figure that is written with four
 
 
@@ -51,13 +53,14 @@ class _Levels:
 
 @dataclass(frozen=True)
 class _CodeChange:
-    """One harmful change of one benchmark's machine code or resources, such as `code:5be201@3f9a1c`."""
+    """One harmful change of one benchmark's machine code or of its work, such as `code:5be201@3f9a1c`."""
 
+    subject: str
     change: str
     benchmark: str
 
     def __str__(self) -> str:
-        return f"code:{self.change}@{self.benchmark}"
+        return f"{self.subject}:{self.change}@{self.benchmark}"
 
 
 _Token = _Levels | _CodeChange
@@ -85,7 +88,7 @@ def parse(token: str) -> _Token | None:
     if _SHARE.fullmatch(token):
         return None
     if match := _CODE.fullmatch(token):
-        return _CodeChange(match[1], match[2])
+        return _CodeChange(*match.groups())
     if match := _TIMES.fullmatch(token):
         return _Levels(match[1] or "time", units.parse_duration(match[2]), units.parse_duration(match[3]), match[4])
     if match := _SIZES.fullmatch(token):
@@ -120,10 +123,10 @@ def without_ambiguous(benchmark: Benchmark, shared: Collection[str]) -> Benchmar
 
 
 def _judge(old: Benchmark, new: Benchmark, judgement: Judgement) -> tuple[Judgement, Note | None]:
-    if judgement.metric == "resources" and _stands(judgement):
-        if any(str(_code_change(old, new, digest)) in new.policy.accept for digest in _digests(old, new)):
-            return replace(judgement, excuse="accepted"), Note("accepted", "this change of its code was accepted")
-        return judgement, Note("old accept", "its accept= does not cover this change of its code")
+    if (subject := _SUBJECTS.get(judgement.metric)) and _stands(judgement):
+        if any(str(_code_change(subject, old, new, digest)) in new.policy.accept for digest in _digests(old, new)):
+            return replace(judgement, excuse="accepted"), Note("accepted", f"this change of its {subject} was accepted")
+        return judgement, Note("old accept", f"its accept= does not cover this change of its {subject}")
     if (growth := _growth(old, new, judgement)) is None:
         return judgement, None
     what = "a slowdown" if judgement.metric == "time" else f"a growth of its {_NAMES[judgement.metric]}"
@@ -184,8 +187,8 @@ def _unspent(old: Benchmark, new: Benchmark, metric: str) -> Iterator[_Levels]:
 
 def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Token | None:
     digest = _digests(old, new)[0]
-    if judgement.metric == "resources":
-        return _code_change(old, new, digest)
+    if subject := _SUBJECTS.get(judgement.metric):
+        return _code_change(subject, old, new, digest)
     if (growth := _growth(old, new, judgement)) is None or growth.after <= growth.before:
         return None
     high = growth.after
@@ -196,10 +199,10 @@ def _cure(old: Benchmark, new: Benchmark, judgement: Judgement) -> _Token | None
     return None if _stands(_judge(old, marked, judgement)[0]) else parse(text)
 
 
-def _code_change(old: Benchmark, new: Benchmark, digest: str) -> _CodeChange:
+def _code_change(subject: str, old: Benchmark, new: Benchmark, digest: str) -> _CodeChange:
     """The first token for this change that is not spent: the same change can come back after it was undone."""
-    harm = harm_done(old.footprint, new.footprint)
-    candidates = (_CodeChange(_digest((*harm, number)), digest) for number in count())
+    harm = work.harm_done(old, new) if subject == "work" else harm_done(old.footprint, new.footprint)
+    candidates = (_CodeChange(subject, _digest((*harm, number)), digest) for number in count())
     return next(token for token in candidates if str(token) not in old.policy.accept)
 
 

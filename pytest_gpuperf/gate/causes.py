@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from pytest_gpuperf.gate import tuning
+from pytest_gpuperf.gate import tuning, work
 from pytest_gpuperf.gate.comparability import all_changes, changes, on_other_gpu
 from pytest_gpuperf.gate.findings import CONTEXT, sentences
 from pytest_gpuperf.gate.ranks import rank_causes
@@ -22,10 +22,17 @@ _Found = Iterator[tuple[Cause, bool]]
 
 
 def causes(old: Benchmark, new: Benchmark) -> tuple[Cause, ...]:
-    in_the_call = (_code, _kernels, _launch, _scalars, _tuning, _work, _memory)
+    in_the_call = (_steps, _code, _kernels, _launch, _scalars, _tuning, _work, _memory)
     finders = (rank_causes, *in_the_call, _clocks, _neighbours, _source, _environment, _same_call)
     found = [pair for finder in finders for pair in finder(old, new)]
     return tuple(cause for cause, _ in sorted(found, key=lambda pair: not pair[1]))
+
+
+def _steps(old: Benchmark, new: Benchmark) -> _Found:
+    if harm := work.harmful(old, new):
+        yield Cause("work", sentences(harm), metric="work"), True
+    if new.runs and (found := work.traffic(old.footprint, new.footprint)):
+        yield Cause("work", sentences(found)), found[0].harmful
 
 
 def _kernels(old: Benchmark, new: Benchmark) -> _Found:
@@ -67,8 +74,8 @@ def _same_call(old: Benchmark, new: Benchmark) -> _Found:
 
 def _call(benchmark: Benchmark) -> object:
     launch, footprint = benchmark.launch, benchmark.footprint
-    work = {each.name: (each.count, each.grid, each.block, each.shared_bytes) for each in footprint.work}
-    return launch and (launch.grid, launch.block, launch.shared_mem), work, footprint.scalars
+    kernels = {each.name: (each.count, each.grid, each.block, each.shared_bytes) for each in footprint.work}
+    return launch and (launch.grid, launch.block, launch.shared_mem), kernels, footprint.scalars
 
 
 def _launch(old: Benchmark, new: Benchmark) -> _Found:

@@ -44,7 +44,7 @@ def fails(judgement: Judgement, policy: Policy, fail_on: Collection[Verdict], al
         return strict or verdict in fail_on
     if judgement.kind == "synchronises":
         return verdict in fail_on or Verdict.REGRESSED in fail_on
-    if judgement.metric in ("resources", "memory", "mean"):
+    if judgement.metric in ("resources", "work", "memory", "mean"):
         return verdict is Verdict.REGRESSED and verdict in fail_on
     return verdict in fail_on
 

@@ -1,6 +1,6 @@
 """The kinds of difference between two versions of a kernel, and the one place that puts them into words.
 
-A new kind needs a row in `KINDS`, and a rule in `code.py`, `triton.py` or `resources.py` that yields it.
+A new kind needs a row in `KINDS`, and a rule in `code.py`, `triton.py`, `resources.py` or `work.py` that yields it.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -107,8 +107,37 @@ def _resources(changed: Changed, limiter: str | None) -> str:
     return f"{moves} (limited by {limiter})" if limiter and "occupancy" in changed else moves
 
 
-def _launches(name: str, change: int) -> str:
-    return f"{name} is launched {units.counted(abs(change), 'time')} {'more' if change > 0 else 'less'}"
+def _step(words: str) -> Callable[..., str]:
+    """Word one step of a call. The template has its `name`, and the bytes that it `copies` or `moves`."""
+
+    def fact(name: str, count: int, place: str | None, read: int, written: int) -> str:
+        sizes = {"copies": units.size(max(read, written)), "moves": units.size(read + written)}
+        text = words.format(name=name, count=count, **sizes)
+        if count > 1 and "{count}" not in words:
+            text += f" in {count} calls"
+        return f"{text}, at {place}" if place else text
+
+    return fact
+
+
+def _traffic(name: str, **figures: Any) -> str:
+    if name in (".contiguous()", ".clone()", ".to()"):
+        return _step("a new `{name}` copies {copies}")(name, **figures)
+    return _step("`{name}` now moves {moves}")(name, **figures)
+
+
+def _totals(moved: tuple[int, int], launches: tuple[int, int]) -> str:
+    figures = {"bytes moved": (units.size(moved[0]), units.size(moved[1])), "launches": launches}
+    return _moves({name: pair for name, pair in figures.items() if pair[0] != pair[1]})
+
+
+def _compilations(name: str, count: int, before: int, varying: Sequence[str], **_: object) -> str:
+    constants = [f"`{each.split()[0]}`" for each in varying if each.endswith(" constexpr")]
+    others = [f"`{each}`" for each in varying if not each.endswith(" constexpr")]
+    fact = f"{name} compiles {count} times, was {before}"
+    if constants:
+        return f"{fact}: it is now compiled for each value of the `tl.constexpr` {_listed(constants)}"
+    return f"{fact}: it is now specialised on {_listed(others)}" if others else fact
 
 
 _MISALIGNED = "a pointer or a size that is no longer a multiple of 16, or too small a block?"
@@ -156,8 +185,8 @@ KINDS = {
     "no kernel": Kind(
         "kernel",
         True,
-        lambda names: f"it no longer launches any Triton kernel, and did launch {', '.join(names)}",
-        "a fallback to PyTorch's own operators?",
+        lambda names: f"it no longer launches a kernel of its own, and did launch {', '.join(names)}",
+        "a fallback to the framework's operators?",
     ),
     "waits": Kind(
         "values",
@@ -167,7 +196,18 @@ KINDS = {
     ),
     "no better": Kind("kernel", False, "no configuration is as good as {name} was"),
     "winner": Kind("kernel", False, "the autotuner picked that configuration when it was timed"),
-    "launches": Kind("kernel", False, _launches),
+    "wait": Kind("work", True, _step("a new `{name}` waits for the GPU")),
+    "copy to the host": Kind("work", True, _step("a new `{name}` copies {copies} to the host")),
+    "copy from the host": Kind("work", True, _step("a new `{name}` copies {copies} from the host")),
+    "graph break": Kind("work", True, _step("`torch.compile` has a new graph break in {name}")),
+    "recompilation": Kind("work", True, _step("a second call compiles {name} again")),
+    "compilations": Kind("work", True, _compilations),
+    "traffic": Kind("work", True, _traffic),
+    "repeats": Kind("work", True, _step("`{name}` is now launched {count} times")),
+    "more traffic": Kind("work", True, _totals),
+    "other traffic": Kind("work", False, _totals),
+    "stops": Kind("work", True, "the dry run now stops at {place}, so what follows is no longer checked"),
+    "launches": Kind("kernel", False, "{name}: launches {before} -> {after}"),
     "new": Kind("kernel", False, "{name} is new"),
     "new and spilling": Kind("kernel", False, "{name} is new, and spills {after} bytes"),
     "gone": Kind("kernel", False, "{name} is gone"),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import asdict, replace
 
-from pytest_gpuperf.gate import acceptance, comparability, resources, tuning
+from pytest_gpuperf.gate import acceptance, comparability, resources, tuning, work
 from pytest_gpuperf.gate.causes import causes
 from pytest_gpuperf.gate.fails import fails
 from pytest_gpuperf.gate.timing import HOST_THRESHOLD, Timing, host_side, is_unjudged, pooled_noise
@@ -127,7 +127,10 @@ class Gate:
         code = resources.judge_resources(old, new, [entry for entry in self._tuned if entry.id == old.id])
         if code and code.verdict is Verdict.REGRESSED and result.judgements and result.verdict != Verdict.INCONCLUSIVE:
             code = replace(code, excuse="timed")
-        judgements = (*result.judgements, *filter(None, (code, resources.judge_memory(old, new))))
+        done = work.judge(old, new)
+        if done and code and not code.reason:  # so that the row is not labelled by kernels that have nothing to say
+            code = None
+        judgements = (*result.judgements, *filter(None, (code, done, resources.judge_memory(old, new))))
         notes = (*version_note(old, new), *resources.code_notes(old, new), *result.notes)
         return acceptance.apply(old, new, replace(result, judgements=judgements, notes=notes))
 

@@ -1,4 +1,4 @@
-"""Compares the Triton kernels that two dry runs of a call compiled.
+"""Compares the kernels that two dry runs of a call compiled.
 
 Kernels come, go and are renamed, and one kernel may be launched in several forms. So each launch is first paired with
 the launch that it most probably was.
@@ -54,13 +54,14 @@ def compare(old: Footprint, new: Footprint, timed: Sequence[Benchmark]) -> list[
         if max(map(len, offered)) > 1:
             context += _judge_by_best(*offered, differences, timed)
     found = [_named(now, finding) for (_, now), findings in differences.items() for finding in findings] + context
-    found += _repeated(before, after)
+    if old.steps is None:  # or else `gate/work.py` counts launches and waits
+        found += _repeated(before, after)
     found += [_unpaired(each, added=True) for each in after if each.unpaired]
     if before and not after and not new.stopped_at:
         found.append(Finding("no kernel", {"names": list(dict.fromkeys(each.function for each in before))}))
     elif not new.stopped_at:
         found += [_unpaired(each, added=False) for each in before if each.unpaired]
-    elif not old.stopped_at or any(each.unpaired for each in before):
+    elif any(each.unpaired for each in before) if old.stopped_at else old.steps is None:
         found.append(Finding("waits", {"place": new.stopped_at}))
     return found
 
@@ -193,13 +194,15 @@ def _launches(kernels: list[_Kernel], function: str) -> int:
 def _named(kernel: _Kernel, finding: Finding) -> Finding:
     if finding.kind == "compiler":
         return finding
-    return replace(finding, kernel=kernel.work.name, triton=True)
+    return replace(finding, kernel=kernel.work.name, triton=kernel.work.num_warps is not None)
 
 
 def _unpaired(kernel: _Kernel, added: bool) -> Finding:
     work = kernel.work
     if kernel.unpaired < work.count:
-        return Finding("launches", {"name": work.name, "change": kernel.unpaired if added else -kernel.unpaired})
+        paired = work.count - kernel.unpaired
+        before, after = (paired, work.count) if added else (work.count, paired)
+        return Finding("launches", {"name": work.name, "before": before, "after": after})
     if added:
         return Finding("new and spilling" if work.spills else "new", {"name": work.name, "after": local_bytes(work)})
     return Finding("configuration gone" if work.config else "gone", {"name": work.name})

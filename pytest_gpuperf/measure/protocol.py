@@ -32,6 +32,10 @@ class Request(Struct, frozen=True, kw_only=True):
     """By benchmark: what its autotuners are to pick."""
     baseline: str | None = None
     """A file with the entries that its benchmarks will be compared with."""
+    architecture: str | None = None
+    """Of its dry runs. None stands for the first that the options name."""
+    needs_cuda: bool = False
+    """A marker chooses a backend that may use a GPU, so CuPy must keep the real CUDA."""
     options: dict[str, Any] = {}
     """Options that the parent has settled, such as a random seed."""
     own_processes: int = 0
@@ -53,6 +57,8 @@ class Ready(Struct, frozen=True, kw_only=True, tag=True):
     collected: CollectedTests
     models: dict[str, str]
     """The backends of those tests, each with its device's model."""
+    architectures: tuple[str, ...] = ()
+    """Those that the options name."""
     overrules: bool
     """Something implements `pytest_gpuperf_verdict`."""
 

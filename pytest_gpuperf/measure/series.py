@@ -73,6 +73,15 @@ class Series:
     def first_run(self, label: str) -> None:
         found = self._run(label, self.request, None)
         self.outcomes = {test: found[test] for share in self.shares for test in share.tests or () if test in found}
+        # A wrapper keeps what it learns of the GPU, so each architecture of a dry run needs a process of its own.
+        ready = next((reply.ready for reply in self.replies if reply.ready), None)
+        if ready is None:
+            return
+        for architecture in ready.architectures[1:]:
+            tests = {test for test, each in self.outcomes.items() if _may_run_dry(each, "compile" in ready.models)}
+            request = replace(self.request, architecture=architecture, list_libraries=False)
+            for test, later in self._run(f"{label} for {architecture}", request, () if self.stop else tests).items():
+                self.outcomes[test] = _with_dry_runs(self.outcomes[test], later)
 
     def another_run(self, label: str, origin: Origin = "extra", wanted: Mapping[Key, Choices] | None = None) -> None:
         """Add a run to the `wanted` benchmarks, by default to all. They all share one process on each GPU."""
@@ -196,6 +205,21 @@ def _unreached(test: str, reply: Reply, share: Share) -> Outcome:
     return failing(Outcome(test=test), error)
 
 
+def _may_run_dry(outcome: Outcome, compiling: bool) -> bool:
+    """A test that was skipped may be one for another architecture."""
+    dry = any(benchmark.footprint.dry_run for benchmark in outcome.benchmarks)
+    return outcome.status != "failed" and (dry or (compiling and outcome.status == "skipped"))
+
+
+def _with_dry_runs(first: Outcome, later: Outcome) -> Outcome:
+    """Join a test's outcomes for two architectures. The one that pytest reports is a failure, or else not a skip."""
+    known = {benchmark.key for benchmark in first.benchmarks}
+    benchmarks = (*first.benchmarks, *(each for each in later.benchmarks if each.key not in known))
+    shown, other = (later, first) if later.status == "failed" or first.status == "skipped" else (first, later)
+    skips = tuple(_absences(other)) if other.status == "skipped" != shown.status else ()
+    return replace(shown, benchmarks=benchmarks, absences=(*shown.absences, *skips))
+
+
 def _joined(first: Outcome, later: Outcome, wanted: Collection[Key], origin: Origin) -> Outcome:
     """The test's outcome with the runs of a later process. It fails if those cannot stand beside its own."""
     if later.status == "failed":
@@ -223,6 +247,8 @@ def _flaw(benchmark: Benchmark, again: Benchmark | None, later: Outcome) -> str 
 def _absences(outcome: Outcome) -> Iterator[Absence]:
     """Why the test may not have measured all that it once did, or all that its table of speed-ups has room for."""
     yield from outcome.absences
+    if any(each.measurement is None for each in outcome.absences):  # it was skipped for another architecture
+        return
     if outcome.status != "passed" or (outcome.relative and not outcome.benchmarks):
         kind, reason = _ABSENCES.get(outcome.status, ("gone", "its test timed nothing"))
         yield Absence(

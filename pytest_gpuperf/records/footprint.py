@@ -144,6 +144,28 @@ class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The functions and operators that its source uses, by which it is known under another name."""
 
 
+StepKind = Literal[
+    "launch", "copy to the host", "copy from the host", "wait", "compilation", "recompilation", "graph", "graph break"
+]
+
+
+class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One thing that one line of the user's code does in a call, however often."""
+
+    kind: StepKind
+    """A compilation is a form of a kernel that the call needs, and a graph is one of a function under `torch.compile`.
+    A recompilation is either of them, if the call before did not need it."""
+    name: str
+    """Of the operator, the kernel or the function."""
+    place: str | None = None
+    count: int = 1
+    read_bytes: int = 0
+    """In device memory, like the next, over all of `count`. It is the operands' size, or 0 for CuPy's kernels."""
+    written_bytes: int = 0
+    varying: tuple[str, ...] = ()
+    """The arguments in which a kernel's forms differ. A `tl.constexpr` has that word after its name."""
+
+
 class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The facts about one call that do not depend on noise. What could not be had is None."""
 
@@ -161,16 +183,18 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Copies and memsets."""
     work: tuple[Work, ...] = ()
     """The longest of those kernels and copies."""
+    steps: tuple[Step, ...] | None = None
+    """All that it does once its caches are warm."""
     code: dict[str, Code] = {}
     """The machine code of its kernels, by name. Empty where that is unknown, as without the `code` extra."""
     scalars: tuple[str, ...] | None = None
     """The numbers among its arguments. They may change without making timings incomparable."""
     dry_run: bool = False
-    """Whether its work is the Triton kernels that it would launch, which were only compiled."""
+    """Whether its work is the user's kernels that it would launch, which were only compiled."""
     binary: bool = False
     """Whether its code is all that a binary has for one architecture."""
     stopped_at: str | None = None
-    """The file and line at which a call that was only compiled needed real values, so its later work is unknown."""
+    """The file and line at which a call that was only compiled could not go on, so its later work is unknown."""
 
     @property
     def lists_all_work(self) -> bool:

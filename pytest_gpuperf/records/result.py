@@ -78,7 +78,7 @@ class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def compared(self) -> bool:
-        return self.comparison is not None or self.judgements[0].metric == "resources"
+        return self.comparison is not None or self.judgements[0].metric in ("resources", "work")
 
     @property
     def regressed(self) -> bool:

@@ -40,7 +40,8 @@ def closing_lines(report: Report, aside: str = "") -> list[str]:
     """Return what follows the tables: the count of each verdict, and the warnings."""
     lines = []
     if report.baseline:
-        lines.append(f"Against {report.baseline}: {view.tally(report.results) or 'nothing'}{aside}")
+        counts = "; ".join(filter(None, (view.tally(report.results) or "nothing", view.unchecked(report))))
+        lines.append(f"Against {report.baseline}: {counts}{aside}")
     if counts := view.speedup_tally(report.results):
         lines.append(f"Required speed-ups: {counts}")
     lines += [f"Warning: {warning}" for warning in report.warnings]

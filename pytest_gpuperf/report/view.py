@@ -167,9 +167,19 @@ def headline(report: Report) -> Headline:
     if report.fails:
         return Headline("This run fails", "bad")
     found = _passing_headline(report)
-    if absent := sum(result.verdict in (Verdict.MISSING, Verdict.INCOMPARABLE) for result in report.results):
-        return Headline(f"{found.text}; {absent} not compared", found.tone)
-    return found
+    absent = sum(result.verdict in (Verdict.MISSING, Verdict.INCOMPARABLE) for result in report.results)
+    parts = (found.text, f"{absent} not compared" if absent else "", unchecked(report))
+    return Headline("; ".join(filter(None, parts)), found.tone)
+
+
+def unchecked(report: Report) -> str:
+    """Count the tests that the compile backend could not check in full, unless they are `missing` already."""
+    if all(result.target.timed for result in report.results):
+        return ""
+    listed = {old.test for each in report.results if not each.benchmark and (old := report.old(each))}
+    absences = (each for each in report.absences if each.test not in listed)
+    count = len({each.test for each in absences if each.kind == ("not reached" if each.measurement else "skipped")})
+    return f"{count} not checked" if count else ""
 
 
 def _passing_headline(report: Report) -> Headline:

@@ -139,7 +139,7 @@ def test_limits_and_bad_input_need_no_baseline(project):
         '(3): error: identifier "oops" is undefined',
         "twice takes 2 arguments",
         "max_memory is not checked on the compile backend",
-        "the compile backend checks only kernels",
+        "the compile backend checks only CuPy's",
     ):
         assert phrase in result.text
     assert "Traceback" not in result.text

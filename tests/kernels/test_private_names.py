@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_gpuperf.kernels import frameworks
-from pytest_gpuperf.kernels.frameworks import triton
+from pytest_gpuperf.kernels.frameworks import steps, triton
 
 # Runs before the plugin's hook, and edits CuPy's compiler as it is read.
 RENAME = """
@@ -93,12 +93,14 @@ def fake(monkeypatch):
         def _init_handles(self):
             pass
 
-        def launch_metadata(self, grid):
+        asm, src = {}, None
+
+        def launch_metadata(self, grid, stream):
             pass
 
     class Autotuner:
         arg_names, keys, fn, base_fn = (), (), None, abs
-        configs = tuple(SimpleNamespace(all_kwargs=dict) for _ in range(2))
+        configs = tuple(SimpleNamespace(all_kwargs=dict, kwargs={}) for _ in range(2))
         cache, nargs = {(): configs[0]}, None
 
         def prune_configs(self, kwargs):
@@ -111,7 +113,7 @@ def fake(monkeypatch):
         if hasattr(Autotuner, "run"):
             Autotuner().run()
         if hasattr(CompiledKernel, "launch_metadata"):
-            CompiledKernel().launch_metadata((1,))
+            CompiledKernel().launch_metadata((1,), 0)
 
     module = SimpleNamespace(CompiledKernel=CompiledKernel, Autotuner=Autotuner)
     for name in ("triton", "triton.compiler.compiler", "triton.runtime.autotuner"):
@@ -136,7 +138,9 @@ def fake(monkeypatch):
 )
 def test_a_name_that_triton_drops_costs_one_fact_and_one_warning(fake, owner, name, lost):
     def known():
-        return {"spills": len(triton.launches(fake.launch)), "choices": len(triton.choices(fake.launch))}
+        with triton.watching(steps.Log()) as launches:
+            fake.launch()
+        return {"spills": len(launches), "choices": len(triton.choices(fake.launch))}
 
     assert known() == {"spills": 1, "choices": 1}
     delattr(getattr(fake, owner), name)

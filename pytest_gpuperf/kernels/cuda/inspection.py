@@ -5,12 +5,13 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import pairwise
 from math import prod
 from statistics import median_low
 from typing import Any
+from unittest.mock import patch
 
 import cupy
 import numpy as np
@@ -24,10 +25,11 @@ from pytest_gpuperf.kernels.code.occupancy import occupancy
 from pytest_gpuperf.kernels.cuda import cupti
 from pytest_gpuperf.kernels.cuda.launch import compiled, other_devices, synchronize
 from pytest_gpuperf.kernels.cuda.timeline import launch_unheld
-from pytest_gpuperf.kernels.frameworks import triton
+from pytest_gpuperf.kernels.frameworks import steps, triton
+from pytest_gpuperf.kernels.frameworks.cupy_pool import PoolWatch
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.footprint import Activity, Code, Footprint, Resources, Work
+from pytest_gpuperf.records.footprint import Activity, Code, Footprint, Resources, Step, Work
 
 RECORDED_LAUNCHES = 3  # the middle one then stands clear of a slow first launch under CUPTI
 MOST_WORK = 8  # entries kept, so that a baseline stays small
@@ -84,7 +86,8 @@ def _own_code(call: Call, source: Any, name: str) -> dict[str, Code]:
 
 
 def of_callable(call: Call) -> Footprint:
-    footprint, work = memory_use(call), _by_name(triton.launches(lambda: launch_unheld(call, 1)))
+    footprint, (logged, by_triton) = memory_use(call), _watched(call)
+    work = _by_name(by_triton)
     launches, modules = _recorded(call)
     if launches:
         kernels = [each for each in launches[-1] if each.kind == "kernel"]
@@ -101,10 +104,33 @@ def of_callable(call: Call) -> Footprint:
     longest = sorted(work.values(), key=lambda each: (-(each.duration_ns or 0), each.name))[:MOST_WORK]
     return replace(
         footprint,
+        steps=logged,
         work=tuple(replace(each, name=names.readable(each.name)) for each in longest),
         code=_launched_code([each.name for each in longest], modules),
         scalars=_scalars(call),
     )
+
+
+def _watched(call: Call) -> tuple[tuple[Step, ...] | None, list[Work]]:
+    """Return the steps of the second of two launches, and its Triton kernels. Setups and our own waits are left out."""
+    function, logs, launched = call.function, list[steps.Log](), list[Work]()
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        nonlocal launched
+        logs.append(log := steps.Log())
+        with steps.watching_cupy(log), triton.watching(log) as launched, ExitStack() as stack:
+            if frameworks.active_torch():
+                from pytest_gpuperf.kernels.frameworks import torch_steps
+
+                stack.enter_context(torch_steps.watching(log))
+            return function(*args, **kwargs)
+
+    try:
+        with patch.object(call, "function", watched):
+            launch_unheld(call, 2)
+    except Exception:  # it has run unwatched, so it is the watching that it cannot bear
+        return None, launched
+    return logs[1].steps(logs[0]), launched
 
 
 def _recorded(call: Call) -> tuple[list[list[Activity]], list[cupti.Module]]:
@@ -176,24 +202,6 @@ def _duration_ns(name: str, launches: Sequence[Sequence[Activity]]) -> int:
     return median_low(sum(each.end_ns - each.start_ns for each in made if each.name == name) for made in launches)
 
 
-class _PoolWatch(cupy.cuda.MemoryHook):  # type: ignore[misc]
-    name = "gpuperf"
-
-    def __init__(self) -> None:
-        self.allocations = self.peak = self._held = 0
-        self._sizes: dict[int, int] = {}
-
-    def malloc_postprocess(self, *, mem_ptr: int, mem_size: int, **_: Any) -> None:
-        if mem_ptr:
-            self._sizes[mem_ptr] = mem_size
-            self.allocations += 1
-            self._held += mem_size
-            self.peak = max(self.peak, self._held)
-
-    def free_postprocess(self, *, mem_ptr: int, **_: Any) -> None:
-        self._held -= self._sizes.pop(mem_ptr, 0)
-
-
 def memory_use(call: Call) -> Footprint:
     """Measure the memory of one launch. The call must hold the result of an earlier one."""
     if not _is_visible(call):
@@ -205,7 +213,7 @@ def memory_use(call: Call) -> Footprint:
     if torch:
         torch.cuda.reset_peak_memory_stats()
         start = torch.cuda.memory_stats()
-    with _PoolWatch() as pool:
+    with PoolWatch() as pool:
         call()
     synchronize(other_devices())
     peak, allocations = pool.peak, pool.allocations

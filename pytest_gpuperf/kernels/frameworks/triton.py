@@ -9,6 +9,8 @@ from typing import Any
 from unittest.mock import patch
 
 from pytest_gpuperf.kernels import frameworks
+from pytest_gpuperf.kernels.frameworks.steps import Log, touched_bytes, watching_method
+from pytest_gpuperf.kernels.frameworks.triton_writes import read_and_written
 from pytest_gpuperf.records.footprint import Choice, Choices, Work
 
 _DIGEST_LENGTH = 8
@@ -28,31 +30,46 @@ def _losing(loss: str) -> Iterator[None]:
         frameworks.warn_of_change("Triton", loss)
 
 
-def _watch(launch: MakeCall, module: str, owner: str, name: str, watcher: Callable[..., Any], loss: str) -> None:
-    """Launch with a method replaced by the watcher, which is given the original first. Without Triton, do nothing."""
-    if not sys.modules.get("triton"):
-        return
-    original = None
-    with _losing(loss):
-        found = getattr(sys.modules[module], owner)
-        original = getattr(found, name)
-    if original:
-        with patch.object(found, name, lambda *args, **kwargs: watcher(original, *args, **kwargs)):
-            launch()
-
-
-def launches(launch: MakeCall) -> list[Work]:
-    """One entry for each launch. Triton's own launch hook is told neither the grid nor the compiled kernel."""
+@contextmanager
+def watching(log: Log) -> Iterator[list[Work]]:
+    """Log each launch, and list it. Triton's own launch hook is told neither the grid nor the compiled kernel."""
     found: list[Work] = []
+    tuned: set[str] = set()
 
-    def launch_metadata(original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def launch(kernel: Any, grid: Any, stream: object, *args: Any) -> None:
         with _losing(_NO_LAUNCHES):
             kernel._init_handles()  # registers and spills are known once it is loaded
-            found.append(work_of(kernel, grid=args[0]))
-        return original(kernel, *args, **kwargs)
+            found.append(work_of(kernel, grid))
+            read, written = (sum(map(touched_bytes, side)) for side in read_and_written(kernel, args))
+            log.add("launch", kernel.name, read, written)
+            log.use("compilation", kernel.name, getattr(kernel.src, "fn", None), _form(kernel.src, tuned))
 
-    _watch(launch, "triton.compiler.compiler", "CompiledKernel", "launch_metadata", launch_metadata, _NO_LAUNCHES)
-    return found
+    def tune(tuner: Any, *args: Any, **kwargs: Any) -> None:
+        """Which configuration wins is a matter of noise, so what follows from it makes no other form."""
+        with _losing(_NO_CHOICES):
+            tuned.update(*(config.kwargs for config in tuner.configs), getattr(tuner.fn, "values", ()))
+
+    with ExitStack() as stack:
+        if sys.modules.get("triton"):
+            with _losing(_NO_LAUNCHES):
+                kernels = sys.modules["triton.compiler.compiler"].CompiledKernel
+                stack.enter_context(watching_method(kernels, "launch_metadata", launch))
+            with _losing(_NO_CHOICES):
+                stack.enter_context(watching_method(sys.modules["triton.runtime.autotuner"].Autotuner, "run", tune))
+        yield found
+
+
+def _form(source: Any, ignored: set[str]) -> dict[str, str]:
+    """Return what a kernel was specialised for: each argument's type, any constant value, and its alignment."""
+    form = {}
+    for index, parameter in enumerate(getattr(getattr(source, "fn", None), "params", ())):
+        facts = [
+            value for table in (source.constants, source.attrs) for path, value in table.items() if path[0] == index
+        ]
+        if parameter.name not in ignored:
+            name = f"{parameter.name} constexpr" if parameter.is_constexpr else parameter.name
+            form[name] = repr((source.signature.get(parameter.name), facts))
+    return form
 
 
 def work_of(kernel: Any, grid: Any) -> Work:
@@ -110,8 +127,9 @@ def choosing(launch: MakeCall, wanted: Choices) -> Iterator[None]:
 
 def _decisions(launch: MakeCall) -> list[_Decision]:
     found: dict[tuple[int, object], _Decision] = {}
+    original: Any = None
 
-    def run(original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(getattr(tuner, "cache", None), dict):
             frameworks.warn_of_change("Triton", _NO_CHOICES)
             return original(tuner, *args, **kwargs)
@@ -127,7 +145,12 @@ def _decisions(launch: MakeCall) -> list[_Decision]:
                 found[id(tuner), lookups.key] = _decision(tuner, lookups.key, args, kwargs)
         return result
 
-    _watch(launch, "triton.runtime.autotuner", "Autotuner", "run", run, _NO_CHOICES)
+    with _losing(_NO_CHOICES):
+        tuners = sys.modules["triton.runtime.autotuner"].Autotuner if sys.modules.get("triton") else None
+        original = tuners and tuners.run
+    if original:
+        with patch.object(tuners, "run", run):
+            launch()
     return list(found.values())
 
 

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import cupy
+import numpy as np
 import pytest
 
 from pytest_gpuperf.backends import Call
 from pytest_gpuperf.kernels import frameworks
-from pytest_gpuperf.kernels.cuda.inspection import memory_use
+from pytest_gpuperf.kernels.cuda.inspection import memory_use, of_callable
 
 MIB = 1 << 20
 UNKNOWN = (None, None, None)
@@ -59,3 +60,15 @@ def test_a_workspace_that_was_freed_after_the_timed_launches_is_not_the_call_s_m
         return allocate()
 
     assert figures(product, before=workspace.clear) == (MIB, 1, 0)
+
+
+def test_the_steps_are_the_call_s_own():
+    x, host = cupy.empty(MIB, "b"), np.zeros(8, "b")
+    call = Call(lambda: (x.get(), cupy.asarray(host))[1], setup=lambda: cupy.cuda.runtime.deviceSynchronize())
+    call.prepare()
+    call()
+    assert [(each.kind, each.read_bytes, each.written_bytes, each.place[:15]) for each in of_callable(call).steps] == [
+        ("copy to the host", MIB, 0, "check_memory.py"),
+        ("wait", 0, 0, "check_memory.py"),
+        ("copy from the host", 0, 8, "check_memory.py"),
+    ]

@@ -1,14 +1,12 @@
-"""The GPU that Triton and a wrapper are told of in a dry run, who asks about it, and what interrupts a wrapper."""
+"""The GPU that the frameworks and a wrapper are told of in a dry run, who finds it, and what interrupts a wrapper."""
 
 import inspect
 import linecache
-import sys
-from pathlib import PurePath
 from types import FrameType, ModuleType, SimpleNamespace
-from typing import Any, ClassVar
 
 from pytest_gpuperf.kernels.code import occupancy
 from pytest_gpuperf.kernels.code.names import Architecture
+from pytest_gpuperf.kernels.frameworks import steps
 from pytest_gpuperf.records.errors import GpuperfError
 
 _REGISTERS = 65_536
@@ -29,8 +27,6 @@ _MODELS = {
 
 _TEST_RUNNERS = {"pytest", "unittest"}
 
-_LIBRARIES = {"torch", "triton", "numpy", "pytest_gpuperf", *sys.stdlib_module_names}
-
 
 def check_architecture(arch: str) -> str:
     """Spell an architecture as NVRTC would, where there is none to ask."""
@@ -41,27 +37,27 @@ def check_architecture(arch: str) -> str:
 
 
 class Gpu:
-    asked_at_import: ClassVar[dict[str, str]] = {}
-    """For each line that asked as its module was imported, the architecture that it keeps for the whole process."""
-
-    def __init__(self, architecture: str) -> None:
+    def __init__(self, architecture: str, only_benchmarks: bool = False) -> None:
+        """A process has one architecture, since wrappers keep what they learn of the GPU."""
         self.architecture = architecture
-        self._caches: set[Any] = set()
+        self._only_benchmarks = only_benchmarks
 
-    def become(self, architecture: str) -> None:
-        """Wrappers cache what they learn of the GPU. Those caches are emptied, or one answer would serve for all."""
-        self.architecture = architecture
-        while self._caches:
-            self._caches.pop().cache_clear()
+    def found_by_import(self) -> bool:
+        """Say whether a module is being imported that is to find a GPU.
 
-    def asked(self) -> None:
-        """Notes each function with a `functools` cache that waits for the answer."""
-        frame: FrameType | None = sys._getframe(1)
+        A module of tests is not: it asks in order to skip the tests that really need one. In a process that also runs
+        ordinary tests, only a module that uses Triton is, and what that imports.
+        """
+        frame, importing = inspect.currentframe(), []
         while frame:
-            function: Any = frame.f_globals.get(frame.f_code.co_name)
-            if hasattr(type(function), "cache_clear"):
-                self._caches.add(function)
+            if frame.f_code.co_name == "<module>":
+                importing.append(frame)
             frame = frame.f_back
+        if not importing or steps.is_library(importing[0]) or _packages(importing[0]) & _TEST_RUNNERS:
+            return False
+        if self._only_benchmarks and "_pytest" not in _packages(importing[0]):  # which rewrites a test's assertions
+            return True
+        return any("triton" in used and not used & _TEST_RUNNERS for used in map(_packages, importing))
 
     def capability(self) -> tuple[int, int]:
         return divmod(self._number(), 10)
@@ -96,9 +92,6 @@ class Gpu:
         }
 
     def _number(self) -> int:
-        self.asked()
-        if place := kernel_module():
-            self.asked_at_import[place] = self.architecture
         return Architecture.parse(self.architecture).number
 
     def _model(self) -> tuple[str, int, int, int]:
@@ -108,47 +101,30 @@ class Gpu:
 
     def _limits(self) -> occupancy.Multiprocessor:
         if (limits := occupancy.multiprocessor(self.architecture)) is None:
-            raise GpuperfError(f"Triton's kernels cannot be checked for {self.architecture}, whose limits are unknown")
+            raise GpuperfError(f"callables cannot be checked for {self.architecture}, whose limits are unknown")
         return limits
 
 
-def kernel_module() -> str | None:
-    """The file and line that are being imported, if that module uses Triton.
-
-    A module of tests does not count: it asks whether there is a GPU in order to skip the tests that really need one.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    if frame is None or is_library(frame):
-        return None
+def _packages(frame: FrameType) -> set[str]:
+    """Return the packages that a module has imported so far."""
     modules = (value for value in list(frame.f_globals.values()) if type(value) is ModuleType)
-    packages = {module.__name__.partition(".")[0] for module in modules}
-    if "triton" not in packages or packages & _TEST_RUNNERS:
-        return None
-    return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    return {module.__name__.partition(".")[0] for module in modules}
 
 
-class TritonLaunch(BaseException):
-    """A callable that was being run on the host has come to a Triton kernel. No wrapper would catch this."""
+class DeadEnd(BaseException):
+    """The code cannot go on without a GPU. Wrappers might catch an `Exception`."""
+
+    def __init__(self, need: str, at: tuple[FrameType, int] | None = None) -> None:
+        frame = steps.users_frame() or inspect.currentframe()
+        assert frame
+        frame, line = at or (frame, frame.f_lineno)
+        self.place = steps.place(frame.f_code, line)
+        super().__init__(f"{self.place} {need}: `{linecache.getline(frame.f_code.co_filename, line).strip()}`")
 
 
-class ValuesNeeded(BaseException):
-    """The code reads a tensor that a kernel would have written. Wrappers might catch an `Exception`."""
+class ValuesNeeded(DeadEnd):
+    """The code reads an array that a kernel would have written."""
 
     def __init__(self, operation: str | None) -> None:
-        frame = inspect.currentframe()
-        while frame and frame.f_back and is_library(frame):
-            frame = frame.f_back
-        assert frame
-        file, line = frame.f_code.co_filename, frame.f_lineno
-        self.place = f"{PurePath(file).name}:{line}"
-        statement = linecache.getline(file, line).strip()
-        super().__init__(
-            f"{self.place} needs real values{f' for {operation}' if operation else ''}, "
-            f"but no Triton kernel is launched without a GPU: `{statement}`"
-        )
-
-
-def is_library(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+        purpose = f" for {operation}" if operation else ""
+        super().__init__(f"needs real values{purpose}, but no kernel is launched without a GPU")

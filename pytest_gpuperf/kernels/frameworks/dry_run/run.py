@@ -1,99 +1,154 @@
-"""The dry run of one test, or of pytest's imports. It imports neither PyTorch nor Triton before the tests have."""
+"""The dry run of one test, or of pytest's imports. It imports no framework before the tests have."""
 
+import os
 import sys
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module, util
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
+from msgspec.structs import replace
+
+from pytest_gpuperf.backends import Call
+from pytest_gpuperf.kernels.code import names
+from pytest_gpuperf.kernels.frameworks import steps, triton, triton_writes
 from pytest_gpuperf.kernels.frameworks.dry_run import footprint
-from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, TritonLaunch, is_library
+from pytest_gpuperf.kernels.frameworks.dry_run.cupy_driver import CUDA, CupyLaunch
+from pytest_gpuperf.kernels.frameworks.dry_run.gpu import DeadEnd, Gpu
+from pytest_gpuperf.records.errors import GpuperfError
+from pytest_gpuperf.records.footprint import Footprint
 
 if TYPE_CHECKING:
-    from pytest_gpuperf.kernels.frameworks.dry_run.torch_cuda import UnknownValues
-    from pytest_gpuperf.kernels.frameworks.dry_run.triton_driver import SkippedLaunch
-
+    from pytest_gpuperf.kernels.frameworks.dry_run.torch_values import Values
 
 _OLDEST_TRITON = (3, 6)  # the driver's interface changes between releases
 _DYNAMO = "torch._dynamo"
 
 
-@dataclass
 class Recording:
-    launches: list[footprint.Compiled] = field(default_factory=list)
-    used_unknown_values: bool = False
+    """What one call of a callable has done so far."""
+
+    def __init__(self) -> None:
+        self.launches: list[footprint.Compiled] = []
+        self.log = steps.Log()
+        self.peak_bytes = 0
+        self.used_unknown_values = self.uses_dynamo = False
+
+    def enter_dynamo(self, callback: object) -> None:
+        """`torch.compiler.disable` enters it too, with no callback."""
+        if callback:
+            self.uses_dynamo = True
+            self.log.use("graph", "torch.compile", None, {})
+
+    def footprint(self, again: "Recording", stop: DeadEnd | None) -> Footprint:
+        """The kernels are those of the first call, and the rest is of the second, which finds every cache warm."""
+        found = again.log.steps(self.log)
+        return replace(
+            footprint.footprint(self.launches),
+            steps=found,
+            kernels=None if stop else sum(each.count for each in found if each.kind == "launch"),
+            peak_bytes=None if stop else again.peak_bytes,
+            stopped_at=stop.place if stop else None,
+        )
 
 
 class DryRun(ExitStack):
     """Closing it undoes every patch.
 
-    Unless it is `eager`, PyTorch is left alone until a kernel is reached, since the test may be one for the host.
+    Unless it is `eager`, PyTorch is left alone between calls until a kernel is reached: the test may be for the host.
     """
 
-    def __init__(self, architecture: Callable[[], str], eager: bool) -> None:
+    def __init__(self, gpu: Callable[[], Gpu], eager: bool) -> None:
         super().__init__()
         self.skipped_launches = False
-        self._architecture = architecture
+        self._gpu = gpu
         self._eager = eager
-        self._gpu: Gpu | None = None
-        self._values: UnknownValues | None = None
+        self._values: Values | None = None
         self._torch_patches: ExitStack | None = None
         self._recording: Recording | None = None
-        self._in_call = self._on_host = False
+        self._has_torch = self._has_triton = self._in_call = self._on_host = self._warm = self._tracing = False
         sys.meta_path.insert(0, finder := AfterImport(("torch", "triton", _DYNAMO), self._start))
         self.callback(sys.meta_path.remove, finder)
+        CUDA.on_launch = self._skip_cupy_launch
+        self.callback(setattr, CUDA, "on_launch", None)
         self._start()
-
-    @property
-    def started(self) -> bool:
-        return self._gpu is not None
 
     @property
     def obstacle(self) -> str | None:
         """Why the Triton that is loaded cannot be used."""
-        if not hasattr(triton := sys.modules.get("triton"), "compiler"):
+        if not hasattr(loaded := sys.modules.get("triton"), "compiler"):
             return None
-        assert triton
-        if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
-            return f"Triton {triton.__version__} is older than {'.'.join(map(str, _OLDEST_TRITON))}"
-        return "TRITON_INTERPRET is set, so Triton compiles nothing" if triton.knobs.runtime.interpret else None
+        assert loaded
+        if tuple(map(int, loaded.__version__.split(".")[:2])) < _OLDEST_TRITON:
+            return f"Triton {loaded.__version__} is older than {'.'.join(map(str, _OLDEST_TRITON))}"
+        return "TRITON_INTERPRET is set, so Triton compiles nothing" if loaded.knobs.runtime.interpret else None
 
-    def load(self) -> bool:
-        """Whether a callable might launch a Triton kernel. It may be the callable itself that imports Triton."""
-        if "torch" in sys.modules and util.find_spec("triton"):
+    def load_triton(self) -> bool:
+        """Say whether a callable might launch a Triton kernel. It may be the callable itself that imports Triton."""
+        if self._has_torch and util.find_spec("triton"):
             import_module("triton")
-        return self.started
+        return self._has_triton
+
+    def call(self, call: Call, recording: Recording, warm: bool) -> None:
+        """Make a call that has been prepared. Autotuners try every configuration, unless the call is `warm`."""
+        with ExitStack() as stack:
+            self._recording, self._warm = recording, warm
+            stack.callback(vars(self).update, _recording=None, _warm=False)
+            stack.enter_context(steps.watching_cupy(recording.log))
+            stack.enter_context(triton.watching(recording.log))
+            pool = None
+            if CUDA.installed and "cupy" in sys.modules:
+                from pytest_gpuperf.kernels.frameworks.cupy_pool import PoolWatch
+
+                pool = stack.enter_context(PoolWatch())
+            if values := self._values:
+                from pytest_gpuperf.kernels.frameworks import torch_steps
+                from pytest_gpuperf.kernels.frameworks.dry_run.torch_cuda import Stream
+
+                stack.enter_context(torch_steps.watching_waits(recording.log, sys.modules["torch"].cuda, Stream))
+                stack.enter_context(values.logging(recording.log))
+            if frames := sys.modules.get(f"{_DYNAMO}.eval_frame"):
+                stack.enter_context(steps.watching_method(frames, "_callback_from_stance", recording.enter_dynamo))
+            call()
+            recording.peak_bytes = (values.peak_bytes if values else 0) + (pool.peak if pool else 0)
+            recording.used_unknown_values = bool(values and values.used_unknown)
+
+    def trace_graphs(self, call: Call, recordings: Sequence[Recording]) -> None:
+        """Add `torch.compile`'s graphs and breaks. It cannot trace the patches, so here the tensors are on the CPU."""
+        assert self._values
+        torch, mode, result = sys.modules["torch"], type(self._values), call.result
+        untraced = patch.object(mode, "__torch_dispatch__", torch.compiler.disable(mode.__torch_dispatch__))
+        self._unpatch_torch()
+        self._tracing = True
+        try:
+            torch.compiler.reset()  # or what earlier tests compiled would decide which sizes are dynamic
+            with suppress(Exception, DeadEnd), torch.compiler.set_stance(force_backend="eager"), untraced, self._values:
+                for recording in recordings:
+                    call.prepare()
+                    with steps.watching_graphs(recording.log):
+                        call()
+        finally:
+            self._tracing, call.result = False, result
+            self._patch_torch()
 
     @contextmanager
-    def targeting(self, architecture: str) -> Iterator[None]:
-        """Around a call and its setup."""
-        assert self._gpu
-        was_patched, self._in_call = self._torch_patches is not None, True
+    def on_gpu(self) -> Iterator[None]:
+        """Around calls and their setup."""
+        self._in_call = True
         self._patch_torch()
-        self._gpu.become(architecture)
         try:
             yield
         finally:
             self._in_call = False
-            if not was_patched and not self.skipped_launches:
+            if not (self._eager or self.skipped_launches):
                 self._unpatch_torch()
 
     @contextmanager
-    def recording(self, recording: Recording) -> Iterator[None]:
-        assert self._values
-        self._recording, uses = recording, self._values.uses
-        try:
-            yield
-        finally:
-            self._recording, recording.used_unknown_values = None, self._values.uses > uses
-
-    @contextmanager
     def on_host(self) -> Iterator[None]:
-        """Within it PyTorch is as it was, and a Triton kernel raises `TritonLaunch`."""
+        """Within it PyTorch is as it was."""
         self._unpatch_torch()
         self._on_host = True
         try:
@@ -103,28 +158,20 @@ class DryRun(ExitStack):
             if self.skipped_launches:
                 self._patch_torch()
 
-    def forget_answers(self, interruption: BaseException) -> None:
-        """On its way to a kernel, a wrapper that ran on the host may have cached that there is no GPU."""
-        for frame, _ in traceback.walk_tb(interruption.__traceback__):
-            for value in [] if is_library(frame) else list(frame.f_globals.values()):
-                if hasattr(type(value), "cache_clear"):
-                    value.cache_clear()
-
     def _start(self) -> None:
+        """Take in each framework once it is imported."""
         self._leave_uncompiled()
-        if self.started or not all(hasattr(sys.modules.get(name), "compiler") for name in ("torch", "triton")):
-            return
-        if self.obstacle:
-            return
-        from pytest_gpuperf.kernels.frameworks.dry_run import triton_driver
+        if not self._has_torch and hasattr(sys.modules.get("torch"), "compiler"):
+            self._has_torch = True
+            self._start_torch()
+        if not self._has_triton and hasattr(sys.modules.get("triton"), "compiler") and not self.obstacle:
+            from pytest_gpuperf.kernels.frameworks.dry_run import triton_driver
 
-        self._gpu = gpu = Gpu(self._architecture())
-        self.callback(gpu.become, gpu.architecture)
-        self.enter_context(triton_driver.compiling(gpu, self._reach_triton, self._skip_launch))
+            self._has_triton = True
+            self.enter_context(triton_driver.compiling(self._gpu(), lambda: not self._warm, self._skip_triton_launch))
+
+    def _start_torch(self) -> None:
         self.callback(self._unpatch_torch)
-        self._begin(gpu)
-
-    def _begin(self, gpu: Gpu) -> None:
         if self._eager:
             random = sys.modules["torch"].default_generator
             self.callback(random.set_state, random.get_state())
@@ -132,13 +179,12 @@ class DryRun(ExitStack):
             self._patch_torch()
 
     def _patch_torch(self) -> None:
-        from pytest_gpuperf.kernels.frameworks.dry_run import torch_cuda
+        if self._torch_patches is None and self._has_torch and not self._tracing:
+            from pytest_gpuperf.kernels.frameworks.dry_run import torch_cuda, torch_values
 
-        if self._torch_patches is None and self._gpu:
-            self._values = self._values or torch_cuda.UnknownValues(torch_cuda.OnCpu)
+            self._values = self._values or torch_values.Values(lambda: self._eager or self.skipped_launches)
             self._torch_patches = ExitStack()
-            self._torch_patches.enter_context(torch_cuda.as_on_gpu(self._gpu, lambda: self._in_call))
-            self._torch_patches.enter_context(self._values.following())
+            self._torch_patches.enter_context(torch_cuda.as_on_gpu(self._gpu(), lambda: self._in_call, self._values))
             self._leave_uncompiled()
 
     def _leave_uncompiled(self) -> None:
@@ -151,32 +197,51 @@ class DryRun(ExitStack):
             self._torch_patches = None
             patches.close()
 
-    def _reach_triton(self) -> None:
+    def _skip_triton_launch(self, kernel: Any, args: Sequence[Any], compiled: list[footprint.Compiled]) -> None:
         if self._on_host:
-            raise TritonLaunch
-
-    def _skip_launch(self, launch: "SkippedLaunch") -> None:
+            raise GpuperfError(
+                "it launches a Triton kernel, which cannot be timed on the host; use the compile backend"
+            )
         self.skipped_launches = True
         self._patch_torch()
-        assert self._values
-        tensors, ttir = list(footprint.tensors(launch.args)), launch.kernel.asm.get("ttir", "")
-        if len(written := footprint.written_parameters(ttir)) == len(tensors):
-            tensors = [tensor for tensor, is_written in zip(tensors, written, strict=True) if is_written]
-        self._values.written(tensors, footprint.makes_pointers(ttir))
+        if self._values:
+            anywhere = triton_writes.makes_pointers(kernel.asm.get("ttir", ""))
+            self._values.written(triton_writes.read_and_written(kernel, args)[1], anywhere)
         if self._recording:
-            self._recording.launches.append(footprint.compiled(launch))
+            self._recording.launches += compiled
+
+    def _skip_cupy_launch(self, launch: CupyLaunch) -> None:
+        if recording := self._recording:
+            name = names.readable(launch.function.symbol)
+            recording.log.add("launch", name)
+            if launch.function.cubin:
+                recording.log.use("compilation", name.partition("<")[0], launch.function, {})
+                recording.launches.append(footprint.of_cupy(launch))
 
 
 class ImportRun(DryRun):
     """While pytest imports the tests, some of which are no benchmarks. Tensors are left as they are."""
 
-    def __init__(self, architecture: Callable[[], str]) -> None:
-        super().__init__(architecture, eager=False)
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(lambda: gpu, eager=False)
 
-    def _begin(self, gpu: Gpu) -> None:
+    def _start_torch(self) -> None:
         from pytest_gpuperf.kernels.frameworks.dry_run import torch_cuda
 
-        self.enter_context(torch_cuda.describing(gpu, lambda: False, only_imports=True))
+        self.enter_context(torch_cuda.describing(self._gpu(), lambda: False, only_imports=True))
+
+    def _patch_torch(self) -> None:
+        pass
+
+
+def replace_cuda_for_cupy(gpu: Gpu) -> None:
+    """Give CuPy the dry run's CUDA for the rest of this process, unless it is absent or already imported."""
+    if "cupy" in sys.modules or not util.find_spec("cupy_backends"):
+        return
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that cuBLAS and the like find no GPU to give made-up addresses to
+    with suppress(ImportError):
+        CUDA.install(gpu)
+        sys.meta_path.insert(0, AfterImport(("cupy",), lambda: CUDA.adapt(sys.modules["cupy"])))
 
 
 class AfterImport:

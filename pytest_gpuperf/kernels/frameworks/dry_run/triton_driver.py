@@ -1,9 +1,9 @@
 """A driver under which Triton specialises, compiles and autotunes as on a GPU, and launches nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 from unittest.mock import patch
@@ -16,20 +16,14 @@ from triton.runtime.jit import JITFunction
 
 from pytest_gpuperf.kernels.code import occupancy
 from pytest_gpuperf.kernels.code.cubin import Cubin
+from pytest_gpuperf.kernels.frameworks.dry_run import footprint
 from pytest_gpuperf.kernels.frameworks.dry_run.gpu import Gpu, ValuesNeeded
 from pytest_gpuperf.kernels.frameworks.triton import config_text
-from pytest_gpuperf.records.errors import GpuperfError
 
 _WORD_BYTES = 4
 
-
-@dataclass(frozen=True)
-class SkippedLaunch:
-    kernel: Any
-    grid: Any
-    args: tuple[Any, ...]
-    config: str | None
-    """The autotuner's configuration, if it has several."""
+# By a compiled kernel's hash, all that its autotuner tried. A wrapper may keep the winner and launch it by itself.
+_tried: dict[str, list[footprint.Compiled]] = {}
 
 
 class _Driver:
@@ -71,53 +65,67 @@ class _Driver:
 
 
 @contextmanager
-def compiling(gpu: Gpu, on_use: Callable[[], None], on_launch: Callable[[SkippedLaunch], None]) -> Iterator[None]:
-    """Nothing that is compiled or tuned within it stays in Triton's memory, where a real launch would find it."""
+def compiling(
+    gpu: Gpu, retune: Callable[[], bool], on_launch: Callable[[Any, Sequence[Any], list[footprint.Compiled]], None]
+) -> Iterator[None]:
+    """Nothing that is compiled or tuned within it stays in Triton's memory, where a real launch would find it.
+
+    `on_launch` is given a kernel, its arguments and, if it is autotuned and `retune` says so, all its configurations.
+    """
     run, tune, bench, launch_metadata = JITFunction.run, Autotuner.run, Autotuner._bench, CompiledKernel.launch_metadata
-    caches: dict[tuple[int, str], Any] = {}
-    configs: list[str | None] = []  # one for each autotuner at work; None once it has tried them all
-    stack, stand_in = ExitStack(), _Driver(gpu)
+    caches: dict[int, Any] = {}
+    configs: list[str] = []  # one for each autotuner that is trying a configuration
+    tried: list[footprint.Compiled] = []
+    running: list[Any] = []
+    stack = ExitStack()
 
     def run_function(function: Any, *args: Any, **kwargs: Any) -> Any:
-        on_use()
-        cache = caches.setdefault((id(function), gpu.architecture), defaultdict(function.create_binder))
-        with patch.object(function, "device_caches", cache):
+        if id(function) not in caches:
+            caches[id(function)] = stack.enter_context(
+                patch.object(function, "device_caches", defaultdict(function.create_binder))
+            )
+        running.append(function)
+        try:
             return run(function, *args, **kwargs)
+        finally:
+            running.pop()
+
+    def attribute(tuner: Any, name: str) -> Any:
+        """A subclass is run as Triton's own is. FlagGems' would store the made-up timings in its database."""
+        return partial(run_tuner, tuner) if name == "run" else object.__getattribute__(tuner, name)
 
     def run_tuner(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        on_use()
-        stack.enter_context(patch.dict(vars(tuner), cache={}, cache_results=False, do_bench=_try_once))
-        if len(tuner.configs) == 1:
-            return tune(tuner, *args, **kwargs)
-        configs.append(None)
-        try:
-            return tune(tuner, *args, **kwargs)
-        finally:
-            configs.pop()
+        if id(tuner) not in caches:
+            stack.enter_context(patch.dict(vars(tuner), cache={}, cache_results=False, do_bench=_try_once))
+        known = caches.setdefault(id(tuner), {})
+        tuner.cache = {} if retune() else known
+        result = tune(tuner, *args, **kwargs)
+        known |= tuner.cache
+        return result
 
     def try_config(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> Any:
-        configs[-1] = config_text(config)
+        configs.append(config_text(config))
         try:
             return bench(tuner, *args, config=config, **kwargs)
         finally:
-            configs[-1] = None
+            configs.pop()
 
     def launch(kernel: Any, grid: Any, stream: object, *args: Any) -> Any:
-        on_use()
-        if kernel.metadata.target != stand_in.get_current_target():
-            raise GpuperfError(
-                f"the wrapper keeps {kernel.name} as it was compiled for sm_{kernel.metadata.target.arch}, so it "
-                f"cannot be checked for {gpu.architecture} in the same run. Give each --gpuperf-arch a run of its own"
-            )
         kernel._init_handles()  # it refuses a kernel that does not fit, which an autotuner passes over
-        if None not in configs:
-            on_launch(SkippedLaunch(kernel, grid, args, " ".join(filter(None, configs)) or None))
+        own = footprint.of_triton(kernel, grid, args, " ".join(configs) or None)
+        if configs:
+            tried.append(own)
+        else:
+            if tried:
+                _tried[kernel.hash] = tried.copy()
+            on_launch(kernel, args, _tried.get(kernel.hash, [own]) if tried or not running else [own])
+            tried.clear()
         return launch_metadata(kernel, grid, stream, *args)
 
     with stack:
-        stack.enter_context(patch.object(driver, "_active", stand_in))
+        stack.enter_context(patch.object(driver, "_active", _Driver(gpu)))
         stack.enter_context(patch.object(JITFunction, "run", run_function))
-        stack.enter_context(patch.multiple(Autotuner, run=run_tuner, _bench=try_config))
+        stack.enter_context(patch.multiple(Autotuner, __getattribute__=attribute, _bench=try_config))
         stack.enter_context(patch.object(CompiledKernel, "launch_metadata", launch))
         yield
 

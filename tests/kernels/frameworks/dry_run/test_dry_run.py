@@ -50,15 +50,14 @@ def test_each_test_gets_as_far_as_it_can(project):
     result = project.pytest(*arguments, env={"PYTHONPATH": str(project.path / "no_cupy")})
 
     ended = endings(result)
-    assert len(ended) == 30
+    assert len(ended) == 33
     assert ended == {name: name.split("_")[1].upper() for name in ended}
     for phrase in (
-        "eager launches no Triton kernel, so it was not checked",
-        "what check_calls.py measures on line 34 was not reached: check_calls.py:33 needs real values",
-        "wrappers.py:90 needs real values for index, but no Triton kernel is launched without a GPU: "
-        "`return scale(y[y > 0])`",
+        "on the host does no work that a dry run can see, so it was not checked",
+        "): `gpu_bench(lambda: torch.cuda.init())`",
+        "wrappers.py:90 needs real values for index, but no kernel is launched without a GPU: `return scale(y[y > 0])`",
         "Triton refuses a kernel for sm_86: out of resource: shared memory",
-        "the compile backend checks only kernels",
+        "the compile backend checks only CuPy's",
     ):
         assert phrase in result.text
     ampere, hopper = kernels(project, "sm_86"), kernels(project, "sm_90")
@@ -68,6 +67,7 @@ def test_each_test_gets_as_far_as_it_can(project):
         (82, 1, 1),
         (132, 1, 1),
     ]
+    assert [each.num_stages for each in hopper["test_checked_under_a_tuner_of_its_own"]] == [2, 3]
     aligned_and_not = hopper["test_checked_after_an_import_and_a_call_of_its_own::second"]
     assert [each.name for each in aligned_and_not] == ["scale_block", "scale_block #2"]
 
@@ -94,10 +94,10 @@ def test_harmful_edits_fail_and_harmless_ones_are_silent(project):
     for phrase in (
         "softmax_rows: spills or keeps",
         "num_warps 8 -> 1",
-        "it no longer launches any Triton kernel, and did launch scale_block",
+        "it no longer launches a kernel of its own, and did launch scale_block",
         "matmul_tile: no longer uses tensor cores",
         "scale_tile: 128-bit loads became 32-bit, at wrappers.py:57",
-        "it now waits for a kernel's results before its work is done, at wrappers.py:96",
+        "a new `.item()` waits for the GPU, at wrappers.py:96",
     ):
         assert phrase in result.text
 
@@ -143,17 +143,18 @@ def test_auto_times_the_host_and_checks_triton(project):
 
 def test_a_module_of_kernels_finds_the_gpu_as_it_is_imported(project):
     project.write("conftest.py", "import hopper")
+    project.write("machine.py", "import torch; GPUS = torch.cuda.device_count()")
     project.write(
         "hopper.py",
         """
-        import torch, triton, wrappers
+        import machine, torch, triton, wrappers
         from torch.cuda import get_device_name
 
         DEVICE = triton.runtime.driver.active.get_active_torch_device()
         IS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 9
 
         def scale(x):
-            assert x.device == DEVICE and "NVIDIA" in get_device_name()
+            assert x.device == DEVICE and machine.GPUS == 1 and "NVIDIA" in get_device_name()
             return wrappers.scale(x, block=512 if IS_HOPPER else 128)
         """,
     )
@@ -174,7 +175,34 @@ def test_a_module_of_kernels_finds_the_gpu_as_it_is_imported(project):
 
     assert list(endings(result).values()) == ["SKIPPED", "CHECKED"]
     assert kernels(project, "sm_90")["test_scale"][0].grid == (2, 1, 1)
-    assert "hopper.py:6 asked about the GPU as it was imported, so it takes every architecture for sm_90" in result.text
+    assert kernels(project, "sm_80")["test_scale"][0].grid == (8, 1, 1)
+
+
+def test_what_a_call_does_is_gated(project):
+    assert project.pytest("check_work.py", COMPILE, SAVE).ret == 0
+
+    result = project.pytest("check_work.py", "-v", COMPILE, "--gpuperf", env={"EDITED": "1"})
+
+    ended = endings(result)
+    assert len(ended) == 17
+    assert ended == {name: name.split("_")[1].upper() for name in ended}
+    for phrase in (
+        "a new `.contiguous()` copies 4 MiB, at check_work.py:",
+        "a new `.item()` waits for the GPU",
+        "a new `.tolist()` waits for the GPU",
+        "a new `synchronize()` waits for the GPU",
+        "a new `.to()` waits for the GPU",
+        "a new `.to()` copies 4 KiB from the host",
+        "a new `torch.tensor()` copies 8 B from the host",
+        "`mul` is now launched 32 times",
+        "`softmax` now moves 4 MiB",
+        "fill compiles 3 times, was 1: it is now compiled for each value of the `tl.constexpr` `n`",
+        "a second call compiles fill again",
+        "`torch.compile` has a new graph break in step, at check_work.py:",
+        "kernels 2, past max_kernels=1",
+        "peak memory 8 MiB, past max_memory=4 MiB",
+    ):
+        assert phrase in result.text
 
 
 def test_ligers_kernels(project):

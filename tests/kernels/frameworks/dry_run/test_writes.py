@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_gpuperf.kernels.frameworks.dry_run.footprint import written_parameters
+from pytest_gpuperf.kernels.frameworks.triton_writes import written_parameters
 
 HEAD = (
     "  tt.func public @k(%a: !tt.ptr<f32> {tt.divisibility = 16 : i32}, %n: i32, %b: !tt.ptr<f32>, %c: !tt.ptr<f32>) {"

@@ -26,7 +26,7 @@ def x(gpu_bench, torch):
 
 def test_checked_after_an_import_and_a_call_of_its_own(gpu_bench, torch, wrappers, x):
     torch.testing.assert_close(wrappers.scale(x), 2 * x)
-    gpu_bench.options(name="eager")(torch.mul, x, 2)
+    gpu_bench.options(name="on the host")(len, x)
     gpu_bench.options(name="first")(wrappers.scale, x)
     assert x.sum().item() == 1024  # the kernel only reads it
     y = gpu_bench.options(name="second")(wrappers.twice, x.repeat(2))[0]
@@ -124,8 +124,27 @@ def test_skipped_before_it_measures(gpu_bench, wrappers, x):
     gpu_bench(wrappers.scale, x)
 
 
+def test_failed_before_any_kernel(gpu_bench, torch, x):
+    gpu_bench(torch.mul, x, None)
+
+
+def test_skipped_where_it_needs_a_gpu(gpu_bench, torch, x):
+    gpu_bench(lambda: torch.cuda.init())
+
+
+def test_checked_under_a_tuner_of_its_own(gpu_bench, torch, wrappers, x):
+    class Tuner(import_module("triton").runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            raise AssertionError("it would store the made-up timings")
+
+    kernel, configs = wrappers.matmul_tile, wrappers.tuned_matmul.configs[1:]
+    a, b, c = (torch.ones(32, 256) for _ in range(3))
+    winner = Tuner(kernel, kernel.arg_names, configs, [], None, None)[(1,)](a, b, c, 256)
+    gpu_bench(winner[1, 1, 1], a, b, c, 256, 32)  # as FlagGems does once it has tuned
+
+
 def test_skipped_with_no_kernel(gpu_bench, torch, x):
-    gpu_bench(torch.mul, x, 2)
+    gpu_bench(len, x)
     assert gpu_bench.result.median_s < 0
 
 
@@ -146,4 +165,3 @@ def test_passed_with_everything_undone(torch):
     assert not torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
     assert triton.runtime.driver._active is None
     assert wrappers.matmul_tile.device_caches == wrappers.tuned_matmul.cache == {}
-    assert wrappers.multiprocessors.cache_info().currsize == 0
