@@ -4,12 +4,13 @@ import ast
 import inspect
 import linecache
 import math
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial, wraps
 from itertools import takewhile
 from pathlib import Path
@@ -48,11 +49,23 @@ class _Calls:
         chosen, name, self.made_up = len(self.names) == self.chosen, _numbered(name, self.names), False
         if self.gpu_bench is None:
             return [len(self.names) * (math.pi if chosen else 1.0)]
-        self.gpu_bench.options(name=None if chosen else name, **settings)(function)
+        bench = self.gpu_bench.options(name=None if chosen else name, **settings)
+        if self.chosen is not None and not chosen:  # the plot does not show it, so it has no rivals
+            bench._settings = replace(bench._settings, relative_to=None)
+        bench(function)
         with suppress(ValuesNeeded, pytest.skip.Exception):
             return self.gpu_bench.result.samples_s * 1e3
         self.made_up = True
         return [float(len(self.names))]
+
+
+class _Script(pytest.Module):
+    """A file that was not written for pytest, so only its reports are tests."""
+
+    def funcnamefilter(self, name: str) -> bool:
+        return False
+
+    classnamefilter = funcnamefilter
 
 
 class DoBenchHooks:
@@ -64,6 +77,15 @@ class DoBenchHooks:
         config.add_cleanup(partial(sys.meta_path.remove, finder))
         config.add_cleanup(self._patches.undo)
         self._patch()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Generator[None, list[Any], list[Any]]:
+        """Also collect the scripts that `python_files` leaves out."""
+        found = yield
+        is_script = file_path.suffix == ".py" and re.search(rb"(?m)^@[\w.]*perf_report\b", file_path.read_bytes())
+        if is_script and not any(type(each) is pytest.Module for each in found):
+            found.append(_Script.from_parent(parent, path=file_path))
+        return found
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Module, obj: Any) -> Generator[None, object, object]:

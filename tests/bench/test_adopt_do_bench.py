@@ -37,11 +37,13 @@ def test_each_point_of_a_script_is_a_benchmark(project):
         def gemm(rows, kind, depth, scale):
             return do_bench(lambda: 1000 * depth * scale) if kind == "eager" else 0
 
+        def test_written_for_the_script(rows): pass
+
         norm.run(print_data=True, save_path="plots")
         perf_report([plot("a", depth=2), plot("b", depth=3)])(gemm).run(scale=10)
         """,
     )
-    result = save(project, "bench.py")
+    result = save(project)
     result.assert_outcomes(passed=4, skipped=2)
     assert microseconds(project) == {
         "norm[1-eager]": 400,
@@ -52,7 +54,8 @@ def test_each_point_of_a_script_is_a_benchmark(project):
         "gemm.b.10[1-eager]": 30,
     }
     assert "norm (rows=1): speed-up over eager" in result.text
-    assert "4.00x" in result.text
+    assert "400 us 100 us 4.00x" in result.text
+    assert "1.00x" not in result.text
     assert not (project.path / "plots").exists()
     run(project, "bench.py::norm", "--gpuperf", env={"SLOWER": "3"}).assert_outcomes(passed=1, failed=1)
 
