@@ -6,6 +6,7 @@ or have moved into a loop, or have grown against the data that the code moves.
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytest_gpuperf.gate.findings import Finding, in_order
 from pytest_gpuperf.records.footprint import WIDTHS, Code, access
@@ -17,6 +18,8 @@ LONGER_BY = 40  # and by this many at least, which a bounds check or an activati
 FMA_FOR_MMA = 8  # multiply-adds that must appear for each tensor core instruction that goes; a real swap brings 32
 SPILL_NOISE_BYTES = 32  # a kernel that spills already gains or loses a few words with any edit, even of brackets
 BUSY_SHARE = 1 / 3  # loops with this share of multiply-adds wait for those; see benchmarks/README.md
+SMALL_SPILL_BYTES = 8  # a first spill of a word or two was faster wherever it was timed
+MORE_SLOW_PATHS = 2  # a loop that had divisions and has up to twice as many was slower only seven times in ten
 VECTOR_BITS = 128  # no scalar type is this wide, so such an access is always a vector
 
 _FP64 = ("fp64 multiplication", "fp64 multiply-add", "fp64 addition", "fp64 comparison", "fp64 conversion")
@@ -57,6 +60,10 @@ def spills_more(before_bytes: int | None, after_bytes: int | None) -> bool:
     if before_bytes is None or after_bytes is None:
         return False
     return after_bytes > (before_bytes + SPILL_NOISE_BYTES if before_bytes else 0)
+
+
+def is_small_spill(local_bytes: int | None) -> bool:
+    return (local_bytes or 0) <= SMALL_SPILL_BYTES
 
 
 def _fp64(old: Code, new: Code) -> Iterator[Finding]:
@@ -120,7 +127,8 @@ def _slow_paths(old: Code, new: Code) -> Iterator[Finding]:
         if "64-bit integer division" in grown and "integer division" in grown:
             grown.remove("integer division")  # it is the shortcut for small values that the wide one has
         for name in grown:
-            yield _growth("slow path", old, new, name)
+            slight = 0 < _inside(new, name) <= MORE_SLOW_PATHS * _inside(old, name)
+            yield replace(_growth("slow path", old, new, name), excused=slight)
 
 
 def _was_wider(old: Code, new: Code, name: str) -> bool:
@@ -163,7 +171,8 @@ def _local_memory(old: Code, new: Code) -> Iterator[Finding]:
     if _count(new, "printf call") > _count(old, "printf call") == 0:
         return  # its arguments lie there, and it is named itself
     if spills_more(old.local_bytes, new.local_bytes):
-        yield Finding("local memory", {"before": old.local_bytes, "after": new.local_bytes}, _lines(new, *_LOCAL))
+        figures = {"before": old.local_bytes, "after": new.local_bytes}
+        yield Finding("local memory", figures, _lines(new, *_LOCAL), excused=is_small_spill(new.local_bytes))
 
 
 def _length(old: Code, new: Code) -> Iterator[Finding]:

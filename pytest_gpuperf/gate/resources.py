@@ -91,7 +91,8 @@ def kernel_changes(old: Footprint, new: Footprint, timed: Sequence[Benchmark] = 
         found += _unpaired(old, new, pairs)
     if before and after and (figures := resource_changes(before, after)):
         kind = "worse resources" if any(map(_grew, costs(before), costs(after))) else "resources"
-        excused = not code.spills_more(before.local_bytes, after.local_bytes)  # occupancy and spill traffic mislead
+        spills_more = code.spills_more(before.local_bytes, after.local_bytes)  # occupancy and spill traffic mislead
+        excused = not spills_more or code.is_small_spill(after.local_bytes)
         found.append(Finding(kind, {"changed": figures, "limiter": after.limiter}, excused=excused))
         if _grew(before.spill_store_bytes, after.spill_store_bytes):
             spills = Finding("spills", {"after": after.spill_store_bytes}, excused=excused)

@@ -161,7 +161,9 @@ def _harm(was: _Kernel, now: _Kernel) -> list[Finding]:
     if was.code and now.code:
         return [] if _same_code(was, now) else code.suspects(was.code, now.code)
     before, after = local_bytes(was.work), local_bytes(now.work)
-    return [Finding("more spills", {"before": before, "after": after})] if code.spills_more(before, after) else []
+    if not code.spills_more(before, after):
+        return []
+    return [Finding("more spills", {"before": before, "after": after}, excused=code.is_small_spill(after))]
 
 
 def _differences(was: _Kernel, now: _Kernel) -> Iterator[Finding]:

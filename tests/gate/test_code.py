@@ -49,7 +49,7 @@ def code(text, **fields):
         ("| tma=1", "| cp=8", "no longer uses bulk copies"),
         ("ld=1", "ld=1 idiv=1", "1 integer division is new"),
         ("fdiv=1 | ld=1", "| ld=1 fdiv=1", "1 fp32 division is now inside a loop"),
-        ("| ld=1 fdiv=1", "| ld=1 fdiv=2", "1 fp32 division is new inside a loop"),
+        ("| ld=1 fdiv=1", "| ld=1 fdiv=3", "2 fp32 divisions are new inside a loop"),
         ("| ld=1 lds=8 bar=2", "| ld=1 lds=8 bar=3", "1 barrier is new inside a loop"),
         ("atom=1 | ld=1 atoms=1", "atom=1 | ld=1 atoms=1 atom=1", "1 global atomic is new inside a loop"),
         ("st=1 | ld=1", "| ld=1 st=1", "global stores are now inside a loop"),
@@ -87,9 +87,13 @@ def test_changes_that_are_only_shown(old, new):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("| ld128=1 fma=64 n=90", "| ld=4 fma=64 n=93"), ("| ld=1 fma=32 n=50", "| ld=1 fma=256 n=280")],
+    [
+        pytest.param("| ld128=1 fma=64 n=90", "| ld=4 fma=64 n=93", id="narrower among multiply-adds"),
+        pytest.param("| ld=1 fma=32 n=50", "| ld=1 fma=256 n=280", id="longer among multiply-adds"),
+        pytest.param("| ld=1 fdiv=2", "| ld=1 fdiv=4", id="twice the divisions"),
+    ],
 )
-def test_loops_full_of_multiply_adds_may_be_longer_or_load_less_at_a_time(old, new):
+def test_changes_that_may_explain_a_slowdown_but_do_not_fail(old, new):
     [finding] = [each for each in compare(code(old), code(new)) if each.suspect]
     assert not finding.harmful
 

@@ -104,6 +104,11 @@ def test_more_spill_traffic_fails_only_in_a_frame_that_grew_by_over_a_few_words(
     assert judge(old, compiled(PLAIN, local_bytes=frame, spill_store_bytes=256, spill_load_bytes=256)).fails == fails
 
 
+@pytest.mark.parametrize(("frame", "fails"), [(8, False), (12, True)])
+def test_a_first_spill_fails_beyond_two_words(frame, fails):
+    assert judge(compiled(PLAIN), compiled(LONGER, local_bytes=frame, spill_store_bytes=frame)).fails == fails
+
+
 def test_spills_and_another_compiler_are_named():
     new = compiled(replace(LONGER, compiler="13.2.51"), spill_store_bytes=412, local_bytes=412)
     assert standing(compiled(PLAIN), new)[2] == (

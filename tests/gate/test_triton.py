@@ -139,7 +139,7 @@ def test_spills_fail_without_the_code_extra():
     assert kernel_changes(old, new).reason == "a: spills 412 bytes, up from 0; too few warps for so large a block?"
 
 
-@pytest.mark.parametrize(("before", "after", "harm"), [(0, 1, True), (12, 16, False), (12, 21, True)])
+@pytest.mark.parametrize(("before", "after", "harm"), [(0, 2, False), (0, 3, True), (12, 16, False), (12, 21, True)])
 def test_a_kernel_that_spills_already_may_spill_a_few_words_more(before, after, harm):
     old, new = (Footprint(work=(Work(name="a", count=1, spills=words),), dry_run=True) for words in (before, after))
     assert bool(kernel_changes(old, new).harm) == harm

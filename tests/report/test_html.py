@@ -114,7 +114,7 @@ def test_entries_without_launches_have_no_made_up_plots(show):
     summarized = factories.benchmark("other", each_run={"summarized": True})
     single = factories.benchmark("single", processes=1, each_run={"samples_ns": [0]})
     page = show(
-        reports.report([reports.compiled()], [reports.compiled(registers=64, local_bytes=8), summarized, single])
+        reports.report([reports.compiled()], [reports.compiled(registers=64, local_bytes=16), summarized, single])
     )
     page.click(IDS, 1)
     assert plots(page) == []
