@@ -11,7 +11,7 @@ _TESTS = pytest.StashKey[dict[tuple[int, str], set[str]]]()
 
 def count(item: pytest.Item) -> None:
     """Note a test as it is made, before any is deselected."""
-    if flags.is_benchmark(item):
+    if flags.uses_fixture(item) or flags.asks_for_fixture(item):
         for marker in item.iter_markers("gpuperf"):
             _tests_under(marker, item).add(item.nodeid)
 

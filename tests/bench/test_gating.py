@@ -53,14 +53,14 @@ def test_a_reference_and_fail_on_none_show_a_slowdown_without_failing(project):
         assert "1 regressed, 1 unchanged" in result.text
 
 
-def test_a_list_that_grew_makes_shifted_ids_incomparable(project):
+def test_a_case_keeps_its_entry_when_its_list_grows(project):
     test = "@pytest.mark.parametrize('size', {})\ndef test_a(gpu_bench, size): gpu_bench(abs, 1000)"
     suite(project, test.format([(2, 2)]))
     project.save()
     suite(project, test.format([(1, 1), (2, 2)]))
     result = project.gate()
-    result.assert_outcomes(passed=1, failed=1)
-    assert "test_a[size0] is incomparable: parameter size (2, 2) -> (1, 1)" in result.text
+    result.assert_outcomes(passed=2)
+    assert "1 unchanged, 1 new" in result.text
 
 
 def test_a_changed_shape_is_incomparable_until_the_version_is_raised(project):

@@ -44,7 +44,7 @@ def test_a_baseline_alone_is_reported_also_with_a_damaged_history(gpuperf, tmp_p
     (tmp_path / ".gpuperf/history/main/x.json").write_text("{")
     assert gpuperf("report", "main", *options()).status == 0
     assert "Nothing was compared" in written(tmp_path)["markdown"]
-    assert "the history is not plotted" in written(tmp_path)["html"]
+    assert "the history is not shown" in written(tmp_path)["html"]
 
 
 @pytest.mark.usefixtures("sides")

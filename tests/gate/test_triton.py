@@ -135,7 +135,9 @@ def test_a_call_may_stop_only_where_it_did():
 
 
 def test_spills_fail_without_the_code_extra():
-    old, new = (Footprint(work=(Work(name="a", count=1, spills=words),), dry_run=True) for words in (0, 103))
+    old, new = (
+        Footprint(work=(Work(name="a", count=1, spills=words, num_warps=1),), dry_run=True) for words in (0, 103)
+    )
     assert kernel_changes(old, new).reason == "a: spills 412 bytes, up from 0; too few warps for so large a block?"
 
 

@@ -64,7 +64,7 @@ def test_true_fast_launches_are_not_compared_with_a_median(gpuperf, put):
 
 def test_show_gives_no_figure_that_the_file_lacks(gpuperf, put):
     path = put(gzip.compress(b"\xef\xbb\xbf" + json.dumps(pytest_benchmark()).encode()), "named.anything.json")
-    assert "200 n/a no samples" in gpuperf("show", path).text
+    assert "200 n/a imported" in gpuperf("show", path).text
     assert "n/a n/a 0.3% n/a 200 n/a n/a" in gpuperf("show", path, "test_a").text
 
 

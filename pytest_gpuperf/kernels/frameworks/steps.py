@@ -108,7 +108,8 @@ def watching_cupy(log: Log) -> Iterator[None]:
         log.add("copy from the host", ".set()", written_bytes=array.nbytes)
 
     def wait(*args: Any) -> None:
-        log.add("wait", "synchronize()")
+        if sys._getframe(2).f_code.co_name != "watched":  # or else it is a part of `.get()`, which has been logged
+            log.add("wait", "synchronize()")
 
     with ExitStack() as stack:
         if hasattr(cupy := sys.modules.get("cupy"), "ndarray"):
