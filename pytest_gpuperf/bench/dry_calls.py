@@ -70,11 +70,12 @@ class DryCalls:
     def compile(self, call: Call, backend: Backend, launch: Callable[[], None], expected: bool) -> Compiled | None:
         """Make a dry run of the call, or `launch` it where the backend can. `expected` says that the baseline has one.
 
-        With no GPU, `auto` keeps a dry run that reaches a Triton kernel, and times any other call on the host.
+        With no GPU, `auto` times what the host can run, and keeps a dry run only if that reaches a Triton kernel.
         """
         self.start(backend)
         run, first, again = self._run, Recording(), Recording()
-        if run is None or (not run.load_triton() and backend.launches):
+        has_triton = run is not None and run.load_triton()
+        if run is None or (backend.launches and (not has_triton or (not expected and self._suits_host(run, call)))):
             self.launch(launch)
             return None
         if run.obstacle:
@@ -107,6 +108,18 @@ class DryCalls:
         if backend.launches and not first.used_unknown_values:
             self.launch(launch)
         return None
+
+    def _suits_host(self, run: DryRun, call: Call) -> bool:
+        """Try the call on the host, unless an earlier launch was skipped and so may have left its inputs unknown."""
+        if run.skipped_launches:
+            return False
+        try:
+            with run.on_host():
+                call.prepare()
+                call()
+        except Exception:  # such as `assert x.is_cuda`. If the dry run reaches no kernel either, it is raised again
+            return False
+        return True
 
     def reaches_kernel(self, call: Call, backend: Backend) -> bool:
         """Say whether a backend that launches would make a dry run of the call."""

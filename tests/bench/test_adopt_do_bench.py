@@ -140,6 +140,6 @@ def test_a_script_gates_its_kernels_with_no_gpu(project):
         """,
     )
     options = ("bench.py", ADOPT, "--gpuperf-backend=compile")
-    project.pytest(*options, "--gpuperf-save=baseline").assert_outcomes(passed=1, skipped=1)
-    assert len(project.stored()) == 2
-    project.pytest(*options, "--gpuperf", env={"WIDE": "1"}).assert_outcomes(failed=1, skipped=1)
+    project.pytest(*options, "--gpuperf-save=baseline").assert_outcomes(passed=2)
+    assert len(project.stored()) == 4
+    project.pytest(*options, "--gpuperf", env={"WIDE": "1"}).assert_outcomes(failed=1, passed=1)

@@ -148,7 +148,7 @@ def test_a_parameter_that_is_added_makes_a_test_incomparable(saved):
     saved.write("test_b.py", f"import pytest\n@pytest.mark.parametrize('n', [1])\ndef test_gemm(gpu_bench, n): {SLOW}")
     result = saved.gate()
     result.assert_outcomes(passed=1, failed=1)
-    assert "is incomparable: parameter n (none) -> 1" in result.text
+    assert "incomparable: parameter n (none) -> 1" in result.text
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -15,6 +15,7 @@ from suites import Suite
 pytestmark = pytest.mark.slow
 
 LEDGER = """
+    import os
     def note(word):
         with open(os.path.join(os.path.dirname(__file__), "ledger"), "a") as file: print(word, file=file)
 """

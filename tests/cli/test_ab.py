@@ -70,7 +70,7 @@ def test_a_slower_working_tree_fails_against_its_revision_despite_an_editable_in
     assert done.status == 1
     assert "regressed: 100 us -> 110 us (+10.0%) in tests/test_a.py::test_a" in done.text
     assert "Each side imported its own code: 2 modules from HEAD, 2 modules from the working tree" in done.text
-    turns = re.findall(r"gpuperf: (.*), run \d of 2 starts", done.output)
+    turns = re.findall(r"gpuperf: (.*), run \d.* starts", done.output)
     assert turns == ["HEAD", "the working tree", "the working tree", "HEAD"]
     assert len(json.loads((outside / "ab.json").read_text())["benchmarks"][0]["runs"]) == 2
     assert snapshot(project.path) == before
@@ -121,7 +121,7 @@ def test_a_benchmark_that_only_the_other_side_skips_fails_in_ci(project, outside
     project.base["CI"] = "true"
     done = ab(project, outside, *SCRIPTED)
     assert done.status == 1
-    assert f"on {outside}, test_b.py::test_b has no time, since its test was skipped: no weights" in done.text
+    assert f"on {outside}, test_b.py::test_b was not measured, since its test was skipped: no weights" in done.text
 
 
 def test_another_interpreter_uses_what_it_has_installed(project, outside):
