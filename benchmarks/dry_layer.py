@@ -33,7 +33,8 @@ def test_layer(gpu_bench):
 
 def seconds(folder: str, mode: str) -> float:
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "--gpuperf-backend=compile", mode], cwd=folder, check=True)
+    command = [sys.executable, "-m", "pytest", "-q", "--durations=1", "--gpuperf-backend=compile", mode]
+    subprocess.run(command, cwd=folder, check=True)
     return time.perf_counter() - started
 
 
