@@ -46,11 +46,12 @@ class Recording:
     def footprint(self, again: "Recording", stop: DeadEnd | None) -> Footprint:
         """The kernels are those of the first call, and the rest is of the second, which finds every cache warm."""
         found = again.log.steps(self.log)
+        is_exact = not (stop or again.uses_dynamo)  # `torch.compile` would fuse operators and drop their intermediates
         return replace(
             footprint.footprint(self.launches),
             steps=found,
-            kernels=None if stop else sum(each.count for each in found if each.kind == "launch"),
-            peak_bytes=None if stop else again.peak_bytes,
+            kernels=sum(each.count for each in found if each.kind == "launch") if is_exact else None,
+            peak_bytes=again.peak_bytes if is_exact else None,
             stopped_at=stop.place if stop else None,
         )
 

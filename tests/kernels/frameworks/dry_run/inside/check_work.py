@@ -86,6 +86,11 @@ def test_checked_with_a_wait_that_is_cached(gpu_bench, x):
     gpu_bench(lambda: x * (cache.get("scale") or cache.setdefault("scale", x.max().item())))
 
 
+@pytest.mark.gpuperf(max_kernels=1, max_memory="4MiB")
+def test_checked_with_an_operator_that_would_be_fused(gpu_bench, x):
+    gpu_bench(torch.compile(lambda x: x.sin().cos() if EDITED else x.sin()), x)
+
+
 def test_checked_with_less_work(gpu_bench, x):
     y = gpu_bench(lambda: x @ x if EDITED else (x @ x).clone())
     torch.testing.assert_close(y, -x)  # so large a product is not computed
