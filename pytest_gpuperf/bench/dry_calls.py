@@ -100,7 +100,7 @@ class DryCalls:
             if again.uses_dynamo and not stop:
                 run.trace_graphs(call, (first, again))
         footprint = first.footprint(again, stop)
-        if first.launches or expected or (footprint.steps and not backend.launches):
+        if first.launches or expected or ((footprint.steps or again.log.has_views) and not backend.launches):
             self.checked = True
             return Compiled(workload, footprint, stop)
         if stop:

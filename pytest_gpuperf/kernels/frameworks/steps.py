@@ -54,6 +54,8 @@ class Log:
     """Of one call."""
 
     def __init__(self) -> None:
+        self.has_views = False
+        """Whether it made a view. That is no step, but it shows that a call with none was really watched."""
         self._totals: dict[tuple[StepKind, str, str | None], list[int]] = defaultdict(lambda: [0, 0, 0])
         self._forms: dict[tuple[StepKind, str], dict[tuple[object, Form], str | None]] = defaultdict(dict)
 

@@ -87,6 +87,7 @@ class Operators(TorchDispatchMode):  # type: ignore[misc]
         if name == "lift_fresh" and not self.on_host(result):  # its copy was made behind the dispatcher's back
             log.add("copy from the host", "torch.tensor()", written_bytes=result.nbytes)
         if func.is_view or torch.Tag.inplace_view in func.tags or name.startswith(_NO_KERNEL):
+            log.has_views |= func.is_view and not all(map(self.on_host, tensors(result)))
             return
         inputs, outputs = read_by(func, args, kwargs), changed_by(func, args, kwargs) or tensors(result)
         read, written = (

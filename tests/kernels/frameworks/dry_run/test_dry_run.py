@@ -184,7 +184,7 @@ def test_what_a_call_does_is_gated(project):
     result = project.pytest("check_work.py", "-v", COMPILE, "--gpuperf", env={"EDITED": "1"})
 
     ended = endings(result)
-    assert len(ended) == 18
+    assert len(ended) == 19
     assert ended == {name: name.split("_")[1].upper() for name in ended}
     for phrase in (
         "a new `.contiguous()` copies 4 MiB, at check_work.py:",

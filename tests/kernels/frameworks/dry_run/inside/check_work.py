@@ -31,6 +31,10 @@ def test_failed_for_a_slip(gpu_bench, x, slip):
     gpu_bench(lambda: (EDITED and SLIPS[slip](x), x * 2))
 
 
+def test_failed_for_a_copy_in_place_of_a_view(gpu_bench, x):
+    gpu_bench(lambda: x.T.contiguous() if EDITED else x.T)
+
+
 def test_failed_for_a_loop(gpu_bench, x):
     gpu_bench(lambda: [part * 2 for part in x.chunk(32 if EDITED else 1)])
 
