@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_gpuperf.gate import code, pairing, triton
+from pytest_gpuperf.gate import code, dry_runs, pairing
 from pytest_gpuperf.gate.findings import CONTEXT, Changed, Finding, sentences
 from pytest_gpuperf.kernels.code import names
 from pytest_gpuperf.records import units
@@ -48,7 +48,7 @@ def kernel_facts(work: Work) -> dict[str, object]:
     facts = {
         "num_warps": work.num_warps,
         "num_stages": work.num_stages,
-        "spills": None if work.spills is None else units.size(triton.local_bytes(work)),
+        "spills": None if work.spills is None else units.size(dry_runs.local_bytes(work)),
         "registers": work.registers,
         "shared memory": None if work.shared_bytes is None else units.size(work.shared_bytes),
         "grid": work.grid and units.shape(work.grid),
@@ -78,7 +78,7 @@ class Changes:
 def kernel_changes(old: Footprint, new: Footprint, timed: Sequence[Benchmark] = ()) -> Changes | None:
     """Compare two footprints, unless nothing is known on both sides. `timed` entries name an autotuner's winners."""
     if old.dry_run and new.dry_run:
-        return _changes(triton.compare(old, new, timed))
+        return _changes(dry_runs.compare(old, new, timed))
     before, after, pairs = old.resources, new.resources, _paired(old, new)
     if not (before and after) and not (old.code and new.code):
         return None

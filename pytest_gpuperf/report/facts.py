@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_gpuperf.gate import findings, tuning
+from pytest_gpuperf.gate.dry_runs import local_bytes
 from pytest_gpuperf.gate.resources import kernel_facts
-from pytest_gpuperf.gate.triton import local_bytes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
 from pytest_gpuperf.records.footprint import Work
