@@ -82,8 +82,10 @@ class References:
         if name[0] not in self._tests:
             return Absence(test=name[0], reason=NOT_SELECTED)
         labels = benchmark.relative.row if benchmark.relative else {}
-        hint = f'; for a parameter, write relative_to={{"NAME": "{name[1]}"}}' * bool(labels)
-        return Absence(test=name[0], reason=f"its test made no measurement called {name[1]}{hint}")
+        reason = f"its test made no measurement called {name[1]}"
+        if labels:
+            reason += f'; for a parameter, write relative_to={{"NAME": "{name[1]}"}}'
+        return Absence(test=name[0], reason=reason)
 
 
 def unlike(benchmark: Benchmark, reference: Benchmark) -> str | None:
