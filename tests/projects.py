@@ -50,7 +50,7 @@ class Project:
     def __init__(self, pytester, scratch):
         self.pytester = pytester
         self.path = pytester.path
-        hidden = ("CI", "PYTEST_XDIST", "PYTEST_CURRENT_TEST", "PYTEST_ADDOPTS", "CUDA_VISIBLE", "GITHUB_")
+        hidden = ("PYTEST_XDIST", "PYTEST_CURRENT_TEST", "PYTEST_ADDOPTS", "CUDA_VISIBLE")
         self.base = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
         self.base |= {
             "TMPDIR": str(scratch),  # card locks live here, so tests do not wait for each other

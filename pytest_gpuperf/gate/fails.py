@@ -13,7 +13,7 @@ NO_REFERENCE, INCONCLUSIVE, SKIPPED = "no-reference", "inconclusive", "skipped"
 ALLOWED_BY = {"unjudged": INCONCLUSIVE, "skipped": SKIPPED, "out of memory": SKIPPED}
 """The cases that fail in CI because they show nothing, each with the allowance that lets it pass."""
 # Azure Pipelines, TeamCity, Jenkins, Bamboo, GoCD and AWS CodeBuild, which need not set CI as the others do.
-_CI_VARIABLES = (
+CI_VARIABLES = (
     "TF_BUILD",
     "TEAMCITY_VERSION",
     "JENKINS_URL",
@@ -27,7 +27,7 @@ def in_ci() -> bool:
     """Whether this runs in CI, where nobody reads a run that passes. At a desk, what shows nothing is only told."""
     if told := os.environ.get("CI"):
         return told.lower() not in ("0", "false")
-    return any(map(os.environ.get, _CI_VARIABLES))
+    return any(map(os.environ.get, CI_VARIABLES))
 
 
 def fails(judgement: Judgement, policy: Policy, fail_on: Collection[Verdict], allow: Collection[str]) -> bool:

@@ -143,15 +143,25 @@ def test_a_pass_in_ci_cannot_hide_a_gross_slowdown(monkeypatch, ci, us, allow, f
 
 
 @pytest.mark.parametrize(
-    ("gpu_us", "host_us", "processor", "fails"),
-    [(50, 5000, 1, True), (100, 90, 1, False), (100, 150, 1, False), (100, 250, 1, True), (100, 250, 30, False)],
+    ("gpu_us", "host_us", "processor", "fails_at_a_desk", "fails_in_ci"),
+    [
+        (50, 5000, 1, True, True),
+        (100, 90, 1, False, False),
+        (100, 150, 1, False, False),
+        (100, 250, 1, True, True),
+        (100, 250, 30, False, True),  # the slower processor could account for it, so it is not judged
+    ],
 )
-def test_the_hosts_time_is_gated_once_it_far_exceeds_the_gpus(gpu_us, host_us, processor, fails):
+def test_the_hosts_time_is_gated_once_it_far_exceeds_the_gpus(
+    monkeypatch, gpu_us, host_us, processor, fails_at_a_desk, fails_in_ci
+):
     def timed(gpu_us, host_us, processor):
         each = {"host": run(host_us * 1000).summary, "controls": {"host": 5e4 * processor}}
         return benchmark(ns=gpu_us * 1000, each_run=each)
 
-    assert Gate([timed(100, 10, 1)], {Verdict.REGRESSED}).judge(timed(gpu_us, host_us, processor)).fails == fails
+    for ci, fails in (("false", fails_at_a_desk), ("true", fails_in_ci)):
+        monkeypatch.setenv("CI", ci)
+        assert Gate([timed(100, 10, 1)], {Verdict.REGRESSED}).judge(timed(gpu_us, host_us, processor)).fails == fails
 
 
 def test_a_proved_regression_is_not_measured_again_for_a_noisy_host():
