@@ -199,6 +199,7 @@ def test_bad_input_fails_its_test_with_the_cause(project):
         "min_speedup needs relative_to": ("min_speedup=2", ""),
         "expected a factor above zero": ('relative_to="a", min_speedup="2x"', ""),
         "its test made no measurement called eagr": ('relative_to="eagr", min_speedup=2', ""),
+        'for a parameter, write relative_to={"NAME": "a"}': ('relative_to="a", min_speedup=2', ""),
         "so it goes in the marker": ("", 'gpu_bench = gpu_bench.options(relative_to={"provider": "a"})'),
         "extra_info['x'] cannot be stored: it is a object": ("", 'gpu_bench.extra_info["x"] = object()'),
         "extra_info['x'][0] cannot be stored: it is nan": ("", 'gpu_bench.extra_info |= {"x": [float("nan")]}'),
