@@ -7,7 +7,7 @@ is loaded at every start of pytest, so a parser that needs more of the package i
 import difflib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -129,13 +129,20 @@ def _one_of(*choices: str) -> Callable[[object], object]:
 
 
 def _words(value: object) -> tuple[str, ...]:
-    """Split text at commas and spaces. In TOML, it may be a list already."""
+    """Split text at commas, spaces and the ends of lines. In TOML, it may be a list already."""
     parts = value if isinstance(value, list) else [value]
-    return tuple(word for part in parts for word in text(part).replace(",", " ").split())
+    return tuple(word for part in parts for word in str(part).replace(",", " ").split())
 
 
-def _adapters(value: object) -> frozenset[object]:
-    return frozenset(map(_one_of("benchmark", "do_bench"), _words(value)))
+def _some_of(choices: Collection[str], value: object) -> frozenset[str]:
+    chosen = frozenset(_words(value))
+    if unknown := sorted(chosen.difference(choices)):
+        raise GpuperfError(f"expected one or more of {', '.join(choices)}, got {unknown[0]!r}")
+    return chosen
+
+
+def _adapters(value: object) -> frozenset[str]:
+    return _some_of(("benchmark", "do_bench"), value)
 
 
 def _collective(value: object) -> object:
@@ -155,16 +162,18 @@ def _baseline_at_revision(value: object) -> str:
     return str(value)
 
 
-def _verdicts(value: object) -> object:
-    from pytest_gpuperf.gate.gate import parse_fail_on
+def _verdicts(value: object) -> frozenset[object]:
+    from pytest_gpuperf.records.statistics import Verdict
 
-    return parse_fail_on(value)
+    if not (chosen := _some_of([*Verdict, "none"], value)):  # an empty variable must not switch the gate off
+        raise GpuperfError("it is empty. Give the verdicts that fail, or none")
+    return frozenset(map(Verdict, chosen - {"none"}))
 
 
 def _allowances(value: object) -> frozenset[str]:
-    from pytest_gpuperf.gate.fails import parse_allowances
+    from pytest_gpuperf.gate.fails import ALLOWANCES
 
-    return parse_allowances(value)
+    return _some_of(ALLOWANCES, value)
 
 
 def _tokens(value: object) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate.confirm import suspects
+from pytest_gpuperf.options import OPTIONS
 from pytest_gpuperf.records.benchmark import Benchmark, Environment, Method, Run
 from pytest_gpuperf.records.device import DeviceState, Target
 from pytest_gpuperf.store import format
@@ -63,3 +64,8 @@ def confirmed(gate, new, another_run):
         further = another_run(len(new.runs), wanted[new.key])
         new = replace(new, runs=(*new.runs, replace(further, origin="confirmation")))
     return gate.judge(new)
+
+
+def fail_on(verdicts=None):
+    """The verdicts that fail a build, as the option gives them. With none, its default."""
+    return OPTIONS["fail_on"].read(verdicts, "the test")

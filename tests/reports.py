@@ -5,8 +5,9 @@ from dataclasses import replace
 from msgspec import structs
 
 import factories
+from factories import fail_on
 from pytest_gpuperf.gate.evaluate import Report, evaluate
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Method, Relative, Workload
 from pytest_gpuperf.records.device import Target
@@ -24,7 +25,7 @@ HOSTILE = (
 
 
 def report(old, new, **fields):
-    gate = Gate(old, parse_fail_on(DEFAULT_FAIL_ON))
+    gate = Gate(old, fail_on())
     usual = {"results": [gate.judge(each) for each in new], "baseline": "baseline", "entries": gate.entries}
     return Report(**usual | fields)
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_gpuperf.records.benchmark import Benchmark, Policy
-from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Judgement, Result
 from pytest_gpuperf.records.statistics import Verdict
 
@@ -70,13 +69,6 @@ class RunProblem:
 
     def fails(self, allowed: Collection[str]) -> bool:
         return self.allowance not in allowed and (in_ci() or self.allowance == "nothing-compared")
-
-
-def parse_allowances(value: object) -> frozenset[str]:
-    names = frozenset(str(value).replace(",", " ").split())
-    if not names <= set(ALLOWANCES):
-        raise GpuperfError(f"{value!r} is not valid. Give one or more of: {', '.join(ALLOWANCES)}")
-    return names
 
 
 def check_run(

@@ -11,21 +11,9 @@ from pytest_gpuperf.gate.timing import HOST_THRESHOLD, Timing, host_side, is_unj
 from pytest_gpuperf.gate.warnings import comparison_notes, host_note, measurement_notes, version_note
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Key, Note, Policy
-from pytest_gpuperf.records.errors import GpuperfError
 from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.store import gpu_entries
-
-DEFAULT_FAIL_ON = "regressed,incomparable"
-
-
-def parse_fail_on(text: object) -> frozenset[Verdict]:
-    names = str(text).replace(",", " ").split()
-    if names == ["none"]:
-        return frozenset()
-    if not names or not set(names) <= set(Verdict):
-        raise GpuperfError(f"{text!r} is not 'none' or a list of verdicts: {', '.join(Verdict)}")
-    return frozenset(map(Verdict, names))
 
 
 class Gate:

@@ -97,7 +97,7 @@ def test_the_ini_key_leaves_a_plain_run_to_pytest_benchmark(project):
 def test_an_unknown_tool_is_refused(project):
     result = project.quick("--gpuperf-adopt=benchmark,asv")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert "--gpuperf-adopt: expected one of benchmark, do_bench, got 'asv'" in result.text
+    assert "--gpuperf-adopt: expected one or more of benchmark, do_bench, got 'asv'" in result.text
 
 
 def test_calls_that_synchronise_or_stay_on_the_host_are_timed_without_a_hold(project):

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from cubins import cubin, fatbin
-from factories import benchmark
+from factories import benchmark, fail_on
 from pytest_gpuperf.gate.fails import check_run
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.kernels.code import binary
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Target
@@ -94,7 +94,7 @@ def test_a_changed_kernel_changes_one_line_of_the_file():
 
 
 def test_a_binary_with_no_kernel_in_common_fails():
-    result = Gate([entry(relu="1")], parse_fail_on(DEFAULT_FAIL_ON)).judge(entry(softmax="2"))
+    result = Gate([entry(relu="1")], fail_on()).judge(entry(softmax="2"))
     assert (result.verdict, result.fails) == ("incomparable", True)
 
 

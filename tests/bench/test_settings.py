@@ -3,7 +3,7 @@ import math
 import pytest
 
 from pytest_gpuperf import GpuperfError
-from pytest_gpuperf.options import Settings
+from pytest_gpuperf.options import OPTIONS, Settings
 
 ONE_TEST = "def test_a(gpu_bench): gpu_bench(abs, 1000)"
 
@@ -95,6 +95,31 @@ def test_a_bad_option_stops_the_run_before_any_test(project, option, phrase):
     assert "Traceback" not in result.text
     result.assert_outcomes()
     assert not list(project.path.rglob("*.json"))
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [("fail_on", "regressed", "new"), ("allow", "skipped", "no-code"), ("adopt", "benchmark", "do_bench")],
+)
+def test_several_choices_are_read_however_they_are_listed(name, first, second):
+    for value in (f"{first},{second}", f"{first}, {second}", f"\n{first}\n{second}", [first, second]):
+        assert OPTIONS[name].read(value, "here") == {first, second}
+    with pytest.raises(GpuperfError, match=f"here: expected one or more of .*{first}.*, got .*nothing"):
+        OPTIONS[name].read([first, "nothing"], "here")
+
+
+@pytest.mark.parametrize("value", ["", " , ", []])
+def test_an_empty_list_of_verdicts_does_not_switch_the_gate_off(value):
+    with pytest.raises(GpuperfError, match="empty"):
+        OPTIONS["fail_on"].read(value, "here")
+
+
+@pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])
+def test_a_list_in_pyproject_is_used(project, table):
+    (project.path / "pytest.ini").unlink()
+    project.write("pyproject.toml", f'[{table}]\ngpuperf_fail_on = ["regressed", "new"]')
+    project.write("test_a.py", ONE_TEST)
+    project.gate().assert_outcomes(failed=1)
 
 
 @pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])

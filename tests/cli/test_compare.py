@@ -59,7 +59,7 @@ def test_verdicts_as_json(compare, tmp_path):
     ("option", "phrase"),
     [
         ("--threshold=5", "ambiguous"),
-        ("--fail-on=x", "list of verdicts"),
+        ("--fail-on=x", "one or more of regressed, "),
         ("--json=.gpuperf/baseline.json", "baseline"),
     ],
 )

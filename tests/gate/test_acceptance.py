@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from factories import A100, benchmark, environment, run
+from factories import A100, benchmark, environment, fail_on, run
 from pytest_gpuperf.cli.editing import Renaming
 from pytest_gpuperf.gate import acceptance
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.report.failure import failure_message
@@ -22,7 +22,7 @@ def marked(entry, accept):
 
 
 def judge(old, new):
-    return Gate([downsampled(old)], parse_fail_on(DEFAULT_FAIL_ON)).judge(new)
+    return Gate([downsampled(old)], fail_on()).judge(new)
 
 
 def offered(old, new):
@@ -83,7 +83,7 @@ def test_a_token_covers_no_other_test_parameter_measurement_or_model():
 
 
 def test_a_token_follows_a_rename():
-    gate, new = Gate([at(80)], parse_fail_on(DEFAULT_FAIL_ON)), at(96, ACCEPTED, "test_b")
+    gate, new = Gate([at(80)], fail_on()), at(96, ACCEPTED, "test_b")
     gate.treat_as_renamed(new, at(80).id)
     assert [note.code for note in gate.judge(new).notes] == ["renamed", "accepted"]
     assert not judge(Renaming(at(80).id, new.id)(at(80)), new).fails

@@ -5,11 +5,11 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from factories import benchmark
+from factories import benchmark, fail_on
 from pytest_gpuperf.gate import acceptance
 from pytest_gpuperf.gate.evaluate import Report
 from pytest_gpuperf.gate.fails import check_run
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.kernels.code import tools
 from pytest_gpuperf.records.benchmark import Launch, Method, Policy
 from pytest_gpuperf.records.device import Target
@@ -57,7 +57,7 @@ def timed(ns, code=PLAIN, block=256, **fields):
 
 
 def judge(old, new):
-    return Gate([old], parse_fail_on(DEFAULT_FAIL_ON)).judge(new)
+    return Gate([old], fail_on()).judge(new)
 
 
 def standing(old, new):

@@ -3,15 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
-from factories import A100, H100, benchmark, environment
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from factories import A100, H100, benchmark, environment, fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy, Workload
 
 OLD = benchmark()
 
 
-def judge(new, old=OLD, fail_on=DEFAULT_FAIL_ON):
-    return Gate([old], parse_fail_on(fail_on)).judge(new)
+def judge(new, old=OLD, verdicts=None):
+    return Gate([old], fail_on(verdicts)).judge(new)
 
 
 def outcome(*args, **kwargs):
@@ -56,7 +56,7 @@ def test_another_method_or_workload_is_incomparable_until_the_version_rises(chan
     result = judge(benchmark(**changed))
     assert (result.verdict, result.fails, result.comparison) == ("incomparable", True, None)
     assert phrase in result.judgements[0].reason
-    assert outcome(benchmark(**changed), fail_on="regressed") == ("incomparable", False)
+    assert outcome(benchmark(**changed), verdicts="regressed") == ("incomparable", False)
     assert outcome(benchmark(**changed, version=2)) == ("new", False)
 
 
@@ -65,7 +65,7 @@ def test_a_lower_version_does_not_start_afresh():
 
 
 def test_beginning_to_synchronise_fails_even_where_only_regressions_do():
-    result = judge(benchmark(each_run={"unheld": "synchronises"}), fail_on="regressed")
+    result = judge(benchmark(each_run={"unheld": "synchronises"}), verdicts="regressed")
     assert result.fails
     assert "has begun to wait for the GPU" in result.judgements[0].reason
 
@@ -77,8 +77,8 @@ def test_a_reference_never_fails(changed):
 
 
 def test_fail_on_chooses_the_verdicts():
-    assert outcome(benchmark(ns=200_000), fail_on="none") == ("regressed", False)
-    assert outcome(benchmark("test_b"), fail_on="new, improved") == ("new", True)
+    assert outcome(benchmark(ns=200_000), verdicts="none") == ("regressed", False)
+    assert outcome(benchmark("test_b"), verdicts="new, improved") == ("new", True)
 
 
 def test_a_budget_has_its_own_verdict():

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from factories import benchmark, state
-from pytest_gpuperf.gate.gate import Gate, parse_fail_on
+from factories import benchmark, fail_on, state
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Conditions
@@ -19,7 +19,7 @@ CAPPED = {"conditions": Conditions(during=state(throttle_reasons=("power cap",),
 
 
 def judge(old, new, paired=False):
-    return Gate([old], parse_fail_on("regressed,incomparable"), paired).judge(new)
+    return Gate([old], fail_on(), paired).judge(new)
 
 
 @pytest.fixture(scope="module")

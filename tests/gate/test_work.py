@@ -5,9 +5,9 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from factories import benchmark
+from factories import benchmark, fail_on
 from pytest_gpuperf.gate import acceptance
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.footprint import Footprint, Step
@@ -58,7 +58,7 @@ def timed(steps, ns=100_000):
 
 
 def judge(old, new):
-    return Gate([old], parse_fail_on(DEFAULT_FAIL_ON)).judge(new)
+    return Gate([old], fail_on()).judge(new)
 
 
 def failures(old, new):

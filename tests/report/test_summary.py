@@ -3,8 +3,8 @@ import unicodedata
 
 import pytest
 
-from factories import A100, benchmark, environment, state
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, parse_fail_on
+from factories import A100, benchmark, environment, fail_on, state
+from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Policy
 from pytest_gpuperf.records.device import Conditions
 from pytest_gpuperf.report.contents import overview
@@ -22,7 +22,7 @@ TROUBLED = {
 
 
 def judged(old, new):
-    gate = Gate(old, parse_fail_on(DEFAULT_FAIL_ON))
+    gate = Gate(old, fail_on())
     return [gate.judge(entry) for entry in new]
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from factories import benchmark, environment
-from pytest_gpuperf.gate.gate import DEFAULT_FAIL_ON, Gate, change_test, parse_fail_on
+from factories import benchmark, environment, fail_on
+from pytest_gpuperf.gate.gate import Gate, change_test
 from pytest_gpuperf.gate.trends import trends
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.footprint import Footprint
@@ -57,7 +57,7 @@ def test_an_entry_lasts_as_long_as_the_code_that_it_measured(storage, tmp_path, 
 
 def test_a_slowdown_that_another_gpu_could_not_prove_still_fails_on_the_first(storage):
     def judge(new):
-        return Gate(storage.require("b").benchmarks, parse_fail_on(DEFAULT_FAIL_ON)).judge(new)
+        return Gate(storage.require("b").benchmarks, fail_on()).judge(new)
 
     storage.update("b", [on("a", 100)])
     assert judge(on("b", 104.9, slowness=1.04)).verdict == "inconclusive"
