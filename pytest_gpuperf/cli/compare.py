@@ -3,14 +3,9 @@
 import argparse
 import dataclasses
 
-from msgspec.structs import replace
-
 from pytest_gpuperf.cli import sources
 from pytest_gpuperf.cli.verdicts import CompareCommand, declare_gate
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.foreign import tool_of
-from pytest_gpuperf.records.result import FORMAT
-from pytest_gpuperf.store.importers.runs import levelled
 
 
 def declare_compare(parser: argparse.ArgumentParser) -> None:
@@ -27,19 +22,7 @@ def run_compare(options: argparse.Namespace) -> int:
     if options.new is None:
         return _without_baseline(command, options)
     baseline, candidate = (sources.resolve(source, options) for source in (options.old, options.new))
-    old, new = baseline.document, candidate.document
-    tools = [tool_of(side.benchmarks) or FORMAT for side in (old, new) if side.benchmarks]
-    if len(set(tools)) > 1:
-        raise GpuperfError(
-            f"{options.old} is from {tools[0]} and {options.new} from {tools[1]}. They time in different ways, "
-            "so a difference would not be the code's. Measure both sides with one tool"
-        )
-    if tool_of(old.benchmarks):  # such a file lists every entry that failed, also those that never had a time
-        timed = {benchmark.test for benchmark in old.benchmarks}
-        new = replace(new, failed_tests={test: why for test, why in new.failed_tests.items() if test in timed})
-    before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
-    report = command.gate.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
-    return command.finish(report.adding(warnings=[*baseline.warnings, *candidate.warnings]), options.old, new.partial)
+    return command.finish(command.gate.compared(baseline, candidate), options.old, candidate.document.partial)
 
 
 def _without_baseline(command: CompareCommand, options: argparse.Namespace) -> int:

@@ -29,12 +29,11 @@ def run_report(options: argparse.Namespace) -> int:
         raise GpuperfError("say what to write: --html, --markdown, --csv, --action-json or --plots, each with a path")
     if not options.baseline and (options.threshold or options.fail_on or options.allow):
         raise GpuperfError("--threshold, --fail-on and --allow change verdicts, for which --baseline is needed")
-    document = sources.load(options.results, options)
+    results = sources.resolve(options.results, options)
     if options.baseline:
-        old = sources.resolve(options.baseline, options)
-        report = gate.report(old.description, old.document.benchmarks, document).adding(warnings=old.warnings)
+        report = gate.compared(sources.resolve(options.baseline, options), results)
     else:
-        report = recorded(document)
+        report = recorded(results.document)
     outputs.write(report, options.baseline or options.results)
     if options.plots:
         _write_plots(report, options.plots)

@@ -13,15 +13,17 @@ from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.measure.selection import FileSelection
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.result import Document
+from pytest_gpuperf.records.foreign import tool_of
+from pytest_gpuperf.records.result import FORMAT, Document
 from pytest_gpuperf.report import annotations, outputs
 from pytest_gpuperf.report.failure import failure_message
 from pytest_gpuperf.report.progress import Progress, log_to_stderr
 from pytest_gpuperf.report.summary import closing_lines, summary
 from pytest_gpuperf.report.text import wrapped
 from pytest_gpuperf.store import files, format
+from pytest_gpuperf.store.importers.runs import levelled
 from pytest_gpuperf.store.project import find_project
-from pytest_gpuperf.store.storage import is_name
+from pytest_gpuperf.store.storage import Baseline, is_name
 
 JUDGING = ("threshold", "fail_on", "allow")
 
@@ -45,6 +47,22 @@ class GateOptions:
     def evaluated(self, run: Document, gate: Gate, name: str, selection: Selection) -> Report:
         run = replace(run, benchmarks=tuple(map(self._with_threshold, run.benchmarks)))
         return evaluate(run, gate, name, selection, self.allowances)
+
+    def compared(self, baseline: Baseline, candidate: Baseline) -> Report:
+        """Evaluate one file or stored baseline against another. Both may be of one other tool."""
+        old, new = baseline.document, candidate.document
+        tools = [tool_of(side.benchmarks) or FORMAT for side in (old, new) if side.benchmarks]
+        if len(set(tools)) > 1:
+            raise GpuperfError(
+                f"{baseline.description} is from {tools[0]} and {candidate.description} from {tools[1]}. They time in "
+                "different ways, so a difference would not be the code's. Measure both sides with one tool"
+            )
+        if tool_of(old.benchmarks):  # such a file lists every entry that failed, also those that never had a time
+            timed = {benchmark.test for benchmark in old.benchmarks}
+            new = replace(new, failed_tests={test: why for test, why in new.failed_tests.items() if test in timed})
+        before, after = levelled(old.benchmarks, new.benchmarks), levelled(new.benchmarks, old.benchmarks)
+        report = self.report(baseline.description, before, replace(new, benchmarks=tuple(after)))
+        return report.adding(warnings=[*baseline.warnings, *candidate.warnings])
 
     def report(self, name: str, old: Sequence[Benchmark], new: Document) -> Report:
         """The evaluation of a file against the entries of the baseline `name`."""

@@ -62,6 +62,15 @@ def test_true_fast_launches_are_not_compared_with_a_median(gpuperf, put):
     assert ": 1 inconclusive" in gpuperf("compare", old, new).text
 
 
+@pytest.mark.parametrize("keeps", [(False, False), (True, False), (False, True), (True, True)])
+def test_report_judges_as_compare_does(gpuperf, put, tmp_path, keeps):
+    two_modes = SAMPLES_S * np.where(np.arange(200) % 5, 1, 0.3) * np.linspace(0.9, 1.1, 200)
+    old, new = put(pytest_benchmark(two_modes, keeps[0]), "old.json"), put(pytest_benchmark(two_modes * 1.04, keeps[1]))
+    gpuperf("compare", old, new, "--csv", "compare.csv")
+    gpuperf("report", new, "--baseline", old, "--csv", "report.csv")
+    assert (tmp_path / "report.csv").read_text() == (tmp_path / "compare.csv").read_text()
+
+
 def test_show_gives_no_figure_that_the_file_lacks(gpuperf, put):
     path = put(gzip.compress(b"\xef\xbb\xbf" + json.dumps(pytest_benchmark()).encode()), "named.anything.json")
     assert "200 n/a imported" in gpuperf("show", path).text
@@ -71,7 +80,8 @@ def test_show_gives_no_figure_that_the_file_lacks(gpuperf, put):
 def test_they_never_mix_with_ours(gpuperf, put, tmp_path):
     theirs, ours = put(pytest_benchmark(keep=True)), write(tmp_path / "ours.json", benchmark("t.py::test_a"))
     gpuperf("compare", theirs, theirs, "--json", "both.json")
-    for args in (("compare", ours, theirs), ("save", theirs, "b"), ("save", "both.json", "b", "--append")):
+    report = "report", theirs, "--baseline", ours, "--csv", "r.csv"
+    for args in (("compare", ours, theirs), report, ("save", theirs, "b"), ("save", "both.json", "b", "--append")):
         done = gpuperf(*args)
         assert (done.status, "pytest-benchmark" in done.text) == (2, True)
     assert not (tmp_path / ".gpuperf").exists()
