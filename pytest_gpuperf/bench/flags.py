@@ -1,6 +1,7 @@
 """What every start of pytest needs to know: our flags, whether the run measures, and which tests are benchmarks."""
 
 import os
+import warnings
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,8 @@ def measuring(config: pytest.Config) -> bool:
 def ini_value(config: pytest.Config, key: str) -> object:
     """Return what the ini file that pytest read holds for a key, unchecked."""
     try:
-        return config.getini(key)
+        with warnings.catch_warnings(action="ignore"):  # of a TOML list, which pytest 10 refuses as below
+            return config.getini(key)
     except (TypeError, ValueError, pytest.UsageError):  # a TOML number or list, where pytest wants text
         from pytest_gpuperf.store.project import find_project
 

@@ -117,7 +117,7 @@ def test_an_empty_list_of_verdicts_does_not_switch_the_gate_off(value):
 @pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])
 def test_a_list_in_pyproject_is_used(project, table):
     (project.path / "pytest.ini").unlink()
-    project.write("pyproject.toml", f'[{table}]\ngpuperf_fail_on = ["regressed", "new"]')
+    project.write("pyproject.toml", f'[{table}]\ngpuperf_fail_on = ["regressed", "new"]\nfilterwarnings = ["error"]')
     project.write("test_a.py", ONE_TEST)
     project.gate().assert_outcomes(failed=1)
 
