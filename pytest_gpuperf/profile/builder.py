@@ -9,21 +9,16 @@ Keywords are the model's columns; a text column takes a str, and None is the col
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from pytest_gpuperf.profile.impossible_times import set_aside
 from pytest_gpuperf.profile.linking import first_time, link, shift
 from pytest_gpuperf.profile.model import Device, Layer, LayerKind, Profile
-from pytest_gpuperf.profile.table import UNKNOWN, Ints, Table, distinct
+from pytest_gpuperf.profile.table import UNKNOWN, Table, distinct
 
 _EMPTY = Profile().tables()
-
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 class Strings(dict[str | None, int]):
@@ -105,16 +100,3 @@ class Builder:
                 fill = np.full(spec["shape"], spec["fill"]).tolist()
                 columns[name] = [fill if value is None else value for value in values]
         self._parts[table].append(_EMPTY[table].of(len(rows), **columns))
-
-
-class Memo(dict[K, V]):
-    def __init__(self, work_out: Callable[[K], V]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, key: K) -> V:
-        value = self[key] = self._work_out(key)
-        return value
-
-    def column(self, keys: Sequence[K]) -> Ints:
-        """For a memo of integers."""
-        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))

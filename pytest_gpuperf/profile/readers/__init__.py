@@ -80,7 +80,7 @@ def read(source: Source) -> Profile:
         raise GpuperfError(f"it is a binary file of an unknown kind. {READS}")
     from pytest_gpuperf.profile.readers import ncu
 
-    if profile := ncu.read(source):
+    if profile := ncu.read(source, source.data().decode(errors="replace")):
         return profile
     raise GpuperfError(f"it is text, but neither JSON nor a table with Nsight Compute's ID and Kernel Name. {READS}")
 

@@ -38,7 +38,7 @@ def read_ncu(source: Source) -> Profile:
     _require("Nsight Compute", f"{shlex.join(command(source.path, 'raw'))} > {export}")
     with source.as_file(".ncu-rep") as report, tempfile.TemporaryDirectory(prefix="gpuperf-") as folder:
         raw, details = (_run(command(report.absolute(), page), folder) for page in ("raw", "details"))
-    if profile := ncu.read_text(source, raw, rules_from=details):
+    if profile := ncu.read(source, raw, rules_from=details):
         return profile
     raise GpuperfError(f"ncu found no kernels in it: {_last_lines(raw)}")
 

@@ -1,16 +1,18 @@
 """PyTorch (Kineto) traces, and our own, which are laid out like them."""
 
+import itertools
 import json
 import re
 from collections import defaultdict
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_gpuperf.profile.builder import Builder, Memo
+from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.fields import known
 from pytest_gpuperf.profile.intervals import first_match
 from pytest_gpuperf.profile.model import Device, Direction, Profile, RangeKind
@@ -79,12 +81,13 @@ class _Reader:
     def __init__(self, build: Builder) -> None:
         self._build = build
         self._batches: dict[str, list[Columns]] = defaultdict(list)
-        self._lanes: Memo[Any, int] = Memo(self._lane)
-        self._shapes = Memo(self._shape_text)
-        self._directions = Memo(_direction)
-        self._locations = Memo(self._location)
-        self._stacks = Memo(self._stack)
-        self._stack_frames: Memo[tuple[int, labels.Frame], int] = Memo(self._stack_frame)
+        self._named_lanes = itertools.count(_NAMED_LANES)
+        self._lanes = cache(self._lane)
+        self._shapes = cache(self._shape_text)
+        self._directions = cache(_direction)
+        self._locations = cache(self._location)
+        self._stacks = cache(self._stack)
+        self._stack_frames = cache(self._stack_frame)
 
     def add(self, events: list[Event], text: bytes) -> None:
         groups = _by_table(events)
@@ -149,7 +152,7 @@ class _Reader:
         return self._gpu(events, args) | {"bytes": integers([each.bytes for each in args]).clip(UNKNOWN)}
 
     def _copies(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
-        direction, pageable = zip(*[self._directions[event.name or ""] for event in events], strict=True)
+        direction, pageable = zip(*[self._directions(event.name or "") for event in events], strict=True)
         return self._memsets(events, args) | {"direction": direction, "pageable": pageable}
 
     def _calls(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
@@ -160,8 +163,8 @@ class _Reader:
         absent = NO_ARGS.shapes
         shapes = [each.old_shapes if each.shapes is absent else each.shapes for each in args]
         return self._host(events) | {
-            "shapes": self._shapes.column(fields.texts(shapes)),
-            "frame": integers([self._stacks[str(each.stack)] if each.stack else UNKNOWN for each in args]),
+            "shapes": integers(list(map(self._shapes, fields.texts(shapes)))),
+            "frame": integers([self._stacks(str(each.stack)) if each.stack else UNKNOWN for each in args]),
             "external": _external_ids(args),
         }
 
@@ -170,7 +173,7 @@ class _Reader:
         return self._host(events) | {"kind": kinds}
 
     def _frames(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
-        name, file, line = np.array([self._locations[event.name or ""] for event in events], np.int32).T
+        name, file, line = np.array([self._locations(event.name or "") for event in events], np.int32).T
         return self._host(events) | {"name": name, "file": file, "line": line}
 
     def _allocations(self, events: list[Event], args: list[Args]) -> dict[str, Any]:
@@ -199,13 +202,13 @@ class _Reader:
     def _ids(self, labels: list[Any]) -> Ints:
         """Of processes or threads, which are nearly always all the same within a batch."""
         if labels.count(labels[0]) == len(labels):
-            return np.full(len(labels), self._lanes[labels[0]])
-        return self._lanes.column(labels)
+            return np.full(len(labels), self._lanes(labels[0]))
+        return integers(list(map(self._lanes, labels)))
 
     def _lane(self, label: object) -> int:
         if isinstance(label, str) and re.fullmatch(r"-?\d{1,18}", label):
             return int(label)
-        return label if isinstance(label, int) and abs(label) < 2**63 else _NAMED_LANES + len(self._lanes)
+        return label if isinstance(label, int) and abs(label) < 2**63 else next(self._named_lanes)
 
     def _shape_text(self, raw: bytes) -> int:
         shapes = msgspec.json.decode(raw.decode(errors="replace"))
@@ -218,11 +221,10 @@ class _Reader:
     def _stack(self, text: str) -> int:
         row = UNKNOWN
         for frame in labels.call_stack(text):
-            row = self._stack_frames[row, frame]
+            row = self._stack_frames(row, frame)
         return row
 
-    def _stack_frame(self, key: tuple[int, labels.Frame]) -> int:
-        parent, frame = key
+    def _stack_frame(self, parent: int, frame: labels.Frame) -> int:
         return self._build.add("frames", **frame._asdict(), parent=parent)
 
 
@@ -290,11 +292,10 @@ def connect(tables: dict[str, Columns], notes: list[str]) -> None:
     for name in ("kernels", "copies", "memsets", "calls"):
         if not (table := tables.get(name)):
             continue
-        if name != "calls":
-            several = calls and len(hosts) > 1
-            table["process"] = (
-                _owners(table, calls, notes) if calls and several else np.full_like(table["process"], hosts[0])
-            )
+        if name != "calls" and calls and len(hosts) > 1:
+            table["process"] = _owners(table, calls, notes)
+        elif name != "calls":
+            table["process"] = np.full_like(table["process"], hosts[0])
         external = table.pop("external")
         if ops and np.any((external > 0) & (external != table["correlation"])):  # some versions only repeat that id
             op = first_match((ops["process"], ops["external"]), (table["process"], external))

@@ -1,6 +1,7 @@
 """The events of a PyTorch trace, and their fields as columns."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import ROUND_HALF_EVEN, Decimal
@@ -11,7 +12,6 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct, field
 
-from pytest_gpuperf.profile.builder import Memo
 from pytest_gpuperf.profile.impossible_times import MAX_NS, UNREADABLE
 from pytest_gpuperf.profile.table import UNKNOWN, Floats, Ids, Ints
 
@@ -129,8 +129,8 @@ def texts(raws: Sequence[Raw]) -> list[bytes]:
 
 def dimensions(raws: Sequence[Raw]) -> Ids:
     """Three sizes for each, of which there are few distinct."""
-    rows: Memo[bytes, int] = Memo(lambda text: len(rows))
-    picks = rows.column(texts(raws))
+    rows: dict[bytes, int] = defaultdict(lambda: len(rows))
+    picks = integers([rows[text] for text in texts(raws)])
     return np.array([_three_sizes(text) for text in rows], np.int32)[picks]
 
 

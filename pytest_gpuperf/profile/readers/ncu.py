@@ -1,10 +1,11 @@
 """Nsight Compute's CSV: launches with counters, in order but with no clock."""
 
 import re
+from collections import defaultdict
 from decimal import Decimal
-from functools import reduce
+from functools import cache, reduce
 
-from pytest_gpuperf.profile.builder import Builder, Memo
+from pytest_gpuperf.profile.builder import Builder
 from pytest_gpuperf.profile.model import Device, Profile
 from pytest_gpuperf.profile.readers import ncu_metrics
 from pytest_gpuperf.profile.readers.ncu_pages import AGAIN, ProfiledLaunch, base_unit, read_figures, read_launches
@@ -16,13 +17,8 @@ _ABSENT = ("", "n/a", "no data", "nan", "-nan", "inf", "(!) n/a", "(!) nan", "er
 _LARGEST = {"s": 10**6, "byte/s": 10**18, "byte": 10**18, "hz": 10**12, "%": 10**6, None: 10**24}
 
 
-def read(source: Source) -> Profile | None:
-    """None if it is not Nsight Compute's."""
-    return read_text(source, source.data().decode(errors="replace"))
-
-
-def read_text(source: Source, text: str, rules_from: str = "") -> Profile | None:
-    """`rules_from` is another page of the same report."""
+def read(source: Source, text: str, rules_from: str = "") -> Profile | None:
+    """None if the text is not Nsight Compute's. `rules_from` is another page of the same report."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not (page := read_launches(text)):
         _explain_log(text)
@@ -39,10 +35,10 @@ def read_text(source: Source, text: str, rules_from: str = "") -> Profile | None
     }
     figures = read_figures(dict(sorted(lines.items(), key=lambda item: item[1])), delimiter)
     build = Builder("ncu", str(source.path))
-    named_devices: Memo[str, int] = Memo(lambda name: len(named_devices))
-    ranges: Memo[tuple[int, str], int] = Memo(lambda key: build.add("ranges", parent=key[0], name=key[1]))
+    named_devices: dict[str, int] = defaultdict(lambda: len(named_devices))
+    range_row = cache(lambda parent, name: build.add("ranges", parent=parent, name=name))
     for launch in launches:
-        innermost = reduce(lambda parent, name: ranges[parent, name], launch.ranges, UNKNOWN)
+        innermost = reduce(range_row, launch.ranges, UNKNOWN)
         label = launch.identity["device"]
         _add(build, launch, figures, named_devices[label] if (device := _whole(label)) is None else device, innermost)
     if not launches:
