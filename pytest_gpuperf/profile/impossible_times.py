@@ -83,10 +83,6 @@ def _work(events: _Events, tables: Tables, name: str) -> Ints:
     return np.concatenate(list(parts))
 
 
-def _flags(events: _Events, on_gpu: Flags) -> Flags:
-    return np.append(on_gpu, np.zeros(len(events) - len(on_gpu), np.bool_))
-
-
 def _unreadable(events: _Events, tables: Tables) -> Flags:
     found: Flags = (np.abs(events.start_ns) >= MAX_NS) | (events.duration_ns == UNREADABLE)
     return found
@@ -134,7 +130,9 @@ def _before_its_launch(events: _Events, tables: Tables) -> Flags:
     zeros = (
         (work.start_ns == 0) & (launch_ns > ROUNDING_NS) & ((work.duration_ns == 0) | (work.duration_ns > launch_ns))
     )
-    return _flags(events, zeros | (early & (2 * early.sum() < np.count_nonzero(launch_ns != UNKNOWN))))
+    found = np.zeros(len(events), np.bool_)
+    found[: len(work)] = zeros | (early & (2 * early.sum() < np.count_nonzero(launch_ns != UNKNOWN)))
+    return found
 
 
 def _unusual(events: _Events, tables: Tables, rows: Ints) -> Flags:

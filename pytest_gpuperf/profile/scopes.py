@@ -1,21 +1,17 @@
 """A tree of host spans that own GPU work: the operators of a profile, or its ranges."""
 
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_gpuperf.profile.activity import Tally
 from pytest_gpuperf.profile.grouping import Groups, sums
-from pytest_gpuperf.profile.model import Frames, Ops, Ranges
+from pytest_gpuperf.profile.model import Frames, GpuWork, Ops, Ranges
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, look_up
 
-
-class Owned(Protocol):
-    @property
-    def op(self) -> Ids: ...
-    @property
-    def range(self) -> Ids: ...
+Owned = Tally | GpuWork
 
 
 class Scopes:

@@ -80,9 +80,6 @@ class Table:
     def __len__(self) -> int:
         return len(getattr(self, self.schema()[0].name))
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self)} rows>"
-
 
 def look_up(values: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
     """`values[rows]`, and UNKNOWN where the row is."""

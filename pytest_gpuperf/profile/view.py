@@ -13,7 +13,7 @@ from pytest_gpuperf.profile.fields import plain
 from pytest_gpuperf.profile.grouping import Groups
 from pytest_gpuperf.profile.intervals import Intervals
 from pytest_gpuperf.profile.model import GpuWork, HostSpans, Kernels, Profile, Totals, Transfers
-from pytest_gpuperf.profile.scopes import Scopes
+from pytest_gpuperf.profile.scopes import Owned, Scopes
 from pytest_gpuperf.profile.table import UNKNOWN, Flags, Ids, Ints, Table, look_up
 from pytest_gpuperf.records.errors import GpuperfError
 
@@ -217,7 +217,7 @@ class Selection:
         return np.array(passes, np.bool_)[groups.ids]
 
 
-def _launching(scopes: Scopes, *tables: Tally | GpuWork) -> Flags:
+def _launching(scopes: Scopes, *tables: Owned) -> Flags:
     own = np.zeros(len(scopes) + 1, np.int64)
     for work in tables:
         own[scopes.owner(work)] = 1

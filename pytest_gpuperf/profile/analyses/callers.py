@@ -66,18 +66,15 @@ def callers_of(data: Selection, name: int, n: int) -> tuple[Caller, ...]:
     )
 
 
-class Site(Struct, frozen=True):
-    file: str | None
-    line: int | None
-    function: str | None
-    launches: int
-    time_ns: int
-
-
 class Frame(Struct, frozen=True):
     file: str | None
     line: int | None
     function: str | None
+
+
+class Site(Frame, frozen=True):
+    launches: int
+    time_ns: int
 
 
 class Source(Struct, frozen=True):

@@ -15,13 +15,17 @@ from pytest_gpuperf.profile.table import Ids, Ints
 from pytest_gpuperf.profile.view import Selection, View, select
 
 
-class KernelTotal(Struct, frozen=True):
+class KernelShare(Struct, frozen=True):
     kernel: Kernel
     time_ns: int
     share: float | None
-    """Of the GPU time that passes the filters."""
     launches: int
     mean_ns: float | None
+
+
+class KernelTotal(KernelShare, frozen=True):
+    """Its share is of the GPU time that passes the filters."""
+
     spread: Annotated[float | None, Heading("sd/mean")]
     """The standard deviation of its launches over their mean."""
     bound: Bound | None
@@ -62,14 +66,6 @@ def kernel_totals(data: Selection, names: list[int]) -> tuple[KernelTotal, ...]:
         )
         for i in names
     )
-
-
-class KernelShare(Struct, frozen=True):
-    kernel: Kernel
-    time_ns: int
-    share: float | None
-    launches: int
-    mean_ns: float | None
 
 
 def shares(data: Selection, name: Ids, duration_ns: Ints, launches: Ints, n: int) -> tuple[KernelShare, ...]:
