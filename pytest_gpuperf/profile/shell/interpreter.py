@@ -1,8 +1,9 @@
-"""Runs one line, and prints its answer as text or as one line of JSON."""
+"""Runs lines, and prints each answer as text or as one line of JSON."""
 
 import json
 import shlex
 import sys
+from collections.abc import Iterable
 from enum import IntEnum
 
 import msgspec
@@ -57,6 +58,18 @@ def execute(session: Session, line: str, as_json: bool) -> Outcome:
         return Outcome.REFUSED
     _show(session, record, as_json)
     return Outcome.REGRESSED if getattr(record, "regressed", False) else Outcome.ANSWERED
+
+
+def execute_all(session: Session, lines: Iterable[str], as_json: bool) -> int:
+    """Every line runs, so that each has its answer. With no line at all, the answer is `stats`."""
+    outcomes: list[int] = []
+    for line in lines:
+        if outcomes and not as_json:
+            print()
+        outcomes.append(execute(session, line, as_json))
+        if session.finished:
+            break
+    return int(max(outcomes or [execute(session, "stats", as_json)]))
 
 
 def _show(session: Session, record: msgspec.Struct, as_json: bool) -> None:

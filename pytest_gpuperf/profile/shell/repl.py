@@ -1,5 +1,6 @@
 """The prompt, with history and completion."""
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -25,10 +26,10 @@ MOST_COMPLETIONS = 100  # A longer menu is no help, and typing narrows it.
 _LABEL_WIDTH = 70
 
 
-def run(session: Session, as_json: bool, history_file: Path | None) -> None:
+def run(session: Session, as_json: bool) -> None:
     prompt: PromptSession[str] = PromptSession(
         "gpu> ",
-        history=_history(history_file),
+        history=_history(),
         completer=Completions(session),
         auto_suggest=AutoSuggestFromHistory(),
         complete_while_typing=False,
@@ -50,16 +51,15 @@ def run(session: Session, as_json: bool, history_file: Path | None) -> None:
             return
 
 
-def _history(path: Path | None) -> History:
-    """A home that cannot be written costs only the history's keeping."""
+def _history() -> History:
+    """A home that is missing, or cannot be written, costs only the history's keeping."""
     try:
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("ab").close()
-            return FileHistory(path)
-    except OSError:
-        pass
-    return InMemoryHistory()
+        path = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "gpuperf" / "history"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("ab").close()
+    except (OSError, RuntimeError):
+        return InMemoryHistory()
+    return FileHistory(path)
 
 
 class Completions(Completer):

@@ -148,11 +148,21 @@ def test_the_prompt_survives_ctrl_c_and_keeps_its_history(worked, shell, tmp_pat
         raise KeyboardInterrupt
 
     monkeypatch.setitem(BY_NAME, "endless", Command("endless", action=endless))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("endless\rhalf a line\x03streams\r\x04")
-        repl.run(shell(worked).session, False, tmp_path / "state" / "history")
+        repl.run(shell(worked).session, False)
     assert re.search(r"(?s)kernel time +242 us.*Interrupted.*top kernel", capsys.readouterr().out)
-    assert "+streams" in (tmp_path / "state" / "history").read_text()
+    assert "+streams" in (tmp_path / "gpuperf" / "history").read_text()
+
+
+def test_the_prompt_works_where_its_history_cannot_be_kept(worked, shell, tmp_path, monkeypatch, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
+        keys.send_text("streams\r\x04")
+        repl.run(shell(worked).session, False)
+    assert "top kernel" in capsys.readouterr().out
 
 
 def test_each_analysis_is_public():
