@@ -135,8 +135,11 @@ def uncertainty_ns(old: Selection, new: Selection, pair: Pair) -> int:
     """How far the kernel's time may be off: a launch that was set aside could have been as short or as long as any."""
     if not (lost := pair[0].excluded + pair[1].excluded) or not (pair[0].launches and pair[1].launches):
         return 0
-    sides = ((data.tally, data.profile.strings.index(work.name)) for data, work in zip((old, new), pair, strict=True))
-    return lost * int(np.ptp(np.concatenate([tally.duration_ns[tally.name == name] for tally, name in sides])))
+    durations_ns = []
+    for data, work in zip((old, new), pair, strict=True):
+        names = [name for name in distinct(data.tally.name) if data.name(name) == work.name]
+        durations_ns.append(data.tally.duration_ns[np.isin(data.tally.name, names)])
+    return lost * int(np.ptp(np.concatenate(durations_ns)))
 
 
 def graphs_with_excluded(data: Selection) -> GpuWork:

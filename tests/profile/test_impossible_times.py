@@ -106,11 +106,11 @@ def test_odd_times_that_can_be_true_are_kept(kernels):
     assert found.kernels.duration_ns.min() >= 0
 
 
-def launches(*durations_us, sync_us=None):
+def launches(*durations_us, sync_us=None, name="k"):
     build = Builder()
     for n, duration_us in enumerate(durations_us):
         build.call("cudaLaunchKernel", n * 1000 * US, US, correlation=n)
-        build.kernel("k", (n * 1000 + 5) * US, duration_us * US, correlation=n)
+        build.kernel(name, (n * 1000 + 5) * US, duration_us * US, correlation=n)
     if sync_us:
         build.call("cudaDeviceSynchronize", len(durations_us) * 1000 * US, sync_us * US)
     return view_of(build.finish())
@@ -121,8 +121,9 @@ def test_a_synchronisation_tells_a_wrong_duration_from_a_slow_kernel(sync_us, ke
     assert profile.stats(launches(500_000, sync_us=sync_us)).kernel_launches == kept
 
 
-def test_the_launch_that_is_set_aside_may_have_been_the_largest():
-    sound, spoiled = launches(5, 900, 5, 5), launches(5, -900, 5, 5)
+@pytest.mark.parametrize("name", ["k", ""])
+def test_the_launch_that_is_set_aside_may_have_been_the_largest(name):
+    sound, spoiled = launches(5, 900, 5, 5, name=name), launches(5, -900, 5, 5, name=name)
     assert not any(profile.regressions(*pair).regressed for pair in ((sound, spoiled), (spoiled, sound)))
 
 
