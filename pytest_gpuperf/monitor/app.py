@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,11 +51,6 @@ class SnapshotTaken(Message):
     asked: bool
 
 
-@dataclass
-class StressEnded(Message):
-    outcome: StressReport | str
-
-
 class Canvas(Widget):
     """The one widget. It repaints only the lines that have changed."""
 
@@ -101,8 +95,8 @@ class MonitorApp(App[None], inherit_bindings=False):
         self._notice: tuple[Text | None, float] = (None, 0.0)
         self._failure: str | None = None
         self._stress_error: str | None = None
-        self._stress_thread: threading.Thread | None = None
-        self._feed = Feed(interval_s, lambda outcome, asked: self._send(SnapshotTaken(outcome, asked)))
+        self._stress_task: asyncio.Task[None] | None = None
+        self._feed = Feed(interval_s, self._send)
         self._canvas = Canvas(self._draw, colour)
 
     def compose(self) -> ComposeResult:
@@ -114,27 +108,17 @@ class MonitorApp(App[None], inherit_bindings=False):
         with suppress(RuntimeError):  # off the main thread
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
 
-    def on_unmount(self) -> None:
+    async def on_unmount(self) -> None:
         self._feed.close()
-        if self.stress and self._stress_thread:
+        if self.stress and self._stress_task:
             self.stress.stop()
-            self._stress_thread.join()
+            await self._stress_task
 
     def on_snapshot_taken(self, message: SnapshotTaken) -> None:
         if isinstance(message.outcome, Exception):
             self._failure = f"No snapshot could be taken: {message.outcome!r}"
         elif message.asked or not self._feed.paused:
             self.snapshot, self._failure = message.outcome, None
-        self._canvas.redraw()
-
-    def on_stress_ended(self, message: StressEnded) -> None:
-        self.stress = None
-        if isinstance(message.outcome, str):
-            self._stress_error = message.outcome
-            self._show("choice")
-        else:
-            self.report = message.outcome
-            self._show("report")
         self._canvas.redraw()
 
     def on_key(self, event: events.Key) -> None:
@@ -194,18 +178,20 @@ class MonitorApp(App[None], inherit_bindings=False):
         return True
 
     def _start_stress(self) -> None:
-        stress = self.stress = Stress(self._plan)
-
-        def run() -> None:
-            try:
-                self._send(StressEnded(stress.run()))
-            except Exception as error:
-                self._send(StressEnded(str(error) if isinstance(error, GpuperfError) else f"stress failed: {error!r}"))
-
-        self._stress_thread = threading.Thread(target=run, name="gpuperf-stress", daemon=True)
-        self._stress_thread.start()
+        self.stress = Stress(self._plan)
+        self._stress_task = asyncio.create_task(self._run_stress(self.stress))
         self._ticker.resume()
         self._show("sections")
+
+    async def _run_stress(self, stress: Stress) -> None:
+        try:
+            self.report = await asyncio.to_thread(stress.run)
+            self._show("report")
+        except Exception as error:
+            self._stress_error = str(error) if isinstance(error, GpuperfError) else f"stress failed: {error!r}"
+            self._show("choice")
+        self.stress = None
+        self._canvas.redraw()
 
     def _export(self) -> None:
         if self.snapshot is None:
@@ -226,9 +212,9 @@ class MonitorApp(App[None], inherit_bindings=False):
                 self._ticker.pause()
         self._canvas.redraw()
 
-    def _send(self, message: Message) -> None:
+    def _send(self, outcome: Snapshot | Exception, asked: bool) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            self.post_message(message)
+            self.post_message(SnapshotTaken(outcome, asked))
 
     def _show(self, page: Page) -> None:
         self._page, self._scroll = page, 0
