@@ -91,7 +91,7 @@ def mig(gpu: Gpu) -> Finding:
 
 
 def sharing(gpu: Gpu) -> Finding:
-    """Extra runs and confirmations are fresh processes, which need the GPU while their parent has it open."""
+    """Benchmarks run in fresh processes, which cannot have the GPU to themselves if their parent has opened it."""
     mode = try_call("nvmlDeviceGetComputeMode", gpu.parent, then=int)
     if mode is None:
         return Finding("compute mode", Status.SKIPPED, "NVML does not report the compute mode.")
@@ -102,9 +102,7 @@ def sharing(gpu: Gpu) -> Finding:
         return Finding(
             "compute mode", Status.FAILED, "No process may open the GPU.", "Set the default compute mode.", commands
         )
-    text = (
-        "Only one process may open the GPU, so a regression is confirmed in the same process, which is less reliable."
-    )
+    text = "Only one process may open the GPU, so a run fails if importing its tests puts something on the GPU."
     return Finding("compute mode", Status.WARNING, text, "Set the default compute mode.", commands)
 
 

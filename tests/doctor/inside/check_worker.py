@@ -158,7 +158,8 @@ def test_mig():
 def test_compute_mode(monkeypatch):
     expect("compute mode", "ok")
     gpu.configure(devices=[{"exclusive": True}])
-    expect("compute mode", "warning", "--compute-mode=DEFAULT")
+    found = expect("compute mode", "warning", "--compute-mode=DEFAULT")
+    assert "a run fails if importing its tests puts something on the GPU" in found.text
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda handle: pynvml.NVML_COMPUTEMODE_PROHIBITED)
     expect("compute mode", "failed", "No process")
 
