@@ -1,6 +1,5 @@
 """The `gpu_bench` fixture."""
 
-import inspect
 import operator
 import os
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
@@ -138,12 +137,6 @@ class GpuBench:
     def _call(self, function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         if not callable(function):
             raise GpuperfError(f"gpu_bench needs a callable, got a {type(function).__name__}: write gpu_bench(fn, x)")
-        lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-        if any(test(function) for test in lazy):
-            raise GpuperfError(
-                "calling a generator or coroutine function runs none of its body. "
-                "Wrap it in a function that does: lambda: list(fn()), or lambda: asyncio.run(fn())"
-            )
         return Call(function, tuple(args), kwargs, self._settings.setup)
 
 

@@ -98,7 +98,7 @@ class BenchmarkRecorder:
             with self.dry_calls.ending(lambda: self.dry_calls.checked or self._launched or bool(self._benchmarks)):
                 yield
         finally:
-            facts = cleaned(self.extra_info.stored())
+            facts = self.extra_info.stored()
             self._benchmarks = [replace(benchmark, extra_info=facts) for benchmark in self._benchmarks]
             if self._benchmarks:
                 last = self._benchmarks.pop()

@@ -18,6 +18,7 @@ from pytest_gpuperf.cli import OK
 from pytest_gpuperf.records.credentials import without_credentials
 from pytest_gpuperf.records.errors import GpuperfError, system_errors
 from pytest_gpuperf.report.text import wrapped
+from pytest_gpuperf.store.files import writing
 from pytest_gpuperf.store.git import git
 from pytest_gpuperf.store.project import Project, find_project
 
@@ -169,11 +170,8 @@ def _create(path: Path, text: str) -> None:
     if os.path.lexists(path):
         print(f"Kept {os.path.relpath(path)} as it is")
         return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise GpuperfError(f"cannot write {path}: {error.strerror}") from None
     print(f"Wrote {os.path.relpath(path)}")
 
 

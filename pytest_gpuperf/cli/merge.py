@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pytest_gpuperf.cli import OK, sources
 from pytest_gpuperf.gate import evaluate
+from pytest_gpuperf.gate.comparability import all_changes, changes
 from pytest_gpuperf.records.benchmark import Environment
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.errors import GpuperfError
@@ -111,11 +112,11 @@ def _check_alike(shards: Sequence[Shard]) -> None:
             )
         leader, first = firsts.setdefault(benchmark.target, (name, environment))
         # Which frameworks are loaded depends on the tests that ran, so a version that one side lacks is unknown.
-        versions = _differences(environment.versions | first.versions, first.versions | environment.versions)
-        for field, found in (("versions", versions), ("metadata", _differences(first.metadata, environment.metadata))):
+        versions = changes(first.versions, environment.versions)
+        for field, found in (("versions", versions), ("metadata", all_changes(first.metadata, environment.metadata))):
             if found:
                 raise GpuperfError(
-                    f"{leader} and {name} have different {field} for {benchmark.target}: {found}. "
+                    f"{leader} and {name} have different {field} for {benchmark.target}: {', '.join(found)}. "
                     "Run them in one environment, or keep them apart with --gpuperf-tag"
                 )
 
@@ -125,11 +126,3 @@ def _checkout(environment: Environment) -> str:
         return "no known commit"
     commit = f"commit {environment.commit[:12]}"
     return f"{commit} with uncommitted changes" if environment.dirty else commit
-
-
-def _differences(one: dict[str, str], other: dict[str, str]) -> str:
-    return ", ".join(
-        f"{name} {one.get(name, '(none)')} and {other.get(name, '(none)')}"
-        for name in one | other
-        if one.get(name) != other.get(name)
-    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from pytest_gpuperf.gate import tuning, work
-from pytest_gpuperf.gate.comparability import all_changes, changes, on_other_gpu
+from pytest_gpuperf.gate.comparability import all_changes, changes
 from pytest_gpuperf.gate.findings import CONTEXT, sentences
 from pytest_gpuperf.gate.ranks import rank_causes
 from pytest_gpuperf.gate.resources import kernel_changes, kernel_facts, same_code
@@ -12,6 +12,7 @@ from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark
 from pytest_gpuperf.records.footprint import Footprint
 from pytest_gpuperf.records.result import Cause
+from pytest_gpuperf.store.gpu_entries import same_gpu
 
 CLOCK_CHANGE = 0.01  # boost moves in steps of under this
 GROWTH_SHARE = 0.25  # a kernel is named if it makes up this much of all that the call's kernels gained
@@ -162,7 +163,7 @@ def _source(old: Benchmark, new: Benchmark) -> _Found:
 
 
 def _environment(old: Benchmark, new: Benchmark) -> _Found:
-    if on_other_gpu(old, new):
+    if not same_gpu(old, new):
         usual = "GPUs of one model usually differ by 2 to 3%"
         yield Cause("card", "the baseline is from another physical GPU", usual), True
     if found := changes(old.environment.versions, new.environment.versions):

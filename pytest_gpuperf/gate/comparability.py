@@ -57,10 +57,6 @@ def method_facts(benchmark: Benchmark) -> dict[str, str]:
     return {"timer": method.timer, "cache mode": method.cache} | ({"load": method.load} if method.load else {})
 
 
-def on_other_gpu(old: Benchmark, new: Benchmark) -> bool:
-    return len({old.environment.card, new.environment.card} - {None}) == 2
-
-
 def _ranks(benchmark: Benchmark) -> dict[str, object]:
     """A call may need no process group, and whether one exists then depends on the tests before it."""
     if not benchmark.runs:

@@ -179,7 +179,7 @@ def from_slow_job(benchmarks: Sequence[Benchmark], stored: Sequence[Benchmark]) 
             continue
         # Another GPU or a new driver may simply be a little slower, and needs an entry of its own.
         drivers = {each.environment.versions.get("driver") for each in (old, new)} - {None}
-        limit = 1 + (GROSS if comparability.on_other_gpu(old, new) or len(drivers) > 1 else new.policy.threshold)
+        limit = 1 + (GROSS if not same_gpu(old, new) or len(drivers) > 1 else new.policy.threshold)
         least = min(controls.excuses(old, new, noise), key=lambda excuse: excuse.factor)
         # Beyond the square, the code has slowed by more than the machine, so the stored time is the one further off.
         if least.factor > limit and limit * old.median_s < new.median_s < least.factor**2 * old.median_s:

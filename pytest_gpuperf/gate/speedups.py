@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import controls
-from pytest_gpuperf.gate.comparability import changes, method_facts, on_other_gpu
+from pytest_gpuperf.gate.comparability import changes, method_facts
 from pytest_gpuperf.gate.fails import NO_REFERENCE
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark
@@ -15,6 +15,7 @@ from pytest_gpuperf.records.ids import TestId
 from pytest_gpuperf.records.result import Absence, Judgement, Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
 from pytest_gpuperf.records.units import counted
+from pytest_gpuperf.store.gpu_entries import same_gpu
 
 METRIC = "speed-up"
 UNNAMED = "default"
@@ -74,7 +75,7 @@ class References:
             return Absence(test=benchmark.test, reason="no case of the test has it with the same other parameters")
         measured = self._timed.get(name, [])
         if alike := [each for each in measured if each.target == benchmark.target]:
-            return min(alike, key=lambda each: on_other_gpu(each, benchmark))
+            return min(alike, key=lambda each: not same_gpu(each, benchmark))
         if absence := self._absences.get(name) or self._absences.get((name[0], None)):
             return absence
         if measured:
@@ -113,7 +114,7 @@ def _compare(benchmark: Benchmark, reference: Benchmark, speedup: float, thresho
     own, theirs = observations(benchmark.runs), observations(reference.runs)
     goal = [run.scaled(1 / speedup) for run in theirs]
     margin = 0.0
-    if on_other_gpu(reference, benchmark):  # as in two shards
+    if not same_gpu(reference, benchmark):  # as in two shards
         margin = max(_slower_machine(reference, benchmark), _slower_machine(benchmark, reference)) - 1
     return stats.compare(goal, own, stats.suite_noise({reference.id: goal}), threshold=threshold, margin=margin)
 

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from pytest_gpuperf import stats
 from pytest_gpuperf.gate import comparability
-from pytest_gpuperf.gate.comparability import GPU_SPREAD, on_other_gpu
+from pytest_gpuperf.gate.comparability import GPU_SPREAD
 from pytest_gpuperf.gate.resources import kernel_changes
 from pytest_gpuperf.gate.timing import observations
 from pytest_gpuperf.records.benchmark import Benchmark, Key
 from pytest_gpuperf.records.device import Target
 from pytest_gpuperf.records.statistics import Point, Trend
+from pytest_gpuperf.store.gpu_entries import same_gpu
 
 MEDIAN_ERROR = 1.25  # the median of normal noise is off by this many times as much as the mean
 
@@ -125,7 +126,7 @@ def _gpu_factors(series: Sequence[Benchmark]) -> dict[str | None, float]:
 
 def _causes(old: Benchmark, new: Benchmark) -> tuple[str, ...]:
     versions = comparability.changes(old.environment.versions, new.environment.versions)
-    return (*versions, "another GPU") if on_other_gpu(old, new) else tuple(versions)
+    return tuple(versions) if same_gpu(old, new) else (*versions, "another GPU")
 
 
 def _point(entries: Sequence[Benchmark], factors: Mapping[str | None, float]) -> Point:

@@ -6,13 +6,14 @@ from math import sqrt
 from statistics import median
 
 from pytest_gpuperf.gate import tuning
-from pytest_gpuperf.gate.comparability import changes, on_other_gpu
+from pytest_gpuperf.gate.comparability import changes
 from pytest_gpuperf.gate.ranks import settings_notes, straggler_notes
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note, Run
 from pytest_gpuperf.records.foreign import source_notes
 from pytest_gpuperf.records.result import Result
 from pytest_gpuperf.records.statistics import Comparison, Verdict
+from pytest_gpuperf.store.gpu_entries import same_gpu
 
 MANY_OUTLIERS = 0.05  # any long run has a few; above this share they are part of the behaviour
 FIRST_LAUNCHES = 16  # a power cap takes longer than these to act
@@ -137,7 +138,7 @@ def version_note(old: Benchmark, new: Benchmark) -> Iterator[Note]:
 def comparison_notes(old: Benchmark, new: Benchmark, comparison: Comparison) -> Iterator[Note]:
     if comparison.verdict is Verdict.REGRESSED and new.runs[0].controls and not old.runs[0].controls:
         yield Note("no controls", "the baseline has no controls, so a slower machine cannot be told from slower code")
-    if on_other_gpu(old, new):
+    if not same_gpu(old, new):
         yield Note("other card", "the baseline is from another GPU of this model")
     if comparison.verdict is Verdict.IMPROVED and (comparison.change or 0) < -STALE_IMPROVEMENT:
         yield Note(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pytest_gpuperf.gate.evaluate import Report
@@ -46,7 +45,7 @@ def write_reports(report: Report, paths: Mapping[str, Path], history: History) -
     written, errors = [], list[str]()
     for kind in (kind for kind in KINDS if kind in paths):
         try:
-            _write(kind, paths[kind], replace(report, problems=[*report.problems, *errors]), history)
+            _write(kind, paths[kind], report.adding(errors), history)
             written.append(paths[kind])
         except GpuperfError as error:
             errors.append(str(error))

@@ -74,7 +74,7 @@ def runs(sides: Mapping[str, Benchmark], set_aside: Mapping[int, str]) -> list[d
     for name, side in sides.items():
         for index, run in enumerate(side.runs):
             states = (run.conditions.before, run.conditions.during, run.conditions.after)
-            state = run.conditions.during or run.conditions.after
+            state = run.state
             remarks = [f"throttled: {', '.join(state.throttle_reasons)}"] if state and state.throttle_reasons else []
             remarks += [f"set aside: {set_aside[index]}"] if name == "now" and index in set_aside else []
             counts = (None if tool_of([side]) else run.warmup_launches, None if run.summarized else run.outliers)

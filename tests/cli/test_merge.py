@@ -100,4 +100,4 @@ def test_only_a_version_that_both_shards_know_must_agree(gpuperf, tmp_path, vers
         entry = benchmark(f"test_{name}", environment=environment(versions=known))
         write(tmp_path / f"{name}.json", entry, kind="results")
     done = gpuperf("merge", "a.json", "b.json", "-o", "out.json")
-    assert (done.status, "cupy 14 and 13" in done.text) == (status, bool(status))
+    assert (done.status, "cupy 14 -> 13" in done.text) == (status, bool(status))

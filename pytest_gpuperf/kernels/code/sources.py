@@ -16,7 +16,6 @@ from types import ModuleType
 from typing import Any
 
 from pytest_gpuperf.kernels import frameworks
-from pytest_gpuperf.kernels.code import sources
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _PATH_OPTION = re.compile(r"^\s*(?:(-I|--include-path)|-include|--pre-include)[=\s]*(.+)$", re.MULTILINE)
@@ -98,7 +97,7 @@ def _extend_key(compiler: Any) -> bool:
 
     @wraps(compile_with_cache)
     def with_headers(source: str, options: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
-        if digest := sources.headers_digest(source, options, cupy_folder):
+        if digest := headers_digest(source, options, cupy_folder):
             source += f"\n// headers {digest}\n"
         return compile_with_cache(source, options, *args, **kwargs)
 

@@ -83,7 +83,7 @@ def test_a_function_whose_call_does_not_run_its_body(gpu_bench):
 
     for function in (generator, coroutine):
         with pytest.raises(GpuperfError, match=function.__name__):
-            gpu_bench(function)
+            gpu_bench.options(name=function.__name__)(function)
 
 
 def test_no_result_before_a_measurement(gpu_bench):
