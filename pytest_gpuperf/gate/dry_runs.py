@@ -13,7 +13,7 @@ from itertools import product
 from pytest_gpuperf.gate import code, tuning
 from pytest_gpuperf.gate.findings import Finding
 from pytest_gpuperf.records.benchmark import Benchmark
-from pytest_gpuperf.records.footprint import Code, Footprint, Work
+from pytest_gpuperf.records.footprint import Code, Footprint, LaunchGroup
 
 EDITED_OPERATIONS = 2  # a renamed kernel may gain or lose this many kinds of operation, as when `*` becomes `/`
 EDITED_SHARE = 0.25  # or this share of them, if it is a large kernel
@@ -25,7 +25,7 @@ _WORD_BYTES = 4
 
 @dataclass(eq=False)
 class _Kernel:
-    work: Work
+    work: LaunchGroup
     code: Code | None
     function: str
     site: object
@@ -41,7 +41,7 @@ class _Kernel:
 _Pair = tuple[_Kernel, _Kernel]
 
 
-def local_bytes(work: Work) -> int:
+def local_bytes(work: LaunchGroup) -> int:
     return _WORD_BYTES * (work.spills or 0)
 
 
@@ -62,7 +62,7 @@ def compare(old: Footprint, new: Footprint, timed: Sequence[Benchmark]) -> list[
     elif not new.stopped_at:
         found += [_unpaired(each, added=False) for each in before if each.unpaired]
     elif any(each.unpaired for each in before) if old.stopped_at else old.steps is None:
-        found.append(Finding("waits", {"place": new.stopped_at}))
+        found.append(Finding("early wait", {"place": new.stopped_at}))
     return found
 
 

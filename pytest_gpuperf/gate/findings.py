@@ -188,7 +188,7 @@ KINDS = {
         lambda names: f"it no longer launches a kernel of its own, and did launch {', '.join(names)}",
         "a fallback to the framework's operators?",
     ),
-    "waits": Kind(
+    "early wait": Kind(
         "values",
         True,
         "it now waits for a kernel's results before its work is done, at {place}",

@@ -21,7 +21,7 @@ _SENTENCES = {
     "longer": "it takes {after} instructions, up from {before}, and moves no more data",
     "longer loops": "its loops take {after} instructions, up from {before}, and moves no more data",
     "many launches": "{name} is launched {after} times, up from {before}",
-    "waits": "it now waits for a kernel's results before its work is done",
+    "early wait": "it now waits for a kernel's results before its work is done",
 }
 
 

@@ -12,7 +12,7 @@ from pytest_gpuperf.gate.findings import CONTEXT, Changed, Finding, sentences
 from pytest_gpuperf.kernels.code import names
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Note
-from pytest_gpuperf.records.footprint import Footprint, Resources, Work
+from pytest_gpuperf.records.footprint import Footprint, LaunchGroup, Resources
 from pytest_gpuperf.records.result import Judgement
 from pytest_gpuperf.records.statistics import Verdict
 
@@ -43,7 +43,7 @@ def resource_changes(old: Resources, new: Resources) -> Changed:
     return {name: (before, after) for name, (before, after) in pairs.items() if before != after}
 
 
-def kernel_facts(work: Work) -> dict[str, object]:
+def kernel_facts(work: LaunchGroup) -> dict[str, object]:
     """What is known of one of a callable's kernels, by the names that its user knows."""
     facts = {
         "num_warps": work.num_warps,

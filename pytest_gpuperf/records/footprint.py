@@ -118,7 +118,7 @@ class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return replace(self, start_ns=self.start_ns + by_ns, end_ns=self.end_ns + by_ns)
 
 
-class Work(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class LaunchGroup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The kernels or copies of one name that one call makes."""
 
     name: str
@@ -181,7 +181,7 @@ class Footprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kernels: int | None = None
     copies: int | None = None
     """Copies and memsets."""
-    work: tuple[Work, ...] = ()
+    work: tuple[LaunchGroup, ...] = ()
     """The longest of those kernels and copies."""
     steps: tuple[Step, ...] | None = None
     """All that it does once its caches are warm."""

@@ -7,7 +7,7 @@ from pytest_gpuperf.gate.dry_runs import local_bytes
 from pytest_gpuperf.gate.resources import kernel_facts
 from pytest_gpuperf.records import units
 from pytest_gpuperf.records.benchmark import Benchmark, Environment
-from pytest_gpuperf.records.footprint import Work
+from pytest_gpuperf.records.footprint import LaunchGroup
 from pytest_gpuperf.records.statistics import Point
 from pytest_gpuperf.report.text import printable
 
@@ -116,7 +116,7 @@ def _compared(sides: Sequence[Mapping[str, str]]) -> list[Fact]:
     ]
 
 
-def _work(work: Work) -> str:
+def _work(work: LaunchGroup) -> str:
     known = [] if work.duration_ns is None else [units.duration(work.duration_ns * 1e-9)]
     known += [f"{name} {fact}" for name, fact in kernel_facts(work).items()]
     return f"{work.count} x {work.name} ({', '.join(known)})"

@@ -13,7 +13,7 @@ from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.kernels.code import tools
 from pytest_gpuperf.records.benchmark import Launch, Method, Policy
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
+from pytest_gpuperf.records.footprint import Code, Footprint, LaunchGroup, Resources
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report import junit, view
 from pytest_gpuperf.report.csv import spreadsheet
@@ -160,7 +160,7 @@ def test_the_same_code_is_not_claimed_where_something_differs_or_is_unknown(othe
 
 def test_a_callables_kernels_are_named_and_all_must_be_known_to_be_the_same():
     def called(ns, kernels, **code):
-        work = tuple(Work(name=name, count=1, duration_ns=9, grid=(1,), block=(32,)) for name in code)
+        work = tuple(LaunchGroup(name=name, count=1, duration_ns=9, grid=(1,), block=(32,)) for name in code)
         return benchmark(ns=ns, footprint=Footprint(kernels=kernels, work=work, code=code))
 
     def causes(kernels, second):

@@ -10,7 +10,7 @@ from pytest_gpuperf.gate import findings
 from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.records.benchmark import Method, Policy
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Code, Footprint, Resources, Work
+from pytest_gpuperf.records.footprint import Code, Footprint, LaunchGroup, Resources
 from pytest_gpuperf.records.statistics import Verdict
 
 UNTIMED = {"processes": 0, "target": Target("compile", "sm_90"), "method": Method("none", "none")}
@@ -37,7 +37,7 @@ def raw(*mixes, local_bytes=0, **resources):
 
 
 def triton(machine_code=None, stopped_at=None, **work):
-    launched = Work(**{"name": "softmax", "count": 1, "grid": (256,)} | work)
+    launched = LaunchGroup(**{"name": "softmax", "count": 1, "grid": (256,)} | work)
     codes = {launched.name: machine_code} if machine_code else {}
     footprint = Footprint(work=(launched,) if launched.count else (), code=codes, dry_run=True, stopped_at=stopped_at)
     return benchmark(footprint=footprint, **UNTIMED)
@@ -70,7 +70,7 @@ CHANGES = {
     "one block": (triton(), triton(grid=(1,))),
     "launches": (triton(), triton(count=8)),
     "no kernel": (triton(), triton(count=0)),
-    "waits": (triton(), triton(stopped_at="ops.py:41")),
+    "early wait": (triton(), triton(stopped_at="ops.py:41")),
     "time": (benchmark(ns=80_000), benchmark(ns=96_000)),
     "memory": tuple(benchmark(footprint=Footprint(peak_bytes=size << 20)) for size in (64, 96)),
 }
@@ -101,7 +101,7 @@ TOKENS = {
     "one block": "code:62adaa@d87655",
     "launches": "code:439e09@d87655",
     "no kernel": "code:cf5ebc@d87655",
-    "waits": "code:831fa3@d87655",
+    "early wait": "code:831fa3@d87655",
     "time": "80us->96us@f85eb1",
     "memory": "64MiB->96MiB@f85eb1",
 }

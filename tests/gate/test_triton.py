@@ -6,7 +6,7 @@ from pytest_gpuperf.gate.gate import Gate
 from pytest_gpuperf.gate.resources import kernel_changes
 from pytest_gpuperf.records.benchmark import Method
 from pytest_gpuperf.records.device import Target
-from pytest_gpuperf.records.footprint import Choice, Code, Footprint, Work
+from pytest_gpuperf.records.footprint import Choice, Code, Footprint, LaunchGroup
 from pytest_gpuperf.records.statistics import Verdict
 from pytest_gpuperf.report.failure import failure_message
 
@@ -22,7 +22,7 @@ SCALE, SOFTMAX = "Add Mult arange load store", "Add Div Mult Sub arange exp load
 
 def kernel(name, mix, operations=SCALE, operands="float32[8]", count=1, blocks=256):
     config = name.partition("[")[2].partition("]")[0] or None
-    work = Work(name=name, function=name[0], config=config, count=count, grid=(blocks,), registers=32)
+    work = LaunchGroup(name=name, function=name[0], config=config, count=count, grid=(blocks,), registers=32)
     return replace(work, operands=operands, operations=operations), Code(digest=mix, mix=MIXES[mix])
 
 
@@ -106,7 +106,7 @@ def judge(baseline, new):
 @pytest.mark.parametrize(("winner", "registers", "fails"), [("2", 32, True), ("1", 32, False), ("2", 40, False)])
 def test_harm_to_the_configuration_that_won_a_timing_of_the_same_code_fails(winner, registers, fails):
     choices = (Choice(kernel="a", config=winner, offered="", source=""),)
-    work = Work(name="a", count=1, registers=registers)
+    work = LaunchGroup(name="a", count=1, registers=registers)
     timed = benchmark(footprint=Footprint(work=(work,)), each_run={"choices": choices})
     assert judge([dry(TUNED), timed], dry(ONE_GOOD)).fails == fails
 
@@ -136,12 +136,14 @@ def test_a_call_may_stop_only_where_it_did():
 
 def test_spills_fail_without_the_code_extra():
     old, new = (
-        Footprint(work=(Work(name="a", count=1, spills=words, num_warps=1),), dry_run=True) for words in (0, 103)
+        Footprint(work=(LaunchGroup(name="a", count=1, spills=words, num_warps=1),), dry_run=True) for words in (0, 103)
     )
     assert kernel_changes(old, new).reason == "a: spills 412 bytes, up from 0; too few warps for so large a block?"
 
 
 @pytest.mark.parametrize(("before", "after", "harm"), [(0, 2, False), (0, 3, True), (12, 16, False), (12, 21, True)])
 def test_a_kernel_that_spills_already_may_spill_a_few_words_more(before, after, harm):
-    old, new = (Footprint(work=(Work(name="a", count=1, spills=words),), dry_run=True) for words in (before, after))
+    old, new = (
+        Footprint(work=(LaunchGroup(name="a", count=1, spills=words),), dry_run=True) for words in (before, after)
+    )
     assert bool(kernel_changes(old, new).harm) == harm

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from factories import benchmark, confirmed, environment, run
 from pytest_gpuperf.gate.gate import Gate
-from pytest_gpuperf.records.footprint import Choice, Footprint, Work
+from pytest_gpuperf.records.footprint import Choice, Footprint, LaunchGroup
 from pytest_gpuperf.records.statistics import Verdict
 
 TIMES = {"A": 100, "B": 115}
@@ -77,7 +77,7 @@ def test_a_baseline_without_choices_excuses_nothing():
 
 
 def test_what_changed_in_a_kernel_is_named_and_what_one_side_lacks_is_not():
-    was = Work(name="_softmax", count=1, num_warps=8, spills=0)
+    was = LaunchGroup(name="_softmax", count=1, num_warps=8, spills=0)
     now = replace(was, num_warps=1, spills=412, registers=255)
     old, new = (
         benchmark(ns=ns, footprint=Footprint(work=(work,)), environment=environment(versions=versions))

@@ -29,7 +29,7 @@ from pytest_gpuperf.kernels.frameworks import steps, triton
 from pytest_gpuperf.kernels.frameworks.cupy_pool import PoolWatch
 from pytest_gpuperf.records.benchmark import Launch
 from pytest_gpuperf.records.errors import GpuperfError
-from pytest_gpuperf.records.footprint import Activity, Code, Footprint, Resources, Step, Work
+from pytest_gpuperf.records.footprint import Activity, Code, Footprint, LaunchGroup, Resources, Step
 
 RECORDED_LAUNCHES = 3  # the middle one then stands clear of a slow first launch under CUPTI
 MOST_WORK = 8  # entries kept, so that a baseline stays small
@@ -111,9 +111,9 @@ def of_callable(call: Call) -> Footprint:
     )
 
 
-def _watched(call: Call) -> tuple[tuple[Step, ...] | None, list[Work]]:
+def _watched(call: Call) -> tuple[tuple[Step, ...] | None, list[LaunchGroup]]:
     """Return the steps of the second of two launches, and its Triton kernels. Setups and our own waits are left out."""
-    function, logs, launched = call.function, list[steps.Log](), list[Work]()
+    function, logs, launched = call.function, list[steps.Log](), list[LaunchGroup]()
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         nonlocal launched
@@ -176,8 +176,8 @@ def _scalars(call: Call) -> tuple[str, ...]:
     return tuple(str(value) for value in values if isinstance(value, int | float | np.number))
 
 
-def _work(made: Activity) -> Work:
-    return Work(
+def _work(made: Activity) -> LaunchGroup:
+    return LaunchGroup(
         name=made.name,
         count=1,
         grid=made.grid,
@@ -187,7 +187,7 @@ def _work(made: Activity) -> Work:
     )
 
 
-def _by_name(launches: Iterable[Work]) -> dict[str, Work]:
+def _by_name(launches: Iterable[LaunchGroup]) -> dict[str, LaunchGroup]:
     """The launch with the most threads stands for its name: which one is the longest can be a matter of noise."""
     named = defaultdict(list)
     for each in launches:

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from pytest_gpuperf.kernels import frameworks
 from pytest_gpuperf.kernels.frameworks.steps import Log, touched_bytes, watching_method
 from pytest_gpuperf.kernels.frameworks.triton_writes import read_and_written
-from pytest_gpuperf.records.footprint import Choice, Choices, Work
+from pytest_gpuperf.records.footprint import Choice, Choices, LaunchGroup
 
 _DIGEST_LENGTH = 8
 _NO_LAUNCHES = "its kernels' spills, warps and stages are not recorded"
@@ -31,9 +31,9 @@ def _losing(loss: str) -> Iterator[None]:
 
 
 @contextmanager
-def watching(log: Log) -> Iterator[list[Work]]:
+def watching(log: Log) -> Iterator[list[LaunchGroup]]:
     """Log each launch, and list it. Triton's own launch hook is told neither the grid nor the compiled kernel."""
-    found: list[Work] = []
+    found: list[LaunchGroup] = []
     tuned: set[str] = set()
 
     def launch(kernel: Any, grid: Any, stream: object, *args: Any) -> None:
@@ -72,9 +72,9 @@ def _form(source: Any, ignored: set[str]) -> dict[str, str]:
     return form
 
 
-def work_of(kernel: Any, grid: Any) -> Work:
+def work_of(kernel: Any, grid: Any) -> LaunchGroup:
     metadata = kernel.metadata
-    return Work(
+    return LaunchGroup(
         name=kernel.name,
         count=1,
         grid=(*map(int, grid), 1, 1)[:3],

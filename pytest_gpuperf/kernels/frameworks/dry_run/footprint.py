@@ -12,9 +12,9 @@ from pytest_gpuperf.kernels.code.cubin import Cubin
 from pytest_gpuperf.kernels.frameworks.dry_run.cupy_driver import CupyLaunch
 from pytest_gpuperf.kernels.frameworks.triton import work_of
 from pytest_gpuperf.kernels.frameworks.triton_writes import tensors
-from pytest_gpuperf.records.footprint import Footprint, Work
+from pytest_gpuperf.records.footprint import Footprint, LaunchGroup
 
-Compiled = tuple[Work, bytes]
+Compiled = tuple[LaunchGroup, bytes]
 """One launch, by its kernel's symbol, and its cubin. It keeps no array alive."""
 
 _WORD_BYTES = 4
@@ -31,7 +31,7 @@ def of_triton(kernel: Any, grid: Any, args: Sequence[Any], config: str | None) -
 def of_cupy(launch: CupyLaunch) -> Compiled:
     symbol, cubin = launch.function.symbol, launch.function.cubin
     code = Cubin(cubin).outline(symbol)
-    work = Work(
+    work = LaunchGroup(
         name=symbol,
         count=1,
         grid=launch.grid,
