@@ -134,6 +134,12 @@ def _words(value: object) -> tuple[str, ...]:
     return tuple(word for part in parts for word in str(part).replace(",", " ").split())
 
 
+def _architectures(value: object) -> tuple[str, ...]:
+    if not (names := _words(value)):
+        raise GpuperfError(f"expected architectures such as sm_80,sm_90, got {value!r}")
+    return names
+
+
 def _some_of(choices: Collection[str], value: object) -> frozenset[str]:
     chosen = frozenset(_words(value))
     if unknown := sorted(chosen.difference(choices)):
@@ -165,9 +171,12 @@ def _baseline_at_revision(value: object) -> str:
 def _verdicts(value: object) -> frozenset[object]:
     from pytest_gpuperf.records.statistics import Verdict
 
-    if not (chosen := _some_of([*Verdict, "none"], value)):  # an empty variable must not switch the gate off
-        raise GpuperfError("it is empty. Give the verdicts that fail, or none")
-    return frozenset(map(Verdict, chosen - {"none"}))
+    chosen = _some_of([*Verdict, "none"], value)
+    if chosen == {"none"}:
+        return frozenset()
+    if not chosen or "none" in chosen:  # an empty variable must not switch the gate off
+        raise GpuperfError(f"expected either the verdicts that fail, or none, got {value!r}")
+    return frozenset(map(Verdict, chosen))
 
 
 def _allowances(value: object) -> frozenset[str]:
@@ -218,7 +227,7 @@ SESSION = (
            "A label for the results, such as a pool of runners or a library's version. Only entries with the same tag "
            "are compared"),
     Option("device", "N", whole(0), "The CUDA device to use, counted from 0 among the visible ones"),
-    Option("arch", "ARCHS", _words,
+    Option("arch", "ARCHS", _architectures,
            "The architectures to compile for, such as `sm_80,sm_90`. Without it, the GPU's, or else `sm_90`"),
     Option("storage", "DIR", text,
            "The folder or [fsspec URL](../how-to/gate-in-ci.md#where-to-keep-the-baselines) that holds the baselines, "

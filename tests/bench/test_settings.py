@@ -108,10 +108,15 @@ def test_several_choices_are_read_however_they_are_listed(name, first, second):
         OPTIONS[name].read([first, "nothing"], "here")
 
 
-@pytest.mark.parametrize("value", ["", " , ", []])
-def test_an_empty_list_of_verdicts_does_not_switch_the_gate_off(value):
-    with pytest.raises(GpuperfError, match="empty"):
+@pytest.mark.parametrize("value", ["", " , ", [], "none,regressed"])
+def test_an_empty_or_contradictory_list_of_verdicts_is_refused(value):
+    with pytest.raises(GpuperfError, match="either the verdicts that fail, or none"):
         OPTIONS["fail_on"].read(value, "here")
+
+
+def test_an_empty_list_of_architectures_is_refused():
+    with pytest.raises(GpuperfError, match="expected architectures"):
+        OPTIONS["arch"].read("", "here")
 
 
 @pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])
