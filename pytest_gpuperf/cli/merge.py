@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -100,25 +101,25 @@ def _check_disjoint(shards: Sequence[Shard]) -> None:
 
 
 def _check_alike(shards: Sequence[Shard]) -> None:
-    entries = [(name, benchmark) for name, document in shards for benchmark in document.benchmarks]
-    firsts: dict[Target, tuple[str, Environment]] = {}
-    for name, benchmark in entries:
-        environment = benchmark.environment
-        leader, code = entries[0][0], entries[0][1].environment
-        if (environment.commit, environment.dirty) != (code.commit, code.dirty):
+    """Refuse shards of different checkouts or environments. A shard knows only the versions that its tests loaded."""
+    distinct: dict[object, tuple[str, Target, Environment]] = {}
+    for name, document in shards:
+        for each in document.benchmarks:
+            seen = each.environment
+            facts = each.target, seen.commit, seen.dirty, str(seen.versions), str(seen.metadata)
+            distinct.setdefault(facts, (name, each.target, seen))
+    for (name, target, one), (other_name, other_target, other) in combinations(distinct.values(), 2):
+        if (one.commit, one.dirty) != (other.commit, other.dirty):
             raise GpuperfError(
-                f"{leader} is from {_checkout(code)}, and {name} from {_checkout(environment)}. "
+                f"{name} is from {_checkout(one)}, and {other_name} from {_checkout(other)}. "
                 "Run every shard on the same checkout"
             )
-        leader, first = firsts.setdefault(benchmark.target, (name, environment))
-        # Which frameworks are loaded depends on the tests that ran, so a version that one side lacks is unknown.
-        versions = changes(first.versions, environment.versions)
-        for field, found in (("versions", versions), ("metadata", all_changes(first.metadata, environment.metadata))):
-            if found:
-                raise GpuperfError(
-                    f"{leader} and {name} have different {field} for {benchmark.target}: {', '.join(found)}. "
-                    "Run them in one environment, or keep them apart with --gpuperf-tag"
-                )
+        versions, metadata = changes(one.versions, other.versions), all_changes(one.metadata, other.metadata)
+        if target == other_target and (versions or metadata):
+            raise GpuperfError(
+                f"{name} and {other_name} have different {'versions' if versions else 'metadata'} for {target}: "
+                f"{', '.join(versions or metadata)}. Run them in one environment, or keep them apart with --gpuperf-tag"
+            )
 
 
 def _checkout(environment: Environment) -> str:

@@ -101,3 +101,11 @@ def test_only_a_version_that_both_shards_know_must_agree(gpuperf, tmp_path, vers
         write(tmp_path / f"{name}.json", entry, kind="results")
     done = gpuperf("merge", "a.json", "b.json", "-o", "out.json")
     assert (done.status, "cupy 14 -> 13" in done.text) == (status, bool(status))
+
+
+def test_a_version_that_the_first_shard_lacks_must_agree_among_the_others(gpuperf, tmp_path):
+    for name, known in (("a", {}), ("b", {"torch": "2.11"}), ("c", {"torch": "2.13"})):
+        entry = benchmark(f"test_{name}", environment=environment(versions=known))
+        write(tmp_path / f"{name}.json", entry, kind="results")
+    done = gpuperf("merge", "a.json", "b.json", "c.json", "-o", "out.json")
+    assert (done.status, "b.json and c.json have different versions" in done.text) == (2, True)
